@@ -1,0 +1,118 @@
+"""Where PyTorch's phases are, and how to ask it things without disturbing it."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from otel_framework.instrumentor import Framework, Hooks, Mode, Placement, Role
+
+_MODES = {(gradients, training): Mode(gradients, training) for gradients in (False, True) for training in (False, True)}
+
+
+class Torch(Framework):
+    name = "torch"
+    version = str(torch.__version__)
+    compiling = staticmethod(torch.compiler.is_dynamo_compiling)
+
+    def attach(self, hooks: Hooks) -> None:
+        hooks.restart("torch:utils.data.DataLoader.__iter__")
+        hooks.fetch("torch:utils.data.dataloader._BaseDataLoaderIter.__next__")
+        # Global module hooks would break strict export, and per-module ones the Transformer's fast path.
+        hooks.forward("torch:nn.Module.__call__")
+        # Not Tensor.backward, which __torch_function__ tables know by its identity.
+        hooks.backward("torch:autograd.backward")
+        hooks.backward("torch:autograd.grad")
+        # Global optimizer hooks miss a compiled step, and a wrapper on the instance breaks LR schedulers.
+        hooks.update_in_subclasses("torch:optim.Optimizer._patch_step_function", "step", existing=_optimizers_in_use)
+        # It makes the step, even when it skips the optimizer.
+        hooks.update(
+            "torch:amp.GradScaler.step", optimizer=lambda args, kwargs: args[1] if args[1:] else kwargs["optimizer"]
+        )
+        # Under both names, or pickle would not recognise the function.
+        hooks.checkpoint("torch:save", "torch:serialization.save", unless=_pickling_a_storage)
+        for save in ("save", "async_save"):
+            hooks.checkpoint(
+                f"torch.distributed.checkpoint:{save}", f"torch.distributed.checkpoint:state_dict_saver.{save}"
+            )
+        hooks.checkpoint("safetensors.torch:save_file")
+        # Importing dynamo takes seconds, so these wait for the job to do it. Its own callbacks end at each reset().
+        hooks.compile("torch._dynamo:convert_frame._compile", describe=_compiled_function)
+        hooks.compile_block(
+            "torch._dynamo:callback.CompilationCallbackHandler.install_callbacks",
+            describe=lambda args, kwargs: args[1].name.lower() if args[1:] else None,
+        )
+
+    def rows(self, value: Any) -> int | None:
+        if not isinstance(value, torch.Tensor):
+            return None
+        with torch._C.DisableTorchFunction():  # a subclass or a mode would see the calls
+            if not value.dim():
+                return None
+            size = value.size(0)
+        return size if type(size) is int else None
+
+    def mode(self, model: Any) -> Mode | None:
+        if not _has_weights(model):
+            return None
+        # Inside an autograd Function, as in reentrant checkpointing, gradients are only put off.
+        gradients = torch.is_grad_enabled() or not (
+            torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()
+        )
+        return _MODES[gradients, bool(getattr(model, "training", False))]
+
+    def tracing(self) -> bool:
+        return bool(torch.compiler.is_compiling() or torch._C._get_tracing_state())
+
+    def role(self, subject: object) -> Role:
+        replica = isinstance(subject, torch.nn.Module) and vars(subject).get("_is_replica")
+        if replica or torch.utils.data.get_worker_info() is not None:
+            return Role.SILENT
+        return Role.BACKWARD if torch._C._current_graph_task_id() != -1 else Role.LOOP
+
+    def placement(self) -> Placement | None:
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            return Placement(torch.distributed.get_rank(), torch.distributed.get_world_size())
+        return None
+
+    def asynchronous(self) -> str | None:
+        for device in ("cuda", "xpu"):
+            if (module := sys.modules.get(f"torch.{device}")) is not None and module.is_initialized():
+                return device
+        return None
+
+    def shield(self, function: Callable[..., Any], *, callees: bool) -> None:
+        # Else dynamo compiles the wrapper once for each class of module, until it hits its recompile limit.
+        frames = torch._C._dynamo.eval_frame
+        action = frames._FrameAction
+        strategy = frames._FrameExecStrategy(action.SKIP, action.SKIP if callees else action.DEFAULT)
+        frames.set_code_exec_strategy(function.__code__, strategy)
+
+
+def _has_weights(module: Any) -> bool:
+    for weights in (module._parameters, module._buffers):
+        for weight in weights.values():
+            if weight is not None:
+                return True
+    return any(child is not None and _has_weights(child) for child in module._modules.values())
+
+
+def _optimizers_in_use() -> list[type]:
+    found, classes = [], [torch.optim.Optimizer]
+    for cls in classes:
+        classes += cls.__subclasses__()
+        if getattr(vars(cls).get("step"), "hooked", False):
+            found.append(cls)
+    return found
+
+
+def _pickling_a_storage(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Pickling any tensor calls torch.save."""
+    return bool(args) and isinstance(args[0], torch.TypedStorage | torch.UntypedStorage)
+
+
+def _compiled_function(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    code = args[0] if args else kwargs["code"]
+    return f"{code.co_name} ({os.path.basename(code.co_filename)}:{code.co_firstlineno})"

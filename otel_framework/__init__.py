@@ -1,0 +1,13 @@
+"""Always-on OpenTelemetry tracing for machine-learning training jobs."""
+
+from otel_framework.recording.markers import phase, step
+from otel_framework.version import __version__
+
+__all__ = ["__version__", "instrument", "phase", "step"]
+
+
+def instrument() -> None:
+    """Start tracing without the launcher, as in a notebook. Calling it again does nothing."""
+    from otel_framework.distro.manual import instrument_process
+
+    instrument_process()

@@ -1,0 +1,62 @@
+"""What is wrong with a job: each finding has its evidence, and what to try next."""
+
+from dataclasses import dataclass
+
+from otel_framework.analysis import wording
+from otel_framework.names import DATA
+from otel_framework.runs.layout import FAILED
+from otel_framework.runs.reader import Process
+
+INPUT_BOUND_SHARE = 0.2
+INPUT_BOUND_STEPS = 10
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    message: str
+    advice: str | None = None
+    rank: int | None = None
+    step: int | None = None
+    phase: str | None = None
+    stack: str | None = None
+
+
+def find(ranks: list[Process]) -> list[Finding]:
+    """The culprit of each kind comes first."""
+    by_end = sorted(ranks, key=lambda process: process.state.ending.time if process.state.ending else 0)
+    by_wait = sorted(ranks, key=lambda process: -_input_wait(process)[0])
+    return list(filter(None, [*map(_crash, by_end), *map(_input_bound, by_wait)]))
+
+
+def _crash(process: Process) -> Finding | None:
+    state = process.state
+    if state.ending is None or state.ending.status != FAILED or (error := state.ending.exception) is None:
+        return None
+    where = state.position or {}
+    during = f" in {where['kind']} step {where['number']}" if where else ""
+    return Finding(
+        "crash", f"The job died{during} of {error}", None, state.rank, where.get("number"), None, error.stack
+    )
+
+
+def _input_wait(process: Process) -> tuple[float, float]:
+    """The share of step time that is spent waiting for data, and the seconds a step."""
+    train = process.totals.train
+    waits = [spent for account, spent in train.phases.items() if DATA in account]
+    if train.duration is None or train.duration.count < INPUT_BOUND_STEPS or not waits:
+        return 0, 0
+    # Without the worst of each: starting workers, compiling or one stall is not how the loop runs.
+    waited, total = sum(wait.total - wait.most for wait in waits), train.duration.total - train.duration.most
+    return (min(waited / total, 1), waited / (train.duration.count - 1)) if total > 0 else (0, 0)
+
+
+def _input_bound(process: Process) -> Finding | None:
+    share, each = _input_wait(process)
+    if share < INPUT_BOUND_SHARE:
+        return None
+    message = f"{wording.share(share)} of a usual step is spent waiting for data ({wording.duration(each)} a step)."
+    if device := process.asynchronous:
+        message += f" Unconfirmed: this is host time, and {device} may be busy meanwhile."
+    advice = "Load in more worker processes (num_workers), fetch ahead, or cache the preprocessed samples."
+    return Finding("input_bound", message, advice, process.state.rank, phase=DATA)

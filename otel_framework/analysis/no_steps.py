@@ -1,0 +1,34 @@
+"""Says why a process counted no training step."""
+
+from collections import Counter
+
+from otel_framework.analysis import wording
+from otel_framework.names import BACKWARD, FORWARD, OPTIMIZER
+from otel_framework.runs.layout import RUNNING
+from otel_framework.runs.reader import Process
+
+NO_FRAMEWORK = "the job imported no supported framework, or its instrumentor is disabled"
+
+
+def why_no_steps(process: Process) -> str:
+    state = process.state
+    hooks = [hook for framework in state.frameworks for hook in framework["hooks"]]
+    calls: Counter[str] = Counter()
+    for hook in hooks:
+        calls[hook["purpose"]] += hook["calls"]
+    if state.ending is not None and state.ending.exception is not None:
+        return "the job ended before its first update"
+    if not state.frameworks:
+        return NO_FRAMEWORK
+    if broken := [hook for hook in hooks if hook["purpose"] == OPTIMIZER and hook["state"] == "skipped"]:
+        return f"the hook on {broken[0]['target']} is off ({broken[0]['reason']})"
+    if calls[BACKWARD]:
+        passes = wording.count(calls[BACKWARD], "backward pass")
+        if process.status == RUNNING:
+            return f"there has been no optimizer update yet, after {passes}"
+        return f"no optimizer update followed {passes}; an update written by hand cannot be seen"
+    if process.totals.eval.steps:
+        return "the job only evaluated"
+    if calls[FORWARD]:
+        return f"{wording.count(calls[FORWARD], 'forward pass')} ran, but no backward pass or optimizer update"
+    return f"no model, backward pass or optimizer of {' or '.join(each['name'] for each in state.frameworks)} ran"

@@ -1,0 +1,145 @@
+"""The figures and the verdict of a run. `summary --json` prints this as it is, so its fields are a promise."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from otel_framework.analysis import wording
+from otel_framework.analysis.findings import Finding, find
+from otel_framework.analysis.no_steps import why_no_steps
+from otel_framework.failure import Failure
+from otel_framework.runs import layout
+from otel_framework.runs.reader import Process, Run
+from otel_framework.runs.totals import KindTotals
+
+_MOST_TELLING = (layout.RUNNING, layout.FAILED, layout.LOST, layout.INTERRUPTED, layout.EXITED, layout.FINISHED)
+
+
+@dataclass(frozen=True)
+class PhaseTime:
+    name: str
+    parent: str | None
+    share: float
+    total_s: float
+    per_step_s: float
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Host time of the steps of one kind."""
+
+    total_s: float
+    steps_per_second: float
+    samples_per_second: float | None
+    mean_s: float
+    p50_s: float
+    p90_s: float
+    p99_s: float
+    max_s: float
+    phases: list[PhaseTime]
+
+
+@dataclass(frozen=True)
+class Summary:
+    run_id: str
+    program: str
+    status: str
+    exit_code: int | None
+    exception: Failure | None
+    position: dict[str, Any] | None
+    elapsed_s: float
+    ranks: int
+    world_size: int
+    rank: int  # the furthest; the counts and timings are its own
+    steps: int
+    eval_steps: int
+    samples: int | None
+    train: Timing | None
+    eval: Timing | None
+    asynchronous: str | None
+    findings: list[Finding]
+    why_no_steps: str | None
+    dropped: dict[str, int]
+    exports: list[dict[str, Any]]
+    notes: list[str]
+    profiles: list[dict[str, Any]] = field(default_factory=list)
+
+
+def summarize(run: Run) -> Summary:
+    ranks, jobs = latest_job(run)
+    furthest = max(ranks, key=lambda process: (process.totals.train.steps, -process.state.rank))
+    telling = min(ranks, key=lambda process: (_MOST_TELLING.index(process.status), _ended(process)))
+    state, totals, ending = furthest.state, furthest.totals, telling.state.ending
+    notes = list(run.problems)
+    if jobs > 1:
+        notes.append(
+            f"This run holds {wording.count(jobs, 'job')} or attempts, and this is the latest. "
+            "Name a process's subfolder to see another."
+        )
+    return Summary(
+        run_id=state.run_id,
+        program=state.program,
+        status=telling.status,
+        exit_code=ending.exit_code if ending else None,
+        exception=ending.exception if ending else None,
+        position=telling.state.position,
+        elapsed_s=max(0, max(map(_ended, ranks)) - min(process.state.started for process in ranks)),
+        ranks=len(ranks),
+        world_size=state.world_size,
+        rank=state.rank,
+        steps=totals.train.steps,
+        eval_steps=totals.eval.steps,
+        samples=totals.train.samples,
+        train=_timing(totals.train),
+        eval=_timing(totals.eval),
+        asynchronous=furthest.asynchronous,
+        findings=find(ranks),
+        why_no_steps=None if totals.train.steps else why_no_steps(furthest),
+        dropped=dict(sum((Counter(process.totals.dropped) for process in run.processes), Counter[str]())),
+        exports=state.exports,
+        notes=notes,
+    )
+
+
+def latest_job(run: Run) -> tuple[list[Process], int]:
+    """One process for each rank of the newest job that trained, and the number of such jobs."""
+    candidates = [process for process in run.processes if process.state.runs_steps] or run.processes
+    leaders = [process for process in candidates if process.totals.train.steps] or candidates
+    newest = max(leaders, key=lambda process: process.state.started)
+    members = sorted((process for process in candidates if _job(process) == _job(newest)), key=_progress)
+    by_rank = {process.state.rank: process for process in members}
+    return [by_rank[rank] for rank in sorted(by_rank)], len(set(map(_job, leaders)))
+
+
+def _job(process: Process) -> tuple[str, int]:
+    return process.state.job, process.state.attempt
+
+
+def _progress(process: Process) -> tuple[bool, float]:
+    return bool(process.totals.train.steps), process.state.started
+
+
+def _ended(process: Process) -> float:
+    return process.state.ending.time if process.state.ending else process.state.updated
+
+
+def _timing(totals: KindTotals) -> Timing | None:
+    steps = totals.duration
+    if steps is None or not steps.total:
+        return None
+    phases = [
+        PhaseTime(name, parent, spent.total / steps.total, spent.total, spent.total / steps.count)
+        for (name, parent), spent in totals.phases.items()
+    ]
+    rate = steps.count / steps.total
+    return Timing(
+        total_s=steps.total,
+        steps_per_second=rate,
+        samples_per_second=totals.samples and rate * totals.samples / totals.steps,
+        mean_s=1 / rate,
+        p50_s=steps.quantile(0.5),
+        p90_s=steps.quantile(0.9),
+        p99_s=steps.quantile(0.99),
+        max_s=steps.most,
+        phases=sorted(phases, key=lambda phase: -phase.share),
+    )

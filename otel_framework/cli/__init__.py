@@ -1,0 +1,17 @@
+"""The `otel-framework` command."""
+
+import click
+
+from otel_framework.cli.doctor import doctor
+from otel_framework.cli.send import send
+from otel_framework.cli.summary import summary
+from otel_framework.version import __version__
+
+
+@click.group(commands=[summary, send, doctor], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="otel-framework")
+def main() -> None:
+    """Look at the runs that `opentelemetry-instrument python train.py` records.
+
+    RUN is a run's id or folder. Without it, the newest run under ./otel-runs (or OTEL_FRAMEWORK_DIR) is used.
+    """

@@ -1,0 +1,113 @@
+import importlib.util
+import os
+import platform
+from collections.abc import Iterator
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+import click
+
+from otel_framework import settings
+from otel_framework.analysis import wording
+from otel_framework.analysis.summary import latest_job, summarize
+from otel_framework.cli.runs import open_run, run_argument
+from otel_framework.otlp.client import DeliveryError
+from otel_framework.otlp.endpoint import TRACES, Endpoint
+from otel_framework.report.checks import NOTE, OK, PROBLEM, Check, show_checks
+from otel_framework.runs.reader import Run
+from otel_framework.version import __version__
+
+PROBE_SECONDS = 3
+
+
+@click.command()
+@run_argument
+def doctor(name: str | None) -> None:
+    """Show what was found, hooked and skipped, and whether the endpoint answers.
+
+    The exit status is 1 if something here needs mending now.
+    """
+    present = list(_environment())
+    sections = {f"otel-framework {__version__}, Python {platform.python_version()}": present}
+    try:
+        run, folder = open_run(name)
+        sections[f"Run {folder}"] = list(_recorded(run))
+    except click.ClickException as error:
+        if name is not None:
+            raise
+        sections["Run"] = [Check(NOTE, "hooks", error.message)]
+    show_checks(sections)
+    raise SystemExit(int(any(check.verdict == PROBLEM for check in present)))
+
+
+def _environment() -> Iterator[Check]:
+    from otel_framework.distro.export_plan import read_plan
+    from otel_framework.distro.manual import disabled, instrumentors
+
+    chosen, problems = settings.load()
+    plan = read_plan()
+    yield Check(OK, "OpenTelemetry SDK", version("opentelemetry-sdk"))
+    for entry in instrumentors():
+        if importlib.util.find_spec(entry.load().module) is None:
+            yield Check(NOTE, entry.name, "not installed")
+        elif disabled(entry):
+            yield Check(NOTE, entry.name, "turned off by OTEL_PYTHON_DISABLED_INSTRUMENTATIONS")
+        else:
+            yield Check(OK, entry.name, "installed; hooked when a job imports it")
+    if chosen.disabled:
+        yield Check(NOTE, "setting", "OTEL_SDK_DISABLED is set, so nothing is recorded")
+    yield from (Check(PROBLEM, "setting", problem) for problem in problems + plan.problems)
+    yield _folder(chosen.folder)
+    yield from map(_probe, plan.endpoints)
+    yield from (Check(OK, signal, f"the {entry.name} exporter") for signal, entry in plan.exporters)
+    if not plan.endpoints and not plan.problems:
+        yield Check(NOTE, "endpoint", "none; set OTEL_EXPORTER_OTLP_ENDPOINT to export while a job runs")
+
+
+def _folder(name: str | None) -> Check:
+    if name is None:
+        return Check(NOTE, "run folders", "off")
+    path = Path(name).absolute()
+    existing = next(each for each in (path, *path.parents) if os.path.exists(each))
+    if existing.is_dir() and os.access(existing, os.W_OK | os.X_OK):
+        return Check(OK, "run folders", name)
+    return Check(PROBLEM, "run folders", f"{existing} is not a folder that can be written to")
+
+
+def _probe(endpoint: Endpoint) -> Check:
+    """An empty request is valid OTLP, and stores nothing."""
+    from otel_framework.otlp.messages import SCHEMAS
+    from otel_framework.otlp.transports import connect
+
+    where = f"{endpoint.address} ({endpoint.protocol})"
+    try:
+        connect(replace(endpoint, timeout=min(endpoint.timeout, PROBE_SECONDS))).send(
+            SCHEMAS[endpoint.signal].request()
+        )
+    except DeliveryError as error:
+        if error.unsupported and endpoint.signal != TRACES:
+            return Check(NOTE, endpoint.signal, f"{where} does not take them: {error}")
+        return Check(PROBLEM, endpoint.signal, f"{where} does not answer as an OTLP endpoint: {error}")
+    return Check(OK, endpoint.signal, f"{where} answers")
+
+
+def _recorded(run: Run) -> Iterator[Check]:
+    ranks, summary = latest_job(run)[0], summarize(run)
+    for framework in ranks[0].state.frameworks:
+        yield Check(OK, framework["name"], f"version {framework['version']}")
+        for hook in framework["hooks"]:
+            if hook["state"] == "hooked":
+                yield Check(OK, f"  {hook['purpose']}", f"{hook['target']}: {wording.count(hook['calls'], 'call')}")
+            else:
+                verdict = NOTE if hook["state"] == "waiting" else PROBLEM
+                yield Check(verdict, f"  {hook['purpose']}", f"{hook['target']}: skipped; {hook['reason']}")
+    if summary.why_no_steps:
+        yield Check(NOTE, "steps", f"none: {summary.why_no_steps}")
+    for export in summary.exports:
+        late = f", {export['undelivered']:,} not ({export['trouble'] or 'waiting'})" if export["undelivered"] else ""
+        yield Check(
+            NOTE if late else OK, export["signal"], f"{export['delivered']:,} delivered to {export['to']}{late}"
+        )
+    warnings = dict.fromkeys(warning for process in run.processes for warning in process.state.warnings)
+    yield from (Check(PROBLEM, "warning", warning) for warning in [*warnings, *run.problems])

@@ -1,0 +1,74 @@
+from urllib.parse import urlsplit
+
+import click
+
+from otel_framework.analysis import wording
+from otel_framework.cli.runs import open_run, run_argument
+from otel_framework.otlp.client import DeliveryError
+from otel_framework.otlp.endpoint import GRPC, LOGS, METRICS, PROTOCOLS, SIGNALS, TRACES, Endpoint, configured, is_set
+from otel_framework.settings import SettingError
+
+NOUNS = {TRACES: "span", METRICS: "metric point", LOGS: "log record"}
+
+
+@click.command()
+@run_argument
+@click.option("--endpoint", "url", metavar="URL", help="Default: OTEL_EXPORTER_OTLP_ENDPOINT.")
+@click.option(
+    "--protocol",
+    type=click.Choice(PROTOCOLS),
+    help="Default: OTEL_EXPORTER_OTLP_PROTOCOL; else grpc for port 4317, and http/protobuf for any other.",
+)
+def send(name: str | None, url: str | None, protocol: str | None) -> None:
+    """Ship a run over OTLP, to a Collector or to Jaeger.
+
+    Headers, certificates and compression come from the OTEL_EXPORTER_OTLP_* variables.
+    """
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from otel_framework.runs import send as sender
+
+    run, _ = open_run(name)
+    endpoints = _endpoints(url, protocol)
+    console, troubles, declined, taken = Console(stderr=True), list(run.problems), [], []
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        size = sum(path.stat().st_size for endpoint in endpoints for path in sender.files(run, endpoint.signal))
+        task = progress.add_task("Sending", total=size)
+        for endpoint in endpoints:
+            try:
+                sent = sender.send(run, endpoint, lambda read: progress.advance(task, read))
+            except DeliveryError as error:
+                if not error.unsupported:
+                    raise click.ClickException(
+                        f"cannot send {endpoint.signal} to {endpoint.address}: {error}"
+                    ) from error
+                declined.append(f"{endpoint.signal} ({error})")
+                continue
+            except OSError as error:
+                raise click.ClickException(str(error)) from error
+            taken += [wording.count(sent.items, NOUNS[endpoint.signal])] if sent.items else []
+            troubles += [f"it rejected {wording.count(sent.rejected, NOUNS[endpoint.signal])}"] if sent.rejected else []
+            if sent.damaged:
+                troubles.append(f"skipped {wording.count(len(sent.damaged), 'damaged line')}, from {sent.damaged[0]}")
+    address = endpoints[0].address
+    if declined and not taken:
+        raise click.ClickException(f"{address} takes no {', '.join(declined)}; is it an OTLP endpoint?")
+    click.echo(f"Sent {', '.join(taken) or 'nothing'} to {address}.")
+    if declined:
+        click.echo(f"It does not take {' or '.join(declined)}.")
+    if troubles:
+        raise click.ClickException("; ".join(troubles))
+
+
+def _endpoints(url: str | None, protocol: str | None) -> list[Endpoint]:
+    signals = [signal for signal in SIGNALS if url or is_set(signal, "ENDPOINT")]
+    if not signals:
+        raise click.ClickException("give --endpoint, such as http://localhost:4318")
+    try:
+        endpoints = [configured(signal, url=url, protocol=protocol) for signal in signals]
+        if not protocol and not is_set(signals[0], "PROTOCOL") and urlsplit(endpoints[0].url).port == 4317:
+            return _endpoints(url, GRPC)
+    except SettingError as error:
+        raise click.ClickException(str(error)) from error
+    return endpoints

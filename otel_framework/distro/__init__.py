@@ -1,0 +1,1 @@
+"""The distribution: entry points, run identity, and start, fork and shutdown."""

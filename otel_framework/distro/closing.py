@@ -1,0 +1,79 @@
+"""The end of a process: store the rest, judge the run and say what was found. The one door from a job to analysis."""
+
+import os
+from contextlib import suppress
+
+from otel_framework import diagnostics, names
+from otel_framework.analysis.summary import Summary, summarize
+from otel_framework.distro.process import Process
+from otel_framework.pipeline import events
+from otel_framework.recording import recorder
+from otel_framework.report.brief import brief, nothing_recorded
+from otel_framework.runs import reader
+from otel_framework.runs.layout import Ending
+from otel_framework.runs.totals import Totals
+
+
+def close(process: Process, ending: Ending, at: int, export_wait: float) -> None:
+    session = process.session
+    process.ending = ending
+    process.stop_recording(ending, at)
+    # A launcher imports its framework too, but it is the ranks that have something to say.
+    explains = session.is_root and not process.recorder.awake and not _children_recorded(process)
+    if not process.awake:
+        process.intake.collect_metrics()  # an observable's first measurement wakes the process
+    if explains and recorder.frameworks:
+        process.wake()
+    if process.pipeline is None:
+        if explains and session.settings.summary:
+            diagnostics.say(nothing_recorded())
+        return
+    process.pipeline.stop(lambda: _last_events(process, ending), export_wait=export_wait)
+    if session.settings.summary and (explains or _speaks_for_the_job(process)):
+        _print_summary(process)
+
+
+def _speaks_for_the_job(process: Process) -> bool:
+    if not process.recorder.awake or process.identity.rank != 0:
+        return False
+    if process.recorder.latest_kind is not None or process.identity.world_size > 1:
+        return True
+    return process.session.is_root and not _children_recorded(process)
+
+
+def _children_recorded(process: Process) -> bool:
+    if not any(os.times()[2:4]):
+        return False
+    if (runs := process.session.runs) is None:
+        return True  # there is no telling
+    own = process.pipeline.folder.path if process.pipeline and process.pipeline.folder else None
+    with suppress(OSError):
+        recent = (run for run in runs.iterdir() if run.is_dir() and run.stat().st_mtime >= process.started - 0.05)
+        return any(folder != own for run in recent for folder in run.iterdir())
+    return False
+
+
+def _summarize(process: Process) -> Summary:
+    assert process.pipeline is not None
+    totals = Totals.parse(batch.line() for batch in process.pipeline.own_metrics)
+    return summarize(reader.Run(None, [reader.Process(process.state(), totals)], []))
+
+
+def _last_events(process: Process, ending: Ending) -> list[events.Event]:
+    if not process.announced:
+        return []
+    found = [
+        events.Event(
+            names.FINDING,
+            finding.message,
+            {names.FINDING_KIND: finding.kind, names.STEP_NUMBER: finding.step, names.PHASE: finding.phase},
+            "WARN",
+        )
+        for finding in _summarize(process).findings
+    ]
+    return [*found, events.run_end(ending)]
+
+
+def _print_summary(process: Process) -> None:
+    folder = process.pipeline.folder if process.pipeline else None
+    diagnostics.say(brief(_summarize(process), folder.path.parent if folder and not folder.failing else None))

@@ -1,0 +1,89 @@
+"""Learns how the job ended, with no signal handler and no tracing."""
+
+import _sitebuiltins
+import dis
+import functools
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from otel_framework.diagnostics import guard
+from otel_framework.failure import Failure
+from otel_framework.runs.layout import EXITED, FAILED, FINISHED, INTERRUPTED, Ending
+
+
+class EndWatch:
+    """Python tells exit handlers nothing about SystemExit. So the calls that raise it are noted, and the main
+    module's frame shows afterwards whether one got through, or was caught."""
+
+    def __init__(self, before_hard_exit: Callable[[int], None]) -> None:
+        self._main: FrameType | None = None
+        self._asked: tuple[int, Failure | None] | None = None
+        sys.exit = self._noting(sys.exit, "sys", position=0)
+        _sitebuiltins.Quitter.__call__ = self._noting(_sitebuiltins.Quitter.__call__, "_sitebuiltins", position=1)  # type: ignore[method-assign]
+        hard_exit = os._exit
+
+        # How a multiprocessing child leaves, past every exit handler.
+        @functools.wraps(hard_exit)
+        def _exit(status: int) -> None:
+            try:
+                if isinstance(status, int):
+                    before_hard_exit(status & 0xFF)
+            finally:
+                hard_exit(status)
+
+        _exit.__module__ = "os"  # where pickle will find it
+        os._exit = _exit  # type: ignore[assignment]
+
+    def _noting(self, original: Callable[..., Any], module: str, position: int) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def leave(*args: Any, **kwargs: Any) -> Any:
+            if threading.current_thread() is threading.main_thread():
+                with guard("noting the exit status"):
+                    self._note(args[position] if len(args) > position else kwargs.get("code"))
+            return original(*args, **kwargs)
+
+        leave.__module__ = module
+        return leave
+
+    def _note(self, code: object) -> None:
+        self.find_main_frame()
+        status = code & 0xFF if isinstance(code, int) else int(code is not None)
+        handling = sys.exc_info()[1]  # as in `except Exception: sys.exit(1)`
+        cause = Failure.of(handling) if status and isinstance(handling, Exception) else None
+        if cause is not None or self._asked is None or self._asked[0] != status:
+            self._asked = status, cause
+
+    def find_main_frame(self) -> None:
+        if self._main is None:
+            frame = sys._current_frames().get(threading.main_thread().ident or 0)
+            while frame is not None and frame.f_back is not None:
+                frame = frame.f_back
+            if frame is not None and frame.f_globals.get("__name__") in ("__main__", "runpy"):
+                self._main = frame
+
+    def forked(self) -> None:
+        self._asked = None
+
+    def by_status(self, status: int) -> Ending:
+        cause = self._asked[1] if self._asked is not None and self._asked[0] == status else None
+        return Ending(FAILED if status else FINISHED, time.time(), status, cause)
+
+    def at_exit(self) -> Ending:
+        main, self._main = self._main, None  # holding it would delay the clean-up of the job's globals
+        error = getattr(sys, "last_value", None)
+        interactive = hasattr(sys, "ps1")
+        # pytest and IPython set last_value too, for errors that ended nothing.
+        if error is not None and not interactive and error.__traceback__ and not error.__traceback__.tb_frame.f_back:
+            if isinstance(error, KeyboardInterrupt):
+                return Ending(INTERRUPTED, time.time(), None, Failure.of(error))
+            return Ending(FAILED, time.time(), 1, Failure.of(error))
+        if main is None or interactive or dis.opname[main.f_code.co_code[main.f_lasti]].startswith("RETURN"):
+            return self.by_status(0)
+        if self._asked is None:
+            return Ending(EXITED, time.time())  # `raise SystemExit`, whose status cannot be seen
+        return self.by_status(self._asked[0])

@@ -1,0 +1,113 @@
+"""All that one process records. A forked child gets a new one."""
+
+import os
+import socket
+import threading
+import time
+import uuid
+from typing import TYPE_CHECKING
+
+from otel_framework import diagnostics
+from otel_framework.diagnostics import guard
+from otel_framework.failure import Failure
+from otel_framework.pipeline import events
+from otel_framework.pipeline.identity import Identity
+from otel_framework.pipeline.intake import Intake
+from otel_framework.pipeline.ledger import Ledger
+from otel_framework.recording import recorder
+from otel_framework.runs.layout import Ending, ProcessState
+
+if TYPE_CHECKING:
+    from otel_framework.distro.session import Session
+    from otel_framework.pipeline.outbox import Destination
+    from otel_framework.pipeline.worker import Pipeline
+
+
+class Process:
+    identity: Identity
+
+    def __init__(self, session: "Session") -> None:
+        self.session = session
+        self.pid, self.instance, self.started = os.getpid(), uuid.uuid4(), time.time()
+        self.ledger = Ledger(session.settings.steps)
+        self.intake = Intake(self.ledger.drop, session.providers.readers)
+        self.recorder = recorder.Recorder(self.ledger, self._prepare, self.wake, self._settle)
+        self.pipeline: Pipeline | None = None
+        self.awake = False
+        self.ending: Ending | None = None
+        self.announced = False
+        self._destinations: list[Destination] | None = None
+        self._last_position: recorder.Position | None = None
+        self._lock = threading.RLock()
+
+    def _prepare(self) -> None:
+        """The slow part of starting: done before the first clock read, so that no step is charged for it."""
+        with self._lock, guard("loading the exporters"):
+            if self._destinations is None:
+                self._destinations = []
+                from otel_framework.distro import assembly
+
+                self._destinations = assembly.destinations(self.session.plan)
+
+    def wake(self) -> None:
+        """Until its first record, a process has no thread and no folder."""
+        if self.awake:
+            return
+        with self._lock, guard("starting the pipeline"):
+            if self.awake:
+                return
+            self.awake = True
+            self._prepare()
+            self._settle()
+            self.session.watch_for_the_end()
+            from otel_framework.distro import assembly
+
+            self.pipeline = assembly.assemble(self, self._destinations or [], self.session.runs)
+            self.pipeline.start()
+
+    def _settle(self) -> None:
+        with guard("identifying the process"):
+            self.identity = self.session.identifier.identify(self.instance, list(recorder.frameworks.values()))
+
+    def pause(self, error: BaseException | None) -> None:
+        """A notebook cell has ended: the idle time after it belongs to no step."""
+        with guard("ending a cell"):
+            if (loop := recorder.current_loop()) is not None and not loop.blocks:
+                loop.finish(None if error is None else Failure.of(error), time.perf_counter_ns())
+                self.ledger.keep_last()
+
+    def stop_recording(self, ending: Ending, at: int) -> None:
+        self._last_position = self.recorder.position()
+        recorder.activate(None)
+        self.recorder.finish(ending.exception, at)
+        self.ledger.keep_last()
+
+    def tick(self) -> list[events.Event]:
+        if self.ending is None:
+            self.session.end_watch.find_main_frame()
+        self.recorder.finish_dead_threads()
+        if self.announced or not (self.recorder.awake or self.session.is_root):
+            return []
+        self.announced = True
+        return [events.run_start()]
+
+    def state(self) -> ProcessState:
+        identity, position = self.identity, self._last_position or self.recorder.position()
+        return ProcessState(
+            run_id=identity.run_id,
+            job=identity.job,
+            attempt=identity.attempt,
+            rank=identity.rank,
+            world_size=identity.world_size,
+            host=socket.gethostname(),
+            pid=self.pid,
+            program=identity.program,
+            started=self.started,
+            updated=time.time(),
+            runs_steps=self.recorder.awake,
+            position=position and position._asdict(),
+            ending=self.ending,
+            frameworks=self.session.describe_frameworks(),
+            exports=[outbox.report() for outbox in self.pipeline.outboxes] if self.pipeline else [],
+            warnings=list(diagnostics.warned.values()),
+        )

@@ -1,0 +1,148 @@
+"""The SDK providers behind the user's own spans, metrics and logs. They feed our pipeline and start no thread."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from opentelemetry import logs, metrics, trace
+from opentelemetry.context import Context
+from opentelemetry.logs import _internal as logs_globals
+from opentelemetry.metrics import _internal as metrics_globals
+from opentelemetry.sdk.logs import LoggerProvider, LogRecordProcessor, ReadableLogRecord, ReadWriteLogRecord
+from opentelemetry.sdk.metrics import ExemplarFilter, MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.sampling import Sampler
+from opentelemetry.util._once import Once
+
+from otel_framework import diagnostics, names
+from otel_framework.otlp.endpoint import LOGS, TRACES
+from otel_framework.pipeline.ids import PrivateIds
+from otel_framework.recording import recorder
+
+
+class Receiver(Protocol):
+    def wake(self) -> None:
+        """The user has recorded something."""
+
+    def put(self, signal: str, item: Any) -> None: ...
+
+
+class _Spans(SpanProcessor):
+    def __init__(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        try:
+            position = recorder.active and recorder.active.position()
+            if position is not None and names.STEP_NUMBER not in (span.attributes or ()):
+                span.set_attributes({names.STEP_NUMBER: position.number, names.STEP_KIND: position.kind})
+        except Exception as error:
+            diagnostics.report_bug("numbering a span", error)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        if span.context.trace_flags.sampled:
+            self._receiver.put(TRACES, span)
+
+
+class _Logs(LogRecordProcessor):
+    def __init__(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+
+    def on_emit(self, log_record: ReadWriteLogRecord) -> None:
+        record = ReadableLogRecord(
+            log_record.log_record, Resource.get_empty(), log_record.instrumentation_scope, log_record.limits
+        )
+        self._receiver.put(LOGS, record)
+
+    def shutdown(self, timeout_millis: float = 0, **kwargs: Any) -> None:
+        pass
+
+    def force_flush(self, timeout_millis: int = 0) -> bool:
+        return True
+
+
+class _NoExemplars(ExemplarFilter):
+    """Exemplars draw from the job's `random`. This is also the one place where the SDK shows each measurement."""
+
+    def __init__(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+
+    def should_sample(self, *args: Any, **kwargs: Any) -> bool:
+        self._receiver.wake()
+        return False
+
+
+class _OnceMore(Once):
+    """Lets the job set a provider of its own, as it could without us."""
+
+    def __init__(self, then: Callable[[], None]) -> None:
+        super().__init__()
+        self._then = then
+
+    def do_once(self, func: Callable[[], None]) -> bool:
+        if done := super().do_once(func):
+            with diagnostics.guard("joining the job's provider"):
+                self._then()
+        return done
+
+
+class Providers:
+    def __init__(self, receiver: Receiver) -> None:
+        self.readers: list[InMemoryMetricReader] = []
+        self._receiver = receiver
+        self._meters: MeterProvider | None = None
+
+    def install(self, resource: Resource, sampler: Sampler, *, replace: bool) -> None:
+        """Providers that are already set are joined or, if another distro set them, replaced."""
+
+        def tracers() -> TracerProvider:
+            return TracerProvider(sampler, resource, shutdown_on_exit=False, id_generator=PrivateIds())
+
+        def meters() -> MeterProvider:
+            self._meters = MeterProvider((), resource, _NoExemplars(self._receiver), shutdown_on_exit=False)
+            return self._meters
+
+        def loggers() -> LoggerProvider:
+            return LoggerProvider(resource, shutdown_on_exit=False)
+
+        signals: list[tuple[Any, str, Callable[[], Any], Callable[[Any], None], Callable[[], Any]]] = [
+            (trace, "_TRACER_PROVIDER_SET_ONCE", trace.get_tracer_provider, trace.set_tracer_provider, tracers),
+            (
+                metrics_globals,
+                "_METER_PROVIDER_SET_ONCE",
+                metrics.get_meter_provider,
+                metrics.set_meter_provider,
+                meters,
+            ),
+            (logs_globals, "_LOGGER_PROVIDER_SET_ONCE", logs.get_logger_provider, logs.set_logger_provider, loggers),
+        ]
+        for module, once, current, choose, make in signals:
+            is_set = isinstance(current(), TracerProvider | MeterProvider | LoggerProvider)
+            if is_set and not replace:
+                self._join(current())
+                continue
+            if is_set:
+                current().shutdown()
+            ours = make()
+            self._join(ours)
+            setattr(module, once, Once())
+            choose(ours)
+            setattr(module, once, _OnceMore(lambda current=current: self._join(current())))  # type: ignore[misc]
+
+    def _join(self, provider: object) -> None:
+        if isinstance(provider, TracerProvider):
+            provider.add_span_processor(_Spans(self._receiver))
+        elif isinstance(provider, LoggerProvider):
+            provider.add_log_record_processor(_Logs(self._receiver))
+        elif isinstance(provider, MeterProvider):
+            self.readers.append(InMemoryMetricReader())
+            provider.add_metric_reader(self.readers[-1])
+
+    def forked(self) -> None:
+        """The child starts from zero, with none of its parent's sums, callbacks or held locks."""
+        self.readers.clear()
+        if self._meters is not None:
+            consumer = self._meters._measurement_consumer
+            consumer.__init__(consumer._sdk_config, ())  # type: ignore[misc]
+            self._join(self._meters)

@@ -1,0 +1,30 @@
+"""An exception reduced to text, so that remembering it keeps no frame or tensor alive."""
+
+import traceback
+from dataclasses import dataclass
+
+MESSAGE_CHARS = 1000
+STACK_FRAMES = 50
+
+
+@dataclass(frozen=True)
+class Failure:
+    type: str
+    message: str
+    stack: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        try:
+            message = str(error)[:MESSAGE_CHARS].encode(errors="backslashreplace").decode()
+        except Exception:
+            message = ""
+        frames = list(traceback.walk_tb(error.__traceback__))[-STACK_FRAMES:]
+        stack = "\n".join(f'File "{f.f_code.co_filename}", line {line}, in {f.f_code.co_name}' for f, line in frames)
+        return cls(type(error).__qualname__, message, stack.encode(errors="backslashreplace").decode())
+
+    def attributes(self) -> dict[str, str]:
+        return {"exception.type": self.type, "exception.message": self.message, "exception.stacktrace": self.stack}
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type

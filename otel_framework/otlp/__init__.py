@@ -1,0 +1,1 @@
+"""The OTLP wire: its two encodings, its endpoints and its two transports."""

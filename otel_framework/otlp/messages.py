@@ -1,0 +1,111 @@
+"""OTLP's messages, and their JSON form: protobuf's own, but with ids in hex and enums as numbers."""
+
+import base64
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from google.protobuf import json_format
+from google.protobuf.descriptor import FieldDescriptor
+from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
+from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as metrics
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
+
+from otel_framework.otlp.endpoint import LOGS, METRICS, TRACES
+
+_IDS = frozenset({"traceId", "spanId", "parentSpanId"})
+
+
+@dataclass(frozen=True)
+class Schema:
+    request: Any
+    response: Any
+    service: str
+    noun: str  # as in resource_spans and scope_spans
+    items: str
+
+    def count(self, scope: Any) -> int:
+        """The spans, data points or log records of one scope."""
+        items = getattr(scope, self.items)
+        if self.items != "metrics":
+            return len(items)
+        return sum(len(getattr(metric, kind).data_points) for metric in items if (kind := metric.WhichOneof("data")))
+
+    def scopes(self, request: Any) -> list[Any]:
+        resources = getattr(request, f"resource_{self.noun}")
+        return [scope for resource in resources for scope in getattr(resource, f"scope_{self.noun}")]
+
+
+SCHEMAS = {
+    TRACES: Schema(
+        traces.ExportTraceServiceRequest, traces.ExportTraceServiceResponse, "trace.v1.TraceService", "spans", "spans"
+    ),
+    METRICS: Schema(
+        metrics.ExportMetricsServiceRequest,
+        metrics.ExportMetricsServiceResponse,
+        "metrics.v1.MetricsService",
+        "metrics",
+        "metrics",
+    ),
+    LOGS: Schema(
+        logs.ExportLogsServiceRequest, logs.ExportLogsServiceResponse, "logs.v1.LogsService", "logs", "log_records"
+    ),
+}
+
+
+def to_json(message: Any) -> str:
+    return json.dumps(_plain(message), separators=(",", ":"))
+
+
+def from_json(signal: str, line: bytes) -> Any:
+    """The request that a line holds. Raises ValueError."""
+
+    def restore_ids(fields: dict[str, Any]) -> dict[str, Any]:
+        for name in _IDS.intersection(fields):
+            fields[name] = base64.b64encode(bytes.fromhex(fields[name])).decode()
+        return fields
+
+    try:
+        fields = json.loads(line, object_hook=restore_ids)
+        return json_format.ParseDict(fields, SCHEMAS[signal].request(), ignore_unknown_fields=True)
+    except (json_format.ParseError, TypeError, RecursionError) as error:
+        raise ValueError(str(error)) from error
+
+
+# MessageToDict would need a second pass for the ids, and takes four times as long, all of it holding the GIL.
+def _plain(message: Any) -> dict[str, Any]:
+    fields = {}
+    for field, value in message.ListFields():
+        name, convert = _conversion(field)
+        fields[name] = convert(value)
+    return fields
+
+
+@cache
+def _conversion(field: Any) -> tuple[str, Callable[[Any], Any]]:
+    convert: Callable[[Any], Any]
+    if field.type == FieldDescriptor.TYPE_MESSAGE:
+        convert = _plain
+    elif field.type == FieldDescriptor.TYPE_BYTES:
+        convert = bytes.hex if field.json_name in _IDS else lambda value: base64.b64encode(value).decode()
+    elif field.cpp_type in (FieldDescriptor.CPPTYPE_INT64, FieldDescriptor.CPPTYPE_UINT64):
+        convert = str
+    elif field.cpp_type == FieldDescriptor.CPPTYPE_DOUBLE:
+        convert = _double
+    else:
+        convert = _same
+    # protobuf 7 has only the first of these, and protobuf 5 only the second.
+    if field.is_repeated if hasattr(field, "is_repeated") else field.label == field.LABEL_REPEATED:
+        return field.json_name, lambda values: list(map(convert, values))
+    return field.json_name, convert
+
+
+def _double(value: float) -> float | str:
+    return value if math.isfinite(value) else json.dumps(value)
+
+
+def _same(value: Any) -> Any:
+    return value

@@ -1,0 +1,79 @@
+"""OTLP over HTTP. A connection lasts one request, so a forked child never shares one."""
+
+import encodings.idna  # noqa: F401  Else the export thread imports it, perhaps as the job forks.
+import gzip
+import ssl
+import urllib.request
+from functools import cached_property
+from http.client import HTTPException
+from typing import Any
+
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError
+
+from otel_framework.otlp.client import DeliveryError, rejected
+from otel_framework.otlp.endpoint import JSON, Endpoint
+from otel_framework.otlp.messages import SCHEMAS, to_json
+from otel_framework.version import __version__
+
+RETRY_STATUSES = (429, 502, 503, 504)
+RESPONSE_BYTES = 2**16
+
+
+class HttpClient:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._json = endpoint.protocol == JSON
+
+    @cached_property
+    def _opener(self) -> urllib.request.OpenerDirector:
+        """Follows no redirect, which would turn the POST into a GET and hand our headers to another host."""
+        endpoint = self._endpoint
+        opener = urllib.request.OpenerDirector()
+        opener.add_handler(urllib.request.ProxyHandler())
+        opener.add_handler(urllib.request.HTTPHandler())
+        context = None
+        if endpoint.url.startswith("https"):
+            context = ssl.create_default_context(cafile=endpoint.certificate or None)
+            if endpoint.client_certificate:
+                # The empty password keeps OpenSSL from asking for one on the job's terminal.
+                context.load_cert_chain(endpoint.client_certificate, endpoint.client_key or None, password="")
+            opener.add_handler(urllib.request.HTTPSHandler(context=context))
+        return opener
+
+    def send(self, request: Any) -> int:
+        endpoint = self._endpoint
+        body = to_json(request).encode() if self._json else request.SerializeToString()
+        headers = {
+            "user-agent": f"otel-framework/{__version__}",
+            **endpoint.headers,
+            "content-type": "application/json" if self._json else "application/x-protobuf",
+        }
+        if endpoint.compression == "gzip":
+            body, headers["content-encoding"] = gzip.compress(body, compresslevel=1), "gzip"
+        try:
+            with self._opener.open(
+                urllib.request.Request(endpoint.url, body, headers), timeout=endpoint.timeout
+            ) as reply:
+                answer = reply.read(RESPONSE_BYTES)
+        except OSError as error:
+            raise DeliveryError(str(getattr(error, "reason", error)), retry=True) from error
+        except HTTPException as error:
+            raise DeliveryError("the answer is not HTTP; is it a gRPC port?", retry=True) from error
+        if not 200 <= reply.status < 300:
+            wait = reply.headers.get("retry-after", "")
+            raise DeliveryError(
+                f"HTTP {reply.status}",
+                retry=reply.status in RETRY_STATUSES,
+                wait=float(wait) if wait.isdecimal() else 0,
+                unsupported=reply.status == 404,
+            )
+        response = SCHEMAS[endpoint.signal].response()
+        try:
+            if self._json:
+                json_format.Parse(answer, response, ignore_unknown_fields=True)
+            else:
+                response.ParseFromString(answer)
+        except (DecodeError, json_format.ParseError, UnicodeError):
+            return 0  # the status said that it was taken
+        return rejected(response)

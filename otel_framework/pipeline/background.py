@@ -1,0 +1,40 @@
+"""How our threads stay out of the job's way."""
+
+import signal
+import threading
+from collections.abc import Callable
+from time import perf_counter, sleep
+
+from opentelemetry.instrumentation.utils import suppress_instrumentation
+
+from otel_framework.diagnostics import guard
+
+SLICE_SECONDS = 0.0005
+
+
+def start_thread(name: str, work: Callable[[], None]) -> threading.Thread:
+    def run() -> None:
+        with guard(f"running the {name} thread"), suppress_instrumentation():
+            work()
+
+    thread = threading.Thread(target=run, name=f"otel-framework {name}", daemon=True)
+    # It inherits the mask. Otherwise the kernel could hand it a signal that the job has blocked or is waiting for.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - {signal.SIGSEGV, signal.SIGBUS})
+    try:
+        thread.start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    return thread
+
+
+class Pacer:
+    """A training loop gives up the GIL at every op, and then waits for as long as we keep it."""
+
+    def __init__(self) -> None:
+        self.hurry = False  # the job has ended, so nothing is gained by waiting
+        self._since = perf_counter()
+
+    def pause(self) -> None:
+        if not self.hurry and perf_counter() - self._since > SLICE_SECONDS:
+            sleep(SLICE_SECONDS)
+            self._since = perf_counter()

@@ -1,0 +1,47 @@
+"""What an outbox delivers to: an OTLP endpoint, or any other SDK exporter, such as `console`."""
+
+from typing import Any
+
+from otel_framework.otlp.client import DeliveryError
+from otel_framework.otlp.endpoint import METRICS, Endpoint
+from otel_framework.otlp.messages import SCHEMAS
+from otel_framework.otlp.transports import connect
+from otel_framework.pipeline.encoding import Batch, metrics_data
+from otel_framework.pipeline.outbox import Parcel
+
+
+class OtlpDestination:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.name, self.signal = endpoint.address, endpoint.signal
+        self._client = connect(endpoint)
+
+    def pack(self, batch: Batch) -> Parcel:
+        content = batch.serialized()
+        return Parcel(content, batch.items, len(content))
+
+    def deliver(self, content: bytes) -> int:
+        return self._client.send(SCHEMAS[self.signal].request.FromString(content))
+
+    def shutdown(self) -> None:
+        pass
+
+
+class ExporterDestination:
+    def __init__(self, name: str, signal: str, exporter: Any) -> None:
+        self.name, self.signal, self._exporter = f"the {name} exporter", signal, exporter
+
+    def pack(self, batch: Batch) -> Parcel:
+        content = metrics_data(batch.resource, batch.objects) if self.signal == METRICS else batch.objects
+        return Parcel(content, batch.items, batch.size)
+
+    def deliver(self, content: Any) -> int:
+        try:
+            result = self._exporter.export(content)
+        except Exception as error:
+            raise DeliveryError(repr(error)) from error
+        if getattr(result, "name", None) == "FAILURE":
+            raise DeliveryError("it reported a failure")
+        return 0
+
+    def shutdown(self) -> None:
+        self._exporter.shutdown()

@@ -1,0 +1,116 @@
+"""Encodes SDK objects into OTLP batches, a few at a time, so that neither a pause nor a bad item costs much."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any
+
+from opentelemetry.exporter.otlp.proto.common.log_encoder import encode_logs
+from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.metrics.export import MetricsData, ResourceMetrics, ScopeMetrics
+from opentelemetry.sdk.resources import Resource
+
+from otel_framework import diagnostics
+from otel_framework.otlp.endpoint import LOGS, METRICS, TRACES
+from otel_framework.otlp.messages import SCHEMAS, to_json
+from otel_framework.pipeline.background import Pacer
+from otel_framework.runs.layout import LINE_BYTES
+
+ITEMS_AT_ONCE = {TRACES: 5, METRICS: 1, LOGS: 5}
+POINTS_AT_ONCE = 32
+BATCH_BYTES = 2**18
+
+
+def metrics_data(resource: Resource, scopes: list[ScopeMetrics]) -> MetricsData:
+    return MetricsData([ResourceMetrics(resource, scopes, resource.schema_url)])
+
+
+def with_resource(signal: str, item: Any, resource: Resource) -> Any:
+    """The user's telemetry got its resource at start-up, before the process knew its rank."""
+    if signal == LOGS:
+        return replace(item, resource=resource)
+    item = copy.copy(item)
+    item._resource = resource
+    return item
+
+
+def split_metrics(scopes: Iterable[ScopeMetrics]) -> Iterator[ScopeMetrics]:
+    for scope in scopes:
+        for metric in scope.metrics:
+            points = list(metric.data.data_points)
+            for start in range(0, len(points), POINTS_AT_ONCE):
+                data = replace(metric.data, data_points=points[start : start + POINTS_AT_ONCE])  # type: ignore[arg-type]
+                yield replace(scope, metrics=[replace(metric, data=data)])
+
+
+@dataclass
+class Batch:
+    """The same items three ways: for SDK exporters, for the network and for the run folder."""
+
+    signal: str
+    resource: Resource
+    objects: list[Any] = field(default_factory=list)
+    items: int = 0
+    size: int = 0
+    _request: Any = None
+    _scopes: list[str] = field(default_factory=list)
+    _head: str = ""
+
+    def add(self, objects: list[Any], request: Any, scopes: list[Any], texts: list[str]) -> None:
+        schema = SCHEMAS[self.signal]
+        if self._request is None:
+            self._request = request
+            resource = to_json(getattr(request, f"resource_{schema.noun}")[0].resource)
+            self._head = f'{{"resource{schema.noun.title()}":[{{"resource":{resource},"scope{schema.noun.title()}":['
+        else:
+            getattr(getattr(self._request, f"resource_{schema.noun}")[0], f"scope_{schema.noun}").extend(scopes)
+        self.objects += objects
+        self.items += sum(map(schema.count, scopes))
+        self.size += sum(map(len, texts))
+        self._scopes += texts
+
+    def serialized(self) -> bytes:
+        return bytes(self._request.SerializeToString())
+
+    def line(self) -> bytes:
+        return f"{self._head}{','.join(self._scopes)}]}}]}}\n".encode()
+
+
+def batches(
+    signal: str, objects: Iterable[Any], resource: Resource, pacer: Pacer, drop: Callable[[str], None]
+) -> Iterator[Batch]:
+    """`objects` are spans, log records or the pieces from `split_metrics`, all of `resource`."""
+    room = LINE_BYTES - 2 * len(resource.to_json(None)) - 100 * len(resource.attributes)
+
+    def encode(few: list[Any]) -> Iterator[tuple[list[Any], Any, list[Any], list[str]]]:
+        try:
+            if signal == METRICS:
+                request: Any = encode_metrics(metrics_data(resource, few))
+            else:
+                request = encode_spans(few) if signal == TRACES else encode_logs(few)
+            scopes = SCHEMAS[signal].scopes(request)
+            texts = [to_json(scope) for scope in scopes]
+            if (size := sum(map(len, texts))) > room:
+                raise ValueError(f"{size} bytes do not fit a line")
+        except Exception as error:
+            if len(few) > 1:
+                for one in few:
+                    yield from encode([one])
+            else:
+                drop("cannot be encoded")
+                diagnostics.warn_once("encoding", f"dropped one of the job's {signal}: {error!s:.200}")
+        else:
+            yield few, request, scopes, texts
+
+    batch, remaining = Batch(signal, resource), iter(objects)
+    while few := list(islice(remaining, ITEMS_AT_ONCE[signal])):
+        for piece in encode(few):
+            if batch.items and batch.size + sum(map(len, piece[3])) > min(BATCH_BYTES, room):
+                yield batch
+                batch = Batch(signal, resource)
+            batch.add(*piece)
+        pacer.pause()
+    if batch.items:
+        yield batch

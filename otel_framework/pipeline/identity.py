@@ -1,0 +1,33 @@
+"""Who this process is, as its telemetry says it."""
+
+from dataclasses import dataclass
+
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+
+from otel_framework.names import SCOPE
+from otel_framework.version import __version__
+
+OUR_SCOPE = InstrumentationScope(SCOPE, __version__)
+
+
+class SettledResource(Resource):
+    """The encoders hash the resource for every span, and the stock hash writes it out as JSON."""
+
+    def __init__(self, resource: Resource) -> None:
+        super().__init__(resource.attributes, resource.schema_url)
+        self._hash = super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+@dataclass(frozen=True)
+class Identity:
+    run_id: str
+    job: str
+    attempt: int
+    rank: int
+    world_size: int
+    program: str
+    resource: Resource

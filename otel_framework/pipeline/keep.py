@@ -1,0 +1,53 @@
+"""Decides which steps become traces."""
+
+from otel_framework.recording.step import Step
+
+FIRST_STEPS = 10
+PERIOD_NS = 5 * 10**9
+SLOW_FACTOR = 3
+SLOW_MARGIN_NS = 5 * 10**6  # below this, an outlier is the operating system's scheduler
+ALWAYS_SLOW_NS = 10**9  # needs no rate limit: it can happen only once a second
+BURST = 10
+
+
+class Allowance:
+    """A burst of ten, then one in five seconds."""
+
+    def __init__(self) -> None:
+        self._full_at = 0
+
+    def take(self, now: int) -> bool:
+        full_at = max(self._full_at, now) + PERIOD_NS
+        if full_at - now > BURST * PERIOD_NS:
+            return False
+        self._full_at = full_at
+        return True
+
+
+class KeepRule:
+    """The `auto` rule, for the steps of one kind."""
+
+    def __init__(self) -> None:
+        self._first: list[int] = []
+        self._typical = 0
+        self._slow, self._failed = Allowance(), Allowance()
+
+    def reason(self, step: Step, duration: int) -> str:
+        """Why the step is kept, or an empty string."""
+        typical = self._typical
+        if not typical:
+            self._first.append(duration)
+            if len(self._first) == FIRST_STEPS:
+                self._typical = sorted(self._first)[FIRST_STEPS // 2] or 1
+            return "failed" if step.troubled or step.failure else "first"
+        slow = duration > SLOW_FACTOR * typical
+        # One outlier barely moves the typical time; a lasting change takes it along within some twenty steps.
+        self._typical += ((SLOW_FACTOR * typical if slow else duration) - typical) // 16
+        self._typical = self._typical or 1
+        if (step.troubled or step.failure) and self._failed.take(step.end):
+            return "failed"
+        if slow and duration - typical > SLOW_MARGIN_NS and (duration > ALWAYS_SLOW_NS or self._slow.take(step.end)):
+            return "slow"
+        # With powers of two, a rank that picks a longer stride still keeps steps that the others keep.
+        stride = 1 << (PERIOD_NS * 7 // 10 // typical).bit_length()
+        return "" if (step.number or 0) % stride else "periodic"

@@ -1,0 +1,144 @@
+"""One destination's bounded queue and the thread that empties it, so that a dead collector stops nothing else."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+from otel_framework import diagnostics
+from otel_framework.otlp.client import DeliveryError
+from otel_framework.pipeline.background import start_thread
+from otel_framework.pipeline.encoding import Batch
+
+QUEUE_BYTES = 4 * 2**20
+FIRST_PAUSE, LONGEST_PAUSE = 0.1, 15.0
+LONGEST_ASKED_PAUSE = 300.0
+LAST_PAUSES = (0.05, 0.2)  # once the job has ended
+
+
+class Parcel(NamedTuple):
+    content: Any
+    items: int
+    size: int
+
+
+class Destination(Protocol):
+    name: str
+    signal: str
+
+    def pack(self, batch: Batch) -> Parcel: ...
+
+    def deliver(self, content: Any) -> int:
+        """Returns the number of items that were rejected. Raises DeliveryError."""
+
+    def shutdown(self) -> None: ...
+
+
+class Outbox:
+    def __init__(self, destination: Destination, drop: Callable[[str, int], None], advice: str) -> None:
+        self.destination = destination
+        self.trouble: str | None = None  # why the last attempt failed
+        self.unsupported = False
+        self._drop, self._advice = drop, advice
+        self._lock = threading.Condition()
+        self._queue: deque[Parcel] = deque()
+        self._size = 0
+        self._offered = self._delivered = 0
+        self._sending_since: float | None = None
+        self._closing = threading.Event()
+        self._thread = start_thread(f"{destination.signal} export", self._run)
+
+    def put(self, batch: Batch) -> None:
+        parcel = self.destination.pack(batch)
+        with self._lock:
+            self._offered += parcel.items
+            self._queue.append(parcel)
+            self._size += parcel.size
+            while self._size > QUEUE_BYTES:
+                self._drop("export queue", self._pop().items)
+            self._lock.notify()
+
+    @property
+    def stuck(self) -> bool:
+        since = self._sending_since
+        return self.trouble is not None or (since is not None and time.monotonic() - since > 1)
+
+    def report(self) -> dict[str, Any]:
+        return {
+            "signal": self.destination.signal,
+            "to": self.destination.name,
+            "delivered": self._delivered,
+            "undelivered": self._offered - self._delivered,
+            "trouble": self.trouble,
+            "unsupported": self.unsupported,
+        }
+
+    def close(self) -> None:
+        with self._lock:
+            self._closing.set()
+            self._lock.notify()
+
+    def wait(self, deadline: float) -> None:
+        self._thread.join(max(0, deadline - time.monotonic()))
+        if self._thread.is_alive() and self._offered > self._delivered:
+            self._complain(self.trouble or "no answer in time")
+
+    def _pop(self) -> Parcel:
+        self._size -= self._queue[0].size
+        return self._queue.popleft()
+
+    def _run(self) -> None:
+        while True:
+            with self._lock:
+                self._lock.wait_for(lambda: self._queue or self._closing.is_set())
+                if not self._queue:
+                    break
+                parcel = self._pop()
+            if not self._deliver(parcel):
+                break
+        self.destination.shutdown()
+
+    def _deliver(self, parcel: Parcel) -> bool:
+        """Try for as long as there is hope. False once the job has ended and the destination still fails."""
+        pause, last_pauses = FIRST_PAUSE, iter(LAST_PAUSES)
+        while True:
+            self._sending_since = time.monotonic()
+            try:
+                rejected = self.destination.deliver(parcel.content)
+            except DeliveryError as error:
+                self.unsupported = error.unsupported
+                self._complain(str(error))
+                if not error.retry:
+                    self._drop("refused", parcel.items)
+                    return True
+                if not self._closing.is_set():
+                    self._closing.wait(max(pause, min(error.wait, LONGEST_ASKED_PAUSE)))
+                    pause = min(2 * pause, LONGEST_PAUSE)
+                elif (last := next(last_pauses, None)) is None:
+                    return False
+                else:
+                    time.sleep(last)
+            else:
+                self._delivered += parcel.items - rejected
+                self.trouble, self.unsupported = None, False
+                if rejected:
+                    self._drop("refused", rejected)
+                    self._complain(f"it rejected {rejected} items")
+                diagnostics.log.debug("sent %d %s items", parcel.items, self.destination.signal)
+                return True
+            finally:
+                self._sending_since = None
+
+    def _complain(self, reason: str) -> None:
+        signal, name = self.destination.signal, self.destination.name
+        if reason != self.trouble:
+            diagnostics.log.info("cannot export %s to %s: %s", signal, name, reason)
+        self.trouble = reason
+        if self.unsupported and signal != "traces":
+            message = (
+                f"{name} does not take {signal} ({reason}); OTEL_{signal.upper()}_EXPORTER=none stops sending them"
+            )
+        else:
+            message = f"cannot export to {name} ({reason}); the job goes on{self._advice}"
+        diagnostics.warn_once("export", message)

@@ -1,0 +1,105 @@
+"""Turns kept steps into spans."""
+
+from collections.abc import Iterator
+from time import perf_counter_ns, time_ns
+from typing import Any
+
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.trace.sampling import Decision, Sampler
+from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
+
+from otel_framework import names
+from otel_framework.failure import Failure
+from otel_framework.pipeline.identity import OUR_SCOPE, Identity
+from otel_framework.pipeline.ids import PrivateIds, step_trace_id
+from otel_framework.recording.step import Span, Step
+
+CLOCK_JUMP_NS = 50 * 10**6
+
+_SAMPLED = TraceFlags(TraceFlags.SAMPLED)
+_UNSET = Status(StatusCode.UNSET)
+
+
+class SpanBuilder:
+    def __init__(self, sampler: Sampler, inherited: SpanContext | None) -> None:
+        self._sampler = sampler
+        self._links = (Link(inherited),) if inherited else ()
+        self._ids = PrivateIds()
+        self._epoch = time_ns() - perf_counter_ns()
+
+    def follow_wall_clock(self) -> None:
+        """Durations never depend on the wall clock, but where spans are placed follows it when it is set."""
+        before, wall, after = perf_counter_ns(), time_ns(), perf_counter_ns()
+        if after - before < 10**6 and abs(wall - after - self._epoch) > CLOCK_JUMP_NS:
+            self._epoch = wall - after
+
+    def build(self, item: Step | list[Span], identity: Identity) -> Iterator[ReadableSpan]:
+        if isinstance(item, Step):
+            return self._step(item, identity)
+        return self._phases(item, None, identity)
+
+    def _step(self, step: Step, identity: Identity) -> Iterator[ReadableSpan]:
+        name = f"{step.kind}.step"
+        known = {
+            names.FRAMEWORK: step.framework,
+            names.STEP_SAMPLES: step.samples,
+            names.STEP_DROPPED: step.dropped_spans,
+        }
+        attributes = {
+            names.STEP_NUMBER: step.number,
+            names.STEP_KEPT: step.kept,
+            **{key: value for key, value in known.items() if value},
+        }
+        trace_id = step_trace_id(identity.run_id, identity.job, identity.attempt, step.kind, step.number)
+        if context := self._root(trace_id, name, attributes):
+            yield self._span(name, context, None, step.start, step.end, attributes, step.failure, identity)
+            yield from self._phases(step.spans, context, identity)
+
+    def _phases(self, spans: list[Span], root: SpanContext | None, identity: Identity) -> Iterator[ReadableSpan]:
+        # Backwards, each span comes after its parent.
+        ancestors: list[tuple[int, int, SpanContext | None]] = []
+        for name, start, end, depth, target, failure in reversed(spans):
+            while ancestors and (ancestors[-1][0] >= depth or ancestors[-1][1] > start):
+                ancestors.pop()
+            attributes = {names.PHASE_TARGET: target} if target else {}
+            parent = ancestors[-1][2] if ancestors else root
+            if parent is not None:
+                context: SpanContext | None = self._context(parent.trace_id)
+            else:
+                context = None if ancestors else self._root(self._ids.generate_trace_id(), name, attributes)
+            ancestors.append((depth, start, context))
+            if context is not None:
+                yield self._span(name, context, parent, start, end, attributes, failure, identity)
+
+    def _root(self, trace_id: int, name: str, attributes: dict[str, Any]) -> SpanContext | None:
+        verdict = self._sampler.should_sample(Context(), trace_id, name, SpanKind.INTERNAL, attributes, self._links)
+        return self._context(trace_id) if verdict.decision is Decision.RECORD_AND_SAMPLE else None
+
+    def _context(self, trace_id: int) -> SpanContext:
+        return SpanContext(trace_id, self._ids.generate_span_id(), False, _SAMPLED)
+
+    def _span(
+        self,
+        name: str,
+        context: SpanContext,
+        parent: SpanContext | None,
+        start: int,
+        end: int,
+        attributes: dict[str, Any],
+        failure: Failure | None,
+        identity: Identity,
+    ) -> ReadableSpan:
+        return ReadableSpan(
+            name,
+            context,
+            parent,
+            identity.resource,
+            attributes,
+            events=(Event("exception", failure.attributes(), end + self._epoch),) if failure else (),
+            links=() if parent else self._links,
+            status=Status(StatusCode.ERROR, str(failure)) if failure else _UNSET,
+            start_time=start + self._epoch,
+            end_time=end + self._epoch,
+            instrumentation_scope=OUR_SCOPE,
+        )

@@ -1,0 +1,290 @@
+"""Finds a thread's steps in the order of its fetches, forward and backward passes and updates.
+
+docs/steps.md states the rules as users meet them.
+"""
+
+from collections import deque
+from time import perf_counter_ns
+from typing import TYPE_CHECKING, Any, cast
+
+from otel_framework.failure import Failure
+from otel_framework.names import BACKWARD, COMPILE, DATA, EVAL, FORWARD, OPTIMIZER, TRAIN
+from otel_framework.recording.batches import batch_size
+from otel_framework.recording.framework import Framework, Mode
+from otel_framework.recording.step import Step
+from otel_framework.recording.timeline import BITS, COVERS, Frame, Timeline
+
+if TYPE_CHECKING:
+    from otel_framework.recording.recorder import Recorder
+
+SET_UP_NS = 10**9  # a draft this old that has done no work is set-up, not the start of a step
+PREFETCHED_BATCHES = 256
+
+
+class Loop(Timeline):
+    def __init__(self, recorder: "Recorder") -> None:
+        super().__init__(recorder)
+        self.declared = False  # the draft is inside step(), so nothing is inferred
+        self.blocks: list[tuple[object, object]] = []  # the markers that are open, with their tokens
+        self.batches: deque[int | None] = deque(maxlen=PREFETCHED_BATCHES)  # sizes fetched and not yet used
+        self.just_fetched = False
+        self.leading_phases: set[str] = set()  # the user's phases that come before a step's forward pass
+        self.previous_optimizers: frozenset[int] = frozenset()  # those of the training step before `last`
+
+    # Fetches
+
+    def fetch(self, *, restart: bool = False) -> Frame:
+        """A batch is asked for or, with `restart`, a new pass over the data is."""
+        draft = self.draft
+        if not self.covered and not self.declared:
+            if draft is not None and draft.evaluates:
+                self.count(draft, EVAL)
+            elif draft is not None and restart and not draft.differentiated:
+                if not self.has_counted and (self.batches or draft.model or not draft.worked):
+                    self.release()  # a look at a batch, or a trial of the model, before training
+                draft.model, draft.trains = None, False
+            self._open().worked = True
+        if restart:
+            self.batches.clear()
+        return self.push(DATA, None, COVERS[DATA])
+
+    def fetched(self, frame: Frame, size: int | None) -> None:
+        self.batches.append(size)
+        self.end_fetch(frame)
+
+    def end_fetch(self, frame: Frame, failure: Failure | None = None) -> None:
+        self.pop(frame, failure)
+        self.just_fetched = True
+        if self.last is not None and self.draft is not None:
+            self.close_last()
+
+    def exhausted(self, frame: Frame) -> None:
+        """The fetch found no batch, so it starts no step: what follows an epoch belongs to its last step."""
+        self.pop(frame)
+        self.just_fetched = True
+        last, draft = self.last, self.draft
+        if last is not None and draft is not None:
+            last.sealed = True
+            if draft.model is None and not draft.trains:
+                last.absorb(draft)
+                self.draft = None
+
+    # Passes and updates
+
+    def forward(self, framework: Framework, model: object, inputs: Any) -> Frame | None:
+        draft = self.draft
+        if self.recorder.explicit and not self.declared:
+            self.release()
+            return None
+        if self.covered or self.declared or (draft is not None and draft.trains):
+            if draft is not None and not draft.sized:
+                self._take_batch(draft, framework, inputs)
+        elif (mode := framework.mode(model)) is not None:
+            if draft is not None and self._ends_evaluation(draft, id(model), mode):
+                self.count(draft, EVAL)
+            draft = self._work(framework)
+            if draft.model is None:
+                draft.model, draft.mode = id(model), mode
+            draft.trains = mode.gradients and mode.training
+            if not draft.sized:
+                self._take_batch(draft, framework, inputs)
+        return self.push(FORWARD, type(model).__name__, COVERS[FORWARD])
+
+    def _ends_evaluation(self, draft: Step, model: int, mode: Mode) -> bool:
+        """With no loader to part them, an evaluation batch ends when its model is called again."""
+        if draft.model != model or draft.fed or draft.mode is None or draft.mode.gradients:
+            return False
+        # A call with gradients may belong with the one before it, as a student's does with its teacher's.
+        return not mode.gradients or mode.training != draft.mode.training or self.recorder.latest_kind == EVAL
+
+    def backward(self, framework: Framework) -> Frame | None:
+        if self.recorder.explicit and not self.declared:
+            self.release()
+            return None
+        if not self.covered:
+            draft = self._work(framework)
+            if not draft.sized:
+                self._take_batch(draft, framework, None)
+            draft.trains = draft.differentiated = True
+            draft.sized = False
+        return self.push(BACKWARD, None, COVERS[BACKWARD])
+
+    def update(self, framework: Framework, optimizer: object) -> Frame | None:
+        if self.recorder.explicit and not self.declared:
+            self.release()
+            return None
+        last = self.last
+        joins_last = (
+            self.draft is None
+            and last is not None
+            and last.kind == TRAIN
+            and not last.sealed
+            and (id(optimizer) not in last.optimizers or any(frame.phase == BACKWARD for frame in self.stack))
+        )
+        if not joins_last:
+            draft = self._work(framework)
+            draft.trains = draft.differentiated = True
+        frame = self.push(OPTIMIZER, type(optimizer).__name__, COVERS[OPTIMIZER])
+        frame.key = id(optimizer)
+        return frame
+
+    def updated(self, frame: Frame) -> None:
+        if not self.pop(frame) or self.declared:
+            return
+        last, draft = self.last, self.draft
+        if last is not None and (draft is None or (self._may_grow(last) and frame.key not in last.optimizers)):
+            last.optimizers |= {frame.key}
+            if draft is not None:
+                last.absorb(draft)
+                self.draft = None
+        elif draft is not None:
+            draft.optimizers = frozenset((frame.key,))
+            self.count(draft, TRAIN)
+
+    def _may_grow(self, last: Step) -> bool:
+        """Whether another optimizer may yet update for the same batch, as a GAN's generator does."""
+        return last.kind == TRAIN and not last.sealed and (last.fed or last.optimizers != self.previous_optimizers)
+
+    def close_last(self) -> None:
+        if self.last is not None and self.last.kind == TRAIN:
+            self.previous_optimizers = self.last.optimizers
+        super().close_last()
+
+    def _open(self) -> Step:
+        draft = self.draft
+        if draft is not None and not draft.worked and perf_counter_ns() - draft.start > SET_UP_NS:
+            self.release()
+        return self.draft or self.begin()
+
+    def _work(self, framework: Framework) -> Step:
+        """The draft, now that a model is running in it."""
+        draft = self.draft
+        if draft is None or draft.framework is None:
+            self.recorder.wake()
+            draft = self._open()
+            draft.worked, draft.framework = True, framework.name
+            if self.last is not None and not self._may_grow(self.last):
+                self.close_last()
+        return draft
+
+    def _take_batch(self, draft: Step, framework: Framework, inputs: Any) -> None:
+        """A micro-batch starts. Loaders that fetch ahead are why sizes wait in a queue."""
+        draft.sized = True
+        draft.framework = framework.name
+        size = None
+        if self.batches:
+            draft.fed = self.just_fetched and len(self.batches) <= 2
+            size = self.batches.popleft()
+        self.just_fetched = False
+        if size is not None:
+            draft.loaded_samples += size
+        elif inputs is not None and not draft.loaded_samples:
+            draft.passed_samples += batch_size(inputs, framework.rows) or 0
+
+    # Phases that say nothing of where a step ends
+
+    def aside(self, phase: str, target: str | None = None, *, marked: bool = False) -> Frame:
+        """A checkpoint, a compilation, or a phase that the user `marked`."""
+        self.recorder.wake()
+        if self.draft is None and (self.last is None or (phase in self.leading_phases and not self.covered)):
+            self.begin()
+        draft = self.draft
+        if draft is not None and phase == COMPILE and not self.recorder.explicit:
+            draft.worked = True
+        if marked and draft is not None and draft.framework is None and len(self.leading_phases) < 64:
+            self.leading_phases.add(phase)
+        frame = self.push(phase, target, 0 if marked else COVERS[phase])
+        if marked and self.covered & BITS[DATA] and any(outer.phase == DATA for outer in self.stack[:-1]):
+            frame.account = (phase, DATA)
+        return frame
+
+    def end_aside(self, frame: Frame, failure: Failure | None) -> None:
+        self.pop(frame, failure)
+        draft = self.draft
+        idle = draft is not None and not draft.worked and not self.stack and self.last is None
+        if idle and draft is not None and (self.recorder.explicit or draft.end - draft.start > SET_UP_NS):
+            self.release()
+
+    # step()
+
+    def declare(self, kind: str, number: int | None) -> None:
+        """The step starts here, or with the fetch just before, which a `for` makes outside the block."""
+        self.recorder.explicit = True
+        self.recorder.wake()
+        draft = self.draft
+        if draft is not None and draft.evaluates:
+            self.count(draft, EVAL)
+        draft = self.draft
+        if draft is None or draft.framework is not None or DATA not in draft.times:
+            now = perf_counter_ns()
+            if self.stack:
+                self.cut(now)
+            if draft is not None or self.last is not None:
+                self.release()
+            draft = self.draft = Step(now)
+        draft.kind, draft.worked = kind, True
+        draft.number = self.recorder.claim(kind, number)
+        self.declared = True
+
+    def end_declared(self, failure: Failure | None, *, happened: bool) -> None:
+        draft, self.declared = self.draft, False
+        if draft is None:
+            return
+        draft.end = perf_counter_ns()
+        if self.stack:
+            self.cut(draft.end)
+        if failure is not None:
+            self._fail(draft, failure)
+        elif happened:
+            self.count(draft, draft.kind)
+            self.close_last()
+        else:
+            self.recorder.unclaim(draft)
+            self.release()
+
+    # The end
+
+    def finish(self, failure: Failure | None = None, at: int = 0) -> None:
+        """Nothing more will come: the thread, the notebook cell or the job has ended, perhaps by `failure`."""
+        if self.stack:
+            self.pop(self.stack[0], failure)
+        draft, self.declared = self.draft, False
+        self.batches.clear()
+        if failure is not None and draft is not None and draft.worked:
+            if draft.evaluates:
+                draft.kind = EVAL
+            draft.end = max(draft.end, at)
+            self._fail(draft, failure)
+        elif failure is not None and self.last is not None:
+            if draft is not None:
+                self.last.absorb(draft)
+                self.draft = None
+            self.last.failure, self.last.end = failure, max(self.last.end, at)
+        elif draft is not None and draft.evaluates:
+            self.count(draft, EVAL)
+        self.release()
+
+    def _fail(self, draft: Step, failure: Failure) -> None:
+        """A step that never reached its update is traced, and not counted."""
+        self.close_last()
+        self.draft = None
+        draft.failure = failure
+        if draft.number is None:
+            draft.number = self.recorder.claim(draft.kind, None)
+        self.recorder.wake()
+        self.recorder.sink.close(draft)
+
+    def position(self) -> tuple[str, int] | None:
+        """The kind and number of the step in progress. Safe to ask from any thread."""
+        draft = self.draft
+        step = draft if draft is not None and draft.worked else self.last
+        if step is None:
+            return None
+        if step.number is not None:
+            return step.kind, step.number
+        kind = EVAL if step.evaluates and step.mode is not None and not step.mode.training else TRAIN
+        return kind, self.recorder.upcoming[kind]
+
+
+def loop_of(frame: Frame) -> Loop:
+    return cast(Loop, frame.timeline)

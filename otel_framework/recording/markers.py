@@ -1,0 +1,155 @@
+"""`step()` and `phase()`. Until the job is instrumented they do nothing, so a library may use them freely."""
+
+import functools
+import numbers
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, TypeVar, cast
+
+from otel_framework import diagnostics
+from otel_framework.failure import Failure
+from otel_framework.names import DATA, EVAL, TRAIN
+from otel_framework.recording import recorder
+from otel_framework.recording.framework import Framework
+from otel_framework.recording.loop import Loop
+from otel_framework.recording.timeline import BITS, Frame
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PHASE_NAME_CHARS = 100
+
+_compiling: Callable[[], bool] = bool
+
+
+class _Marker:
+    """Keeps no state of its own, so one marker can be entered again, from any thread."""
+
+    def __enter__(self) -> None:
+        if not _compiling() and recorder.active is not None:
+            _enter(self)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if not _compiling() and recorder.active is not None:
+            _exit(self, error)
+
+    def __call__(self, function: F) -> F:
+        @functools.wraps(function)
+        def marked(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        return cast(F, marked)
+
+    def _begin(self, loop: Loop) -> object:
+        """Start the block. What it returns goes to `_end`, unless that is None."""
+        raise NotImplementedError
+
+    def _end(self, loop: Loop, token: Any, failure: Failure | None, happened: bool) -> None:
+        raise NotImplementedError
+
+
+def _enter(marker: _Marker) -> None:
+    try:
+        if (loop := recorder.current_loop()) is not None:
+            tracing = any(framework.tracing() for framework in recorder.frameworks.values())
+            loop.blocks.append((marker, None if tracing else marker._begin(loop)))
+    except Exception as error:
+        diagnostics.report_bug("entering a marked block", error)
+
+
+def _exit(marker: _Marker, raised: BaseException | None) -> None:
+    try:
+        if (loop := recorder.current_loop()) is None:
+            return
+        # Generators can leave blocks in another order than they entered them.
+        for index in reversed(range(len(loop.blocks))):
+            if loop.blocks[index][0] is marker:
+                _, token = loop.blocks.pop(index)
+                if token is not None:
+                    marker._end(loop, token, _failure(raised), raised is None)
+                return
+    except Exception as error:
+        diagnostics.report_bug("leaving a marked block", error)
+
+
+def _failure(raised: BaseException | None) -> Failure | None:
+    orderly = isinstance(raised, StopIteration | GeneratorExit) or (isinstance(raised, SystemExit) and not raised.code)
+    return None if raised is None or orderly else Failure.of(raised)
+
+
+class _Step(_Marker):
+    def __init__(self, number: int | None, kind: str) -> None:
+        self._number, self._kind = number, kind
+
+    def _begin(self, loop: Loop) -> object:
+        if loop.declared:
+            return None
+        number, kind = self._number, self._kind
+        if kind not in (TRAIN, EVAL):
+            diagnostics.warn_once("step kind", f"step(kind={kind!r:.40}) is not 'train' or 'eval'; using 'train'")
+            kind = TRAIN
+        loop.declare(kind, None if number is None else _step_number(number))
+        return True
+
+    def _end(self, loop: Loop, token: Any, failure: Failure | None, happened: bool) -> None:
+        if loop.declared:
+            loop.end_declared(failure, happened=happened)
+
+
+def _step_number(number: Any) -> int | None:
+    # A tensor is refused even if it holds one integer: reading it would wait for the device.
+    if isinstance(number, numbers.Integral) and 0 <= int(number) < 2**62:
+        return int(number)
+    diagnostics.warn_once("step number", "step(number=) takes a plain integer from 0; numbering on by ourselves")
+    return None
+
+
+class _Phase(_Marker):
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def _begin(self, loop: Loop) -> object:
+        name = self._name
+        if not isinstance(name, str) or not name or len(name) > PHASE_NAME_CHARS or not name.isprintable():
+            diagnostics.warn_once("phase name", f"phase() takes a name of 1 to {PHASE_NAME_CHARS} printable characters")
+            return None
+        if name != DATA:
+            return loop.aside(name, marked=True)
+        return None if loop.covered & BITS[DATA] else loop.fetch()
+
+    def _end(self, loop: Loop, token: Frame, failure: Failure | None, happened: bool) -> None:
+        if token.phase != DATA:
+            loop.end_aside(token, failure)
+        elif happened:
+            loop.fetched(token, None)
+        elif failure is None:
+            loop.exhausted(token)
+        else:
+            loop.end_fetch(token, failure)
+
+
+def step(function: Callable[..., Any] | None = None, /, *, number: int | None = None, kind: str = TRAIN) -> Any:
+    """Mark one step, as a `with` block or a decorator. From its first use, steps are not inferred.
+
+    `number` renumbers this step and those after it, for a resumed job. `kind` is `"train"` or `"eval"`.
+    """
+    if function is None:
+        return _Step(number, kind)
+    return _Step(number, kind)(function) if callable(function) else _Step(function, kind)
+
+
+def phase(name: str) -> _Marker:
+    """Time a part of a step under `name`, as a `with` block or a decorator. `"data"` marks a wait for a batch."""
+    return _Phase(name)
+
+
+def shield_markers(framework: Framework) -> None:
+    """Make the markers vanish from code that `framework` compiles, and keep it from compiling them."""
+    global _compiling
+    if framework.compiling is not bool:
+        _compiling = framework.compiling
+    for function in (step, phase, _Step.__init__, _Phase.__init__, _Marker.__enter__, _Marker.__exit__, _enter, _exit):
+        framework.shield(function, callees=True)
+    framework.shield(_Marker()(bool), callees=False)

@@ -1,0 +1,147 @@
+"""One thread's open phases, and the step that their time is charged to."""
+
+from time import perf_counter_ns
+from typing import TYPE_CHECKING
+
+from otel_framework.failure import Failure
+from otel_framework.names import BACKWARD, CHECKPOINT, COMPILE, DATA, FORWARD, OPTIMIZER
+from otel_framework.recording.step import SPANS_PER_STEP, Account, Step
+
+if TYPE_CHECKING:
+    from otel_framework.recording.recorder import Recorder
+
+BITS = {DATA: 1, FORWARD: 2, BACKWARD: 4, OPTIMIZER: 8, CHECKPOINT: 16, COMPILE: 32}
+EVERYTHING = sum(BITS.values())
+_PASSES = BITS[DATA] | BITS[FORWARD] | BITS[BACKWARD]
+
+# The hooks that stay silent inside each phase: a model inside a fetch is a transform, and one inside a backward
+# pass is recomputation. An optimizer hides neither, since its closure may hold the whole step.
+COVERS = {
+    DATA: EVERYTHING & ~BITS[COMPILE],
+    FORWARD: _PASSES,
+    BACKWARD: _PASSES,
+    OPTIMIZER: BITS[OPTIMIZER],
+    CHECKPOINT: EVERYTHING & ~BITS[COMPILE],
+    COMPILE: EVERYTHING,
+}
+
+_ROUTINE = frozenset({DATA, FORWARD, BACKWARD, OPTIMIZER})
+
+
+class Frame:
+    """An open phase."""
+
+    __slots__ = ("account", "inner", "key", "outer_covered", "phase", "start", "target", "timeline")
+
+    timeline: "Timeline"
+    phase: str
+    account: Account
+    target: str | None
+    start: int
+    inner: int  # time taken by the phases inside it
+    outer_covered: int
+    key: int
+
+
+class Timeline:
+    """A thread has at most two steps in hand: `last`, counted but not over, and `draft`, which may become one."""
+
+    def __init__(self, recorder: "Recorder") -> None:
+        self.recorder = recorder
+        self.stack: list[Frame] = []
+        self.covered = 0
+        self.last: Step | None = None
+        self.draft: Step | None = None
+        self.has_counted = False
+
+    def push(self, phase: str, target: str | None, covers: int) -> Frame:
+        frame = Frame()
+        frame.timeline = self
+        frame.phase = frame.account = phase
+        frame.target = target
+        frame.inner = 0
+        frame.outer_covered = self.covered
+        frame.start = perf_counter_ns()
+        self.stack.append(frame)
+        self.covered |= covers
+        return frame
+
+    def pop(self, frame: Frame, failure: Failure | None = None) -> bool:
+        """End a phase, and any that were left open inside it. False if it had been ended that way itself."""
+        now = perf_counter_ns()
+        stack = self.stack
+        if frame not in stack:
+            return False
+        while True:
+            top = stack.pop()
+            self._charge(top, now, len(stack), failure)
+            if top is frame:
+                self.covered = frame.outer_covered
+                return True
+
+    def discard(self, frame: Frame) -> None:
+        """Forget a phase that could not be ended, which would otherwise silence the hooks that it covers."""
+        if frame in self.stack:
+            del self.stack[self.stack.index(frame) :]
+            self.covered = frame.outer_covered
+
+    def _charge(self, frame: Frame, end: int, depth: int, failure: Failure | None) -> None:
+        duration = end - frame.start
+        if depth:
+            self.stack[depth - 1].inner += duration
+        step = self.draft or self.last
+        if step is None:
+            return
+        times, account = step.times, frame.account
+        times[account] = times.get(account, 0) + duration - frame.inner
+        step.end = end
+        if len(step.spans) < SPANS_PER_STEP:
+            step.spans.append((frame.phase, frame.start, end, depth, frame.target, failure))
+        else:
+            step.dropped_spans += 1
+        if failure is not None:
+            step.troubled = True
+
+    def cut(self, at: int) -> None:
+        """Charge the open phases up to `at`: one that spans several steps has a piece in each."""
+        for depth in reversed(range(len(self.stack))):
+            frame = self.stack[depth]
+            if frame.start < at:
+                self._charge(frame, at, depth, None)
+                frame.start, frame.inner = at, 0
+
+    def begin(self) -> Step:
+        """Start a draft. Phases that have only just opened around the first event belong to it."""
+        at = perf_counter_ns()
+        if self.stack:
+            floor = self.last.end if self.last is not None else 0
+            for frame in reversed(self.stack):
+                if frame.inner or frame.start < floor:
+                    break
+                at = frame.start
+            self.cut(at)
+        self.draft = Step(at)
+        return self.draft
+
+    def close_last(self) -> None:
+        """The last step is over: where the draft starts, or else with its own last event."""
+        last, self.last = self.last, None
+        if last is not None:
+            if self.draft is not None:
+                last.end = self.draft.start
+            self.recorder.sink.close(last)
+
+    def count(self, draft: Step, kind: str) -> None:
+        if self.last is not None:
+            self.close_last()
+        draft.kind = kind
+        self.last, self.draft, self.has_counted = draft, None, True
+        self.recorder.count(draft)
+
+    def release(self) -> None:
+        """The draft was no step. Its checkpoints, compilations and marked phases are still worth a span."""
+        self.close_last()
+        draft, self.draft = self.draft, None
+        if draft is not None and (spans := [span for span in draft.spans if span[0] not in _ROUTINE]):
+            self.recorder.wake()
+            self.recorder.sink.loose(spans)

@@ -1,0 +1,37 @@
+"""The few lines on stderr when a job ends."""
+
+from pathlib import Path
+
+from otel_framework.analysis import wording
+from otel_framework.analysis.no_steps import NO_FRAMEWORK
+from otel_framework.analysis.summary import Summary
+from otel_framework.report import sentences
+
+PHASES_SHOWN = 6
+
+
+def brief(summary: Summary, run: Path | None) -> str:
+    """`run` is its folder, if it has one."""
+    lines = []
+    if timing := summary.train or summary.eval:
+        phases = (f"{sentences.phase_name(p)} {wording.share(p.share)}" for p in timing.phases[:PHASES_SHOWN])
+        lines += [f"{sentences.rates(timing)}; step time {sentences.percentiles(timing)}", ", ".join(phases)]
+    if summary.why_no_steps:
+        lines.append(sentences.no_steps(summary))
+    for finding in summary.findings:
+        lines.append(f"{sentences.finding_title(finding, summary)}: {finding.message.splitlines()[0]}")
+    lines += sentences.caveats(summary)
+    if run is not None:
+        lines += filter(None, [sentences.send_advice(summary, run) if timing else None])
+        lines.append(f"Next: {sentences.command('summary' if timing or summary.findings else 'doctor', run)}")
+    elif not summary.exports:
+        lines.append("Nothing was stored. To send to Jaeger: OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4318")
+    return _block(f"{summary.program} {sentences.outcome(summary)}: {sentences.counts(summary)}", lines)
+
+
+def nothing_recorded() -> str:
+    return _block(f"no step was seen: {NO_FRAMEWORK}.", [sentences.MARK_STEPS, "Next: otel-framework doctor"])
+
+
+def _block(title: str, lines: list[str]) -> str:
+    return sentences.printable("\n".join([f"otel-framework: {title}", *lines]).replace("\n", "\n  "))

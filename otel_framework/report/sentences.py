@@ -1,0 +1,101 @@
+"""The wording that the exit summary and the terminal share."""
+
+import re
+import shlex
+from pathlib import Path
+
+from otel_framework.analysis import wording
+from otel_framework.analysis.findings import Finding
+from otel_framework.analysis.summary import PhaseTime, Summary, Timing
+from otel_framework.runs import layout
+
+MARK_STEPS = """\
+To mark steps yourself:
+    import otel_framework
+    for batch in batches:
+        with otel_framework.step():
+            ..."""
+
+
+def printable(text: str) -> str:
+    """Text from a job must not drive the reader's terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
+
+
+def outcome(summary: Summary) -> str:
+    status, where = summary.status, summary.position
+    at = f" at {where['kind']} step {where['number']:,}" if where else ""
+    if status in (layout.RUNNING, layout.LOST):
+        at += f" ({where['phase']})" if where else ""
+        return f"running{at}" if status == layout.RUNNING else f"lost{at}: killed, or its machine went away"
+    if status == layout.FAILED:
+        return f"failed with exit status {summary.exit_code}"
+    if status == layout.EXITED:
+        return "ended by SystemExit"
+    return f"interrupted{at}" if status == layout.INTERRUPTED else status
+
+
+def counts(summary: Summary) -> str:
+    parts = [wording.count(summary.steps, "training step")]
+    if summary.samples:
+        parts.append(wording.count(summary.samples, "sample"))
+    if summary.eval_steps:
+        parts.append(wording.count(summary.eval_steps, "evaluation step"))
+    return ", ".join(parts) + (f" on rank {summary.rank} of {summary.world_size}" if summary.world_size > 1 else "")
+
+
+def rates(timing: Timing) -> str:
+    samples = f", {wording.number(timing.samples_per_second)} samples/s" if timing.samples_per_second else ""
+    return f"{wording.number(timing.steps_per_second)} steps/s{samples}"
+
+
+def percentiles(timing: Timing) -> str:
+    figures = {"p50": timing.p50_s, "p90": timing.p90_s, "p99": timing.p99_s, "max": timing.max_s}
+    return ", ".join(f"{name} {wording.duration(seconds)}" for name, seconds in figures.items())
+
+
+def phase_name(phase: PhaseTime) -> str:
+    return f"{phase.parent}/{phase.name}" if phase.parent else phase.name
+
+
+def finding_title(finding: Finding, summary: Summary) -> str:
+    return finding.kind + (f" (rank {finding.rank})" if summary.world_size > 1 else "")
+
+
+def no_steps(summary: Summary) -> str:
+    reason = f"No training step was seen: {summary.why_no_steps}."
+    return reason if summary.exception else f"{reason}\n{MARK_STEPS}"
+
+
+def caveats(summary: Summary) -> list[str]:
+    lines = list(summary.notes)
+    if summary.asynchronous and summary.train:
+        lines.append(f"These are host times: {summary.asynchronous} works on after a call returns.")
+    if summary.dropped:
+        reasons = ", ".join(f"{count:,} ({reason})" for reason, count in summary.dropped.items())
+        lines.append(f"Detail dropped: {reasons}. The totals are exact.")
+    if summary.status != layout.RUNNING and (late := undelivered(summary)):
+        lines.append(f"Not all {' and '.join(sorted({e['signal'] for e in late}))} reached {late[0]['to']}.")
+    return lines
+
+
+def undelivered(summary: Summary) -> list[dict[str, str]]:
+    return [export for export in summary.exports if export["undelivered"] and not export["unsupported"]]
+
+
+def command(verb: str, run: Path) -> str:
+    """A command to paste in the folder where the job was started."""
+    try:
+        shown = run.absolute().relative_to(Path.cwd())
+    except (ValueError, OSError):
+        shown = run
+    return f"otel-framework {verb} {shlex.quote(str(shown))}"
+
+
+def send_advice(summary: Summary, run: Path) -> str | None:
+    if not summary.exports:
+        return f"To see the steps in Jaeger: {command('send', run)} --endpoint http://localhost:4318"
+    late = [export for export in undelivered(summary) if export["to"].startswith("http")]
+    if late and summary.status != layout.RUNNING:
+        return f"To deliver it: {command('send', run)} --endpoint {shlex.quote(late[0]['to'])}"
+    return None

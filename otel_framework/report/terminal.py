@@ -1,0 +1,73 @@
+"""`summary`, drawn with rich."""
+
+from pathlib import Path
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
+
+from otel_framework.analysis import wording
+from otel_framework.analysis.summary import Summary, Timing
+from otel_framework.report import sentences
+from otel_framework.runs import layout
+
+BAR_WIDTH = 24
+FINDINGS_SHOWN = 5
+STACK_LINES_SHOWN = 4
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Text that is never read as markup."""
+    return Text(sentences.printable(text), style)
+
+
+def show_summary(console: Console, summary: Summary, run: Path) -> None:
+    style = {layout.FINISHED: "green", layout.RUNNING: "cyan", layout.EXITED: ""}.get(summary.status, "red")
+    console.print(
+        plain(f"{summary.program}, run {summary.run_id}: ", "bold") + plain(sentences.outcome(summary), style)
+    )
+    console.print(plain(f"{sentences.counts(summary)}; {wording.duration(summary.elapsed_s)} since the start\n"))
+    _show_verdict(console, summary)
+    for title, timing in (("Training", summary.train), ("Evaluation", summary.eval)):
+        if timing is not None:
+            _show_timing(console, title, timing)
+    console.print()
+    if summary.ranks < summary.world_size:
+        console.print(plain(f"This folder holds {summary.ranks} of {summary.world_size} ranks.", "dim"))
+    for line in sentences.caveats(summary):
+        console.print(plain(line, "dim"))
+    advice = sentences.send_advice(summary, run) if summary.train or summary.eval else None
+    console.print(plain(advice or f"To see what was hooked: {sentences.command('doctor', run)}"), soft_wrap=True)
+
+
+def _show_verdict(console: Console, summary: Summary) -> None:
+    for finding in summary.findings[:FINDINGS_SHOWN]:
+        console.print(plain(f"{sentences.finding_title(finding, summary)}: ", "bold red") + plain(finding.message))
+        details = (finding.stack or "").splitlines()[-STACK_LINES_SHOWN:]
+        for line in details + ([f"Try: {finding.advice}"] if finding.advice else []):
+            console.print(Padding.indent(plain(line), 2))
+    if len(summary.findings) > FINDINGS_SHOWN:
+        console.print(f"{len(summary.findings) - FINDINGS_SHOWN:,} more findings are in --json.")
+    if summary.why_no_steps:
+        console.print(plain(sentences.no_steps(summary), "yellow"))
+    elif not summary.findings:
+        well = summary.status in (layout.FINISHED, layout.RUNNING, layout.EXITED)
+        console.print(plain("No problem found." if well else "No problem found in the steps before that.", "green"))
+
+
+def _show_timing(console: Console, title: str, timing: Timing) -> None:
+    console.print(plain(f"\n{title}: ", "bold") + plain(sentences.rates(timing)))
+    console.print(plain(f"Step time: {sentences.percentiles(timing)}"))
+    figures = (Column(heading, justify="right", no_wrap=True) for heading in ("a step", "in all", "share"))
+    table = Table(Column("phase", overflow="fold"), *figures, "", box=None, header_style="dim", padding=(0, 0, 0, 2))
+    mark = "#" if console.options.ascii_only else "█"
+    for phase in timing.phases:
+        table.add_row(
+            plain(sentences.phase_name(phase)),
+            wording.duration(phase.per_step_s),
+            wording.duration(phase.total_s),
+            wording.share(phase.share),
+            Text(mark * round(phase.share * BAR_WIDTH), "blue"),
+        )
+    console.print(table)

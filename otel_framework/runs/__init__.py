@@ -1,0 +1,1 @@
+"""The run folder: its layout, and writing, reading and sending it."""

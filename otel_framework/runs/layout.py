@@ -1,0 +1,61 @@
+"""Format 1 of the run folder. docs/run-folder.md describes it; whatever it has held must stay readable."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from otel_framework.failure import Failure
+
+FORMAT = 1
+LINE_BYTES = 2**20 - 1024  # the Collector's file receiver splits a line of 1 MiB
+
+STATE_FILE = "process.json"
+LATEST_METRICS_FILE = "metrics-latest.jsonl"
+EVENTS_FILE = "logs-events.jsonl"
+LOG_FILE = "diagnostics.log"
+
+RUNNING, FINISHED, FAILED, INTERRUPTED, EXITED, LOST = "running", "finished", "failed", "interrupted", "exited", "lost"
+
+
+def folder_name(text: str) -> str:
+    return re.sub(r"^[.-]|[^\w.@+=-]", "_", text)
+
+
+def segment_name(signal: str, index: int) -> str:
+    return f"{signal}-{index:06}.jsonl"
+
+
+def segments(folder: Path, signal: str) -> list[Path]:
+    return sorted(folder.glob(f"{signal}-[0-9]*.jsonl"), key=lambda path: (len(path.name), path.name))
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: str
+    time: float
+    exit_code: int | None = None
+    exception: Failure | None = None
+
+
+@dataclass
+class ProcessState:
+    """What `process.json` holds. Times are seconds since the epoch."""
+
+    run_id: str
+    job: str  # shared by the ranks of one job, and by nothing else in the run
+    attempt: int
+    rank: int
+    world_size: int
+    host: str
+    pid: int
+    program: str
+    started: float
+    updated: float
+    runs_steps: bool = False  # False for a loader worker or a launcher, which is no rank
+    position: dict[str, Any] | None = None  # the kind, number and phase of the step in progress
+    ending: Ending | None = None
+    frameworks: list[dict[str, Any]] = field(default_factory=list)
+    exports: list[dict[str, Any]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    format: int = FORMAT

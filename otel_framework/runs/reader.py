@@ -1,0 +1,119 @@
+"""Finds a run and reads its processes, whether they are running, finished or were killed."""
+
+import json
+import socket
+import time
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from otel_framework.failure import Failure
+from otel_framework.runs import layout
+from otel_framework.runs.layout import Ending, ProcessState
+from otel_framework.runs.totals import Totals
+
+SILENT_SECONDS = 30  # a live process updates its state every second
+_DAMAGE = (ValueError, KeyError, TypeError, AttributeError)
+
+
+class RunError(Exception):
+    """The message is for the user."""
+
+
+@dataclass(frozen=True)
+class Process:
+    state: ProcessState
+    totals: Totals
+    folder: Path | None = None
+
+    @property
+    def status(self) -> str:
+        state = self.state
+        if state.ending is not None:
+            return state.ending.status
+        recent = time.time() - state.updated < SILENT_SECONDS
+        alive = _alive(state) if state.host == socket.gethostname() else recent
+        return layout.RUNNING if alive else layout.LOST
+
+    @property
+    def asynchronous(self) -> str | None:
+        """What ran the work after the host had moved on, which makes host time mislead."""
+        return next(filter(None, (framework["asynchronous"] for framework in self.state.frameworks)), None)
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path | None
+    processes: list[Process]
+    problems: list[str]  # files that could not be read
+
+
+def _alive(state: ProcessState) -> bool:
+    import psutil
+
+    try:
+        process = psutil.Process(state.pid)
+        # A process that began after the last update has only inherited the number.
+        return process.status() != psutil.STATUS_ZOMBIE and process.create_time() < state.updated + 2
+    except psutil.Error:
+        return False
+
+
+def find_run(name: str | None, root: Path) -> Path:
+    """`name` is a run's id, its folder, a folder of runs or one process's folder. None means the newest in `root`."""
+    for path in (root,) if name is None else (Path(name), root / layout.folder_name(name)):
+        if _state_files(path):
+            return path
+        if states := list(path.glob(f"*/*/{layout.STATE_FILE}")):
+            return max(states, key=lambda file: file.stat().st_mtime).parents[1]
+    if name is None:
+        raise RunError(f"no run in {root}; record one with: opentelemetry-instrument python train.py")
+    raise RunError(f"no run named {name!r}, as a folder or in {root}")
+
+
+def _state_files(folder: Path) -> list[Path]:
+    return sorted([*folder.glob(layout.STATE_FILE), *folder.glob(f"*/{layout.STATE_FILE}")])
+
+
+def read_run(folder: Path) -> Run:
+    processes, problems = [], []
+    for file in _state_files(folder):
+        try:
+            state = _read_state(file)
+        except (OSError, *_DAMAGE) as error:
+            problems.append(f"{file} cannot be read ({error})")
+            continue
+        processes.append(Process(state, _read_totals(file.parent, problems), file.parent))
+    if not processes:
+        raise RunError(problems[0] if problems else f"no run in {folder}")
+    return Run(folder, processes, problems)
+
+
+def _read_state(file: Path) -> ProcessState:
+    stored = json.loads(file.read_bytes())
+    if stored["format"] > layout.FORMAT:
+        raise RunError(f"{file.parent} has format {stored['format']}; upgrade otel-framework to read it")
+    if ending := stored.get("ending"):
+        exception = ending.get("exception") and Failure(**ending["exception"])
+        stored["ending"] = Ending(ending["status"], ending["time"], ending.get("exit_code"), exception)
+    return ProcessState(**{each.name: stored[each.name] for each in fields(ProcessState) if each.name in stored})
+
+
+def _read_totals(folder: Path, problems: list[str]) -> Totals:
+    """The latest snapshot or, if a power cut or a copy has spoilt it, the newest whole one in the history."""
+    latest = folder / layout.LATEST_METRICS_FILE
+    try:
+        if content := latest.read_bytes().strip():
+            return Totals.parse(content.splitlines())
+    except FileNotFoundError:
+        pass
+    except (OSError, *_DAMAGE):
+        problems.append(f"{latest} is damaged; using the last export before it")
+    for segment in reversed(layout.segments(folder, "metrics")):
+        for line in reversed(segment.read_bytes().splitlines()):
+            try:
+                totals = Totals.parse([line])
+            except _DAMAGE:
+                continue
+            if totals != Totals():
+                return totals
+    return Totals()

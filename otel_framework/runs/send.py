@@ -1,0 +1,67 @@
+"""Ships a stored run over OTLP, a line at a time."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from otel_framework.otlp.client import Client, DeliveryError
+from otel_framework.otlp.endpoint import LOGS, METRICS, Endpoint
+from otel_framework.otlp.messages import SCHEMAS, from_json
+from otel_framework.otlp.transports import connect
+from otel_framework.runs import layout
+from otel_framework.runs.reader import Run
+
+PAUSES = (0.25, 0.5, 1, 2)
+LONGEST_PAUSE = 30
+
+
+@dataclass
+class Sent:
+    items: int = 0
+    rejected: int = 0
+    damaged: list[str] = field(default_factory=list)
+
+
+def files(run: Run, signal: str) -> list[Path]:
+    found = []
+    for process in run.processes:
+        assert process.folder is not None
+        found += layout.segments(process.folder, signal)
+        if signal == LOGS:
+            found += process.folder.glob(layout.EVENTS_FILE)
+        if signal == METRICS and process.state.ending is None:  # else the history ends with the same snapshot
+            found += process.folder.glob(layout.LATEST_METRICS_FILE)
+    return found
+
+
+def send(run: Run, endpoint: Endpoint, progress: Callable[[int], None]) -> Sent:
+    """Send one signal. `progress` is told of the bytes read. Raises DeliveryError."""
+    client, schema, sent = connect(endpoint), SCHEMAS[endpoint.signal], Sent()
+    for path in files(run, endpoint.signal):
+        with path.open("rb") as lines:
+            for number, line in enumerate(lines, 1):
+                progress(len(line))
+                try:
+                    request = from_json(endpoint.signal, line)
+                except ValueError:
+                    if line.strip() and line.endswith(b"\n"):  # a killed process may leave half of its last line
+                        sent.damaged.append(f"{path}:{number}")
+                    continue
+                rejected = _deliver(client, request)
+                sent.rejected += rejected
+                sent.items += sum(map(schema.count, schema.scopes(request))) - rejected
+    return sent
+
+
+def _deliver(client: Client, request: Any) -> int:
+    for pause in PAUSES:
+        started = time.monotonic()
+        try:
+            return client.send(request)
+        except DeliveryError as error:
+            if not error.retry or time.monotonic() - started > sum(PAUSES):  # a time-out has waited long enough
+                raise
+            time.sleep(min(max(pause, error.wait), LONGEST_PAUSE))
+    return client.send(request)

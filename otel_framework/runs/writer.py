@@ -1,0 +1,100 @@
+"""Writes one process's subfolder. A failing disk costs one warning, and the detail of that moment."""
+
+import json
+import os
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from otel_framework import diagnostics
+from otel_framework.runs import layout
+
+SHARES = {"traces": 0.6, "metrics": 0.3, "logs": 0.1}
+SEGMENTS = 8
+
+
+class _Segment:
+    def __init__(self, index: int) -> None:
+        self.index, self.size, self.items = index, 0, 0
+
+
+class ProcessFolder:
+    def __init__(self, path: Path, limit_bytes: float) -> None:
+        self.path = path
+        self.failing = False
+        self.rotated_items = 0
+        self._limit_bytes = limit_bytes
+        self._created = False
+        self._segments = {signal: deque([_Segment(0)]) for signal in SHARES}
+
+    def append(self, signal: str, line: bytes, items: int) -> bool:
+        segments, limit = self._segments[signal], self._limit_bytes * SHARES[signal]
+        with self._disk():
+            if segments[-1].size and segments[-1].size + len(line) > limit / SEGMENTS:
+                segments.append(_Segment(segments[-1].index + 1))
+            while len(segments) > 1 and sum(segment.size for segment in segments) + len(line) > limit:
+                (self.path / layout.segment_name(signal, segments[0].index)).unlink(missing_ok=True)
+                self.rotated_items += segments.popleft().items
+            self._append(layout.segment_name(signal, segments[-1].index), line)
+            segments[-1].size += len(line)
+            segments[-1].items += items
+            return True
+        return False
+
+    def append_event(self, line: bytes) -> bool:
+        with self._disk():
+            self._append(layout.EVENTS_FILE, line)
+            return True
+        return False
+
+    def replace_latest_metrics(self, lines: list[bytes]) -> bool:
+        return self._replace(layout.LATEST_METRICS_FILE, b"".join(lines))
+
+    def replace_state(self, state: layout.ProcessState) -> None:
+        self.failing = not self._replace(layout.STATE_FILE, json.dumps(vars(state), default=asdict).encode() + b"\n")
+
+    def _append(self, name: str, line: bytes) -> None:
+        # Opened each time and unbuffered, so that a forked child inherits nothing to flush.
+        with self._create().joinpath(name).open("ab", buffering=0) as file:
+            size = file.tell()
+            try:
+                rest = memoryview(line)
+                while rest:
+                    rest = rest[file.write(rest) :]
+            except OSError:
+                file.truncate(size)  # half a line would spoil the next one too
+                raise
+
+    def _replace(self, name: str, content: bytes) -> bool:
+        draft = self.path / f".{name}.new"
+        with self._disk():
+            self._create()
+            with draft.open("wb", buffering=0) as file:
+                if file.write(content) != len(content):
+                    file.write(b"\n")  # raises the reason for the short write
+                    raise OSError("short write")
+            os.replace(draft, self.path / name)
+            return True
+        with suppress(OSError):
+            draft.unlink()
+        return False
+
+    def _create(self) -> Path:
+        if not self._created:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._created = True
+            diagnostics.log_to(self.path / layout.LOG_FILE)
+        return self.path
+
+    @contextmanager
+    def _disk(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            diagnostics.warn_once(
+                "disk",
+                f"cannot write to {self.path.parent} ({error.strerror or error}); the job goes on. "
+                "OTEL_FRAMEWORK_DIR chooses another folder",
+            )

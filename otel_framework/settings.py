@@ -1,0 +1,114 @@
+"""Every setting, declared once. The launcher's flags and the reference page come from here."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class SettingError(ValueError):
+    """A variable's value cannot be used. The message names the variable and what it takes."""
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError(f"one of {', '.join(choices)}")
+        return text.lower()
+
+    return parse
+
+
+def boolean(text: str) -> bool:
+    if text.lower() not in ("true", "1", "yes", "on", "false", "0", "no", "off"):
+        raise ValueError("true or false")
+    return text.lower() in ("true", "1", "yes", "on")
+
+
+def positive(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise ValueError("a number above 0")
+    return number
+
+
+def _folder(text: str) -> str | None:
+    return None if text.lower() == "none" else os.path.expanduser(text)
+
+
+def _run_id(text: str) -> str:
+    if len(text.encode(errors="replace")) > 200 or not text.isprintable():
+        raise ValueError("printable text of at most 200 bytes")
+    return text
+
+
+def read(variable: str, parse: Callable[[str], T], default: str = "") -> T:
+    """Parse a variable. An empty one counts as unset, as everywhere in OpenTelemetry."""
+    text = os.environ.get(variable, "").strip() or default
+    try:
+        return parse(text)
+    except ValueError as expected:
+        raise SettingError(f"{variable}={text!r:.80} is not {expected}") from None
+
+
+@dataclass(frozen=True)
+class Declaration:
+    variable: str
+    parse: Callable[[str], Any]
+    default: str
+    meaning: str
+
+
+def _setting(variable: str, parse: Callable[[str], T], default: str, meaning: str) -> T:
+    return field(metadata={"declaration": Declaration(variable, parse, default, meaning)})  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Settings:
+    folder: str | None = _setting(
+        "OTEL_FRAMEWORK_DIR", _folder, "./otel-runs", "Where run folders go; `none` turns them off."
+    )
+    folder_mib: float = _setting(
+        "OTEL_FRAMEWORK_DIR_MIB", positive, "128", "MiB of telemetry that one process keeps; older detail is deleted."
+    )
+    run_id: str = _setting(
+        "OTEL_FRAMEWORK_RUN_ID", _run_id, "", "The run's id, shared by all ranks. Unset: torchrun's, else generated."
+    )
+    steps: str = _setting(
+        "OTEL_FRAMEWORK_STEPS",
+        one_of("auto", "all", "none"),
+        "auto",
+        "Which steps become traces: `auto`, `all` or `none`. Metrics always cover every step.",
+    )
+    summary: bool = _setting("OTEL_FRAMEWORK_SUMMARY", boolean, "true", "Print a few lines on stderr at exit.")
+    log_level: str = _setting(
+        "OTEL_FRAMEWORK_LOG_LEVEL",
+        one_of("debug", "info", "warning", "error"),
+        "info",
+        "Level of each process's `diagnostics.log`: `debug`, `info`, `warning` or `error`.",
+    )
+    metric_interval_ms: float = _setting(
+        "OTEL_METRIC_EXPORT_INTERVAL", positive, "10000", "Milliseconds between metric exports."
+    )
+    disabled: bool = _setting("OTEL_SDK_DISABLED", boolean, "false", "Hook nothing, start nothing, write nothing.")
+
+
+DECLARATIONS: dict[str, Declaration] = {each.name: each.metadata["declaration"] for each in fields(Settings)}
+
+
+def load() -> tuple[Settings, list[str]]:
+    """The settings, with the default in place of each bad value, and a line about each of those."""
+    values, problems = {}, []
+    for name, declared in DECLARATIONS.items():
+        try:
+            values[name] = read(declared.variable, declared.parse, declared.default)
+        except SettingError as error:
+            values[name] = declared.parse(declared.default)
+            problems.append(f"{error}; using {declared.default or 'the default'}")
+    return Settings(**values), problems
