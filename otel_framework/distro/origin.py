@@ -122,4 +122,5 @@ def _program() -> str:
     main = sys.modules.get("__main__")
     if (spec := getattr(main, "__spec__", None)) is not None and spec.name != "__main__":
         return str(spec.name).removesuffix(".__main__")
-    return Path(getattr(main, "__file__", None) or "python").stem.encode(errors="replace").decode()
+    script = sys.argv[0] if sys.argv and sys.argv[0] not in ("", "-c", "-m", "-") else "python"
+    return Path(script).stem.encode(errors="replace").decode()

@@ -34,7 +34,7 @@ class _Spans(SpanProcessor):
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         try:
-            position = recorder.active and recorder.active.position()
+            position = recorder.active.position() if recorder.active else None
             if position is not None and names.STEP_NUMBER not in (span.attributes or ()):
                 span.set_attributes({names.STEP_NUMBER: position.number, names.STEP_KIND: position.kind})
         except Exception as error:

@@ -92,10 +92,12 @@ class Loop(Timeline):
 
     def _ends_evaluation(self, draft: Step, model: int, mode: Mode) -> bool:
         """With no loader to part them, an evaluation batch ends when its model is called again."""
-        if draft.model != model or draft.fed or draft.mode is None or draft.mode.gradients:
+        if draft.fed or draft.mode is None or draft.mode.gradients or not draft.evaluates:
             return False
+        if not mode.gradients:
+            return draft.model == model
         # A call with gradients may belong with the one before it, as a student's does with its teacher's.
-        return not mode.gradients or mode.training != draft.mode.training or self.recorder.latest_kind == EVAL
+        return self.recorder.latest_kind == EVAL or (draft.model == model and mode.training != draft.mode.training)
 
     def backward(self, framework: Framework) -> Frame | None:
         if self.recorder.explicit and not self.declared:
