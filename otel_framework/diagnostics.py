@@ -2,10 +2,12 @@
 
 import logging
 import os
+import signal
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from traceback import walk_tb
 
 LOG_BYTES = 10 * 2**20
 LOG_BACKUPS = 3
@@ -53,10 +55,22 @@ def leave_to_parent(*topics: str) -> None:
 
 
 def report_bug(doing: str, error: Exception) -> None:
-    """Call while handling `error`. The first bug warns; the rest are only logged."""
+    """Call while handling `error`. The first bug warns; the rest are only logged.
+
+    An error that the job's signal handler raised while our code ran, such as a time-out, is the job's: it is raised again.
+    """
+    if _from_signal_handler(error):
+        raise error
     if "bug" in warned:
         log.error("internal error while %s", doing, exc_info=True)
     warn_once("bug", f"internal error while {doing} ({error!r:.200}); the job goes on", traceback=True)
+
+
+def _from_signal_handler(error: Exception) -> bool:
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    functions = (getattr(handler, "func", handler) for handler in handlers if callable(handler))
+    codes = {getattr(each, "__code__", None) or getattr(type(each).__call__, "__code__", None) for each in functions}
+    return any(frame.f_code in codes for frame, _ in walk_tb(error.__traceback__))
 
 
 @contextmanager

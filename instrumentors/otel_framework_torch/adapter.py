@@ -2,20 +2,27 @@
 
 import os
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor, is_grad_enabled
+from torch._C import _has_torch_function_unary
 
 from otel_framework.instrumentor import Framework, Hooks, Mode, Placement, Role
 
-_MODES = {(gradients, training): Mode(gradients, training) for gradients in (False, True) for training in (False, True)}
+_MODES = [[Mode(gradients, training) for training in (False, True)] for gradients in (False, True)]
 
 
 class Torch(Framework):
     name = "torch"
     version = str(torch.__version__)
+    traced = ("forward",)
     compiling = staticmethod(torch.compiler.is_dynamo_compiling)
+
+    def __init__(self) -> None:
+        self._last_model: Callable[[], object] = bool
 
     def attach(self, hooks: Hooks) -> None:
         hooks.restart("torch:utils.data.DataLoader.__iter__")
@@ -46,25 +53,29 @@ class Torch(Framework):
         )
 
     def rows(self, value: Any) -> int | None:
-        if not isinstance(value, torch.Tensor):
+        if not isinstance(value, Tensor):
             return None
-        with torch._C.DisableTorchFunction():  # a subclass or a mode would see the calls
-            if not value.dim():
-                return None
-            size = value.size(0)
+        try:
+            if _has_torch_function_unary(value):
+                with torch._C.DisableTorchFunction():  # a subclass or a mode would see the call
+                    size = value.shape[0]
+            else:
+                size = value.shape[0]
+        except (IndexError, RuntimeError):  # a scalar, or a nested tensor
+            return None
         return size if type(size) is int else None
 
     def mode(self, model: Any) -> Mode | None:
-        if not _has_weights(model):
-            return None
+        if self._last_model() is not model:
+            if not _has_weights(model):
+                return None
+            self._last_model = weakref.ref(model)
         # Inside an autograd Function, as in reentrant checkpointing, gradients are only put off.
-        gradients = torch.is_grad_enabled() or not (
-            torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()
-        )
-        return _MODES[gradients, bool(getattr(model, "training", False))]
+        gradients = is_grad_enabled() or not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+        return _MODES[gradients][bool(model.training)]
 
     def tracing(self) -> bool:
-        return bool(torch.compiler.is_compiling() or torch._C._get_tracing_state())
+        return torch.compiler.is_compiling() or torch._C._is_tracing()  # type: ignore[no-any-return]
 
     def role(self, subject: object) -> Role:
         replica = isinstance(subject, torch.nn.Module) and vars(subject).get("_is_replica")

@@ -72,8 +72,8 @@ class Process:
     def pause(self, error: BaseException | None) -> None:
         """A notebook cell has ended: the idle time after it belongs to no step."""
         with guard("ending a cell"):
-            if (loop := recorder.current_loop()) is not None and not loop.blocks:
-                loop.finish(None if error is None else Failure.of(error), time.perf_counter_ns())
+            if (journal := recorder.current_journal()) is not None and not journal.blocks:
+                journal.finish(None if error is None else Failure.of(error), time.perf_counter_ns())
                 self.ledger.keep_last()
 
     def stop_recording(self, ending: Ending, at: int) -> None:
@@ -85,7 +85,7 @@ class Process:
     def tick(self) -> list[events.Event]:
         if self.ending is None:
             self.session.end_watch.find_main_frame()
-        self.recorder.finish_dead_threads()
+        self.recorder.follow()
         if self.announced or not (self.recorder.awake or self.session.is_root):
             return []
         self.announced = True

@@ -1,6 +1,6 @@
 """Exact counts of durations, in nanoseconds, in buckets from 100 µs to over half an hour."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 
 
 def _bounds(per_decade: tuple[int, ...]) -> tuple[int, ...]:
@@ -15,23 +15,32 @@ PHASE_BOUNDS = _bounds((100, 160, 250, 400, 630))
 
 
 class Histogram:
-    __slots__ = ("bounds", "counts", "least", "most", "total")
+    """Durations are appended to `waiting`, and sorted into the buckets many at a time."""
+
+    __slots__ = ("bounds", "counts", "least", "most", "total", "waiting")
 
     def __init__(self, bounds: tuple[int, ...]) -> None:
         self.bounds = bounds
         self.counts = [0] * (len(bounds) + 1)
         self.total = self.most = 0
         self.least = 2**63
+        self.waiting: list[int] = []
 
-    def add(self, duration: int) -> None:
-        self.counts[bisect_left(self.bounds, duration)] += 1
-        self.total += duration
-        if duration < self.least:
-            self.least = duration
-        if duration > self.most:
-            self.most = duration
+    def settle(self) -> None:
+        durations, self.waiting = sorted(self.waiting), []
+        if not durations:
+            return
+        self.total += sum(durations)
+        self.least, self.most = min(self.least, durations[0]), max(self.most, durations[-1])
+        done = 0
+        while done < len(durations):
+            bucket = bisect_left(self.bounds, durations[done])
+            end = bisect_right(durations, self.bounds[bucket], done) if bucket < len(self.bounds) else len(durations)
+            self.counts[bucket] += end - done
+            done = end
 
     def copy(self) -> "Histogram":
+        self.settle()
         twin = Histogram(self.bounds)
         twin.counts, twin.total, twin.least, twin.most = self.counts[:], self.total, self.least, self.most
         return twin

@@ -48,6 +48,19 @@ class KeepRule:
             return "failed"
         if slow and duration - typical > SLOW_MARGIN_NS and (duration > ALWAYS_SLOW_NS or self._slow.take(step.end)):
             return "slow"
-        # With powers of two, a rank that picks a longer stride still keeps steps that the others keep.
-        stride = 1 << (PERIOD_NS * 7 // 10 // typical).bit_length()
-        return "" if (step.number or 0) % stride else "periodic"
+        return "" if (step.number or 0) % _stride(typical) else "periodic"
+
+    def unremarkable(self, number: int, durations: list[int]) -> int:
+        """How many of these steps, numbered from `number`, go by before one that might be kept."""
+        if not (typical := self._typical):
+            return 0
+        limit = max(SLOW_FACTOR * typical, typical + SLOW_MARGIN_NS)
+        durations = durations[: -number % _stride(typical)]
+        if durations and max(durations) > limit:
+            return next(index for index, duration in enumerate(durations) if duration > limit)
+        return len(durations)
+
+
+def _stride(typical: int) -> int:
+    """With powers of two, a rank that picks a longer stride still keeps steps that the others keep."""
+    return 1 << (PERIOD_NS * 7 // 10 // typical).bit_length()

@@ -1,12 +1,13 @@
 """Adds every step to the totals and queues the kept ones.
 
-This runs on the training thread: a few additions cost less than a hand-over, and no queue stands between a step and
-the totals, so they are exact whatever the load.
+It runs on whichever thread is following the journal. No queue stands between a step and the totals, so they are
+exact whatever the load.
 """
 
 import threading
 from collections import Counter, deque
 from dataclasses import dataclass, field, replace
+from operator import sub
 
 from otel_framework.names import EVAL, OTHER, TRAIN
 from otel_framework.pipeline.histogram import PHASE_BOUNDS, STEP_BOUNDS, Histogram
@@ -16,9 +17,10 @@ from otel_framework.recording.step import Account, Span, Step
 QUEUED_SPANS = 30_000
 STEP_WEIGHT = 4  # a step's own memory, in spans
 PHASE_NAMES = 48
+UNSORTED_STEPS = 256
 
 
-@dataclass
+@dataclass(slots=True)
 class Tally:
     """The totals of one kind of step."""
 
@@ -51,7 +53,15 @@ class Ledger:
         duration = step.end - step.start
         with self._lock:
             if step.counted:
-                self._add(self._tallies[step.kind], step, duration)
+                tally = self._tallies[step.kind]
+                tally.duration.waiting.append(duration)
+                rest = duration
+                for account, time in step.times.items():
+                    if (histogram := tally.phases.get(account) or self._new_phase(tally, account)) is not None:
+                        histogram.waiting.append(time)
+                        rest -= time
+                tally.phases[OTHER].waiting.append(rest if rest > 0 else 0)
+                self._added(tally)
             if self._keep == "none":
                 return
             self._newest[step.kind] = step
@@ -59,20 +69,35 @@ class Ledger:
             if reason:
                 self._enqueue_step(step, reason)
 
-    def _add(self, tally: Tally, step: Step, duration: int) -> None:
-        tally.duration.add(duration)
-        phases = tally.phases
-        for account, time in step.times.items():
-            histogram = phases.get(account)
-            if histogram is None:
-                if len(phases) > PHASE_NAMES:
-                    self.drop("phase names")
-                    continue
-                histogram = phases[account] = Histogram(PHASE_BOUNDS)
-            histogram.add(time)
-            duration -= time
-        phases[OTHER].add(duration if duration > 0 else 0)
+    def repeats(self, step: Step, number: int, durations: list[int], phases: dict[Account, list[int]]) -> int:
+        with self._lock:
+            tally = self._tallies[step.kind]
+            if self._keep == "all" or not phases.keys() <= tally.phases.keys():
+                return 0
+            if self._keep == "auto":
+                durations = durations[: self._rules[step.kind].unremarkable(number, durations)]
+            taken, rest = len(durations), durations
+            tally.steps += taken
+            tally.samples += taken * step.samples
+            tally.duration.waiting += durations
+            for account, times in phases.items():
+                tally.phases[account].waiting += times[:taken]
+                rest = list(map(sub, rest, times))
+            tally.phases[OTHER].waiting += rest
+            self._added(tally)
+            return taken
+
+    def _new_phase(self, tally: Tally, account: Account) -> Histogram | None:
+        if len(tally.phases) > PHASE_NAMES:
+            self.drop("phase names")
+            return None
+        return tally.phases.setdefault(account, Histogram(PHASE_BOUNDS))
+
+    def _added(self, tally: Tally) -> None:
         self.version += 1
+        if len(tally.duration.waiting) >= UNSORTED_STEPS:
+            for histogram in (tally.duration, *tally.phases.values()):
+                histogram.settle()
 
     def loose(self, spans: list[Span]) -> None:
         if self._keep != "none":

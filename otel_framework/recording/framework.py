@@ -1,8 +1,10 @@
 """The questions that the core asks of a framework. An adapter overrides those that it can answer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from otel_framework.names import BACKWARD, CHECKPOINT, DATA, FORWARD, OPTIMIZER
 
 if TYPE_CHECKING:
     from otel_framework.recording.hooks import Hooks
@@ -33,6 +35,7 @@ class Framework:
 
     name = ""
     version = ""
+    traced: Collection[str] = (DATA, FORWARD, BACKWARD, OPTIMIZER, CHECKPOINT)  # the hooks that must ask `tracing`
 
     def attach(self, hooks: "Hooks") -> None:
         """Say where the phases are."""

@@ -6,45 +6,17 @@ from contextlib import contextmanager
 from typing import Any
 
 from otel_framework.diagnostics import guard
-from otel_framework.failure import Failure
 from otel_framework.names import BACKWARD, CHECKPOINT, COMPILE, DATA, FORWARD, OPTIMIZER
 from otel_framework.recording.batches import batch_size
 from otel_framework.recording.framework import Framework
-from otel_framework.recording.loop import Loop, loop_of
+from otel_framework.recording.journal import Journal
+from otel_framework.recording.loop import Loop
 from otel_framework.recording.patching import Patches
-from otel_framework.recording.recorder import current_loop
-from otel_framework.recording.timeline import BITS, Frame
-from otel_framework.recording.wrapping import Arguments, Begin, End, Hook, Keywords, wrap
+from otel_framework.recording.recorder import current_journal
+from otel_framework.recording.timeline import BITS, COVERS
+from otel_framework.recording.wrapping import Arguments, Facts, Hook, Keywords, Reading, wrap
 
 Pick = Callable[[Arguments, Keywords], Any]
-
-
-def _first(args: Arguments, kwargs: Keywords) -> Any:
-    return args[0]
-
-
-def _failure(error: BaseException | None) -> Failure | None:
-    return None if error is None else Failure.of(error)
-
-
-def _end(frame: Frame, result: Any, error: BaseException | None) -> None:
-    frame.timeline.pop(frame, None if error is None else Failure.of(error))
-
-
-def _end_aside(frame: Frame, result: Any, error: BaseException | None) -> None:
-    loop_of(frame).end_aside(frame, _failure(error))
-
-
-def _end_compile(frame: Frame, result: Any, error: BaseException | None) -> None:
-    # Compilers raise to say "run this as it is". A real error shows on the phase that asked for the compilation.
-    loop_of(frame).end_aside(frame, None)
-
-
-def _end_update(frame: Frame, result: Any, error: BaseException | None) -> None:
-    if error is None:
-        loop_of(frame).updated(frame)
-    else:
-        frame.timeline.pop(frame, Failure.of(error))
 
 
 class Hooks:
@@ -56,53 +28,49 @@ class Hooks:
         """The call returns the next batch, or raises StopIteration."""
         rows = self.framework.rows
 
-        def end(frame: Frame, batch: Any, error: BaseException | None) -> None:
-            if error is None:
-                loop_of(frame).fetched(frame, batch_size(batch, rows))
-            elif isinstance(error, StopIteration):
-                loop_of(frame).exhausted(frame)
-            else:
-                loop_of(frame).end_fetch(frame, Failure.of(error))
+        def after(journal: Journal, batch: Any) -> Facts:
+            size = batch_size(batch, rows)
+            journal.has_sized_batch = size is not None
+            return None, size
 
-        self._add(DATA, targets, lambda loop, args, kwargs: loop.fetch(), end)
+        self._add(DATA, targets, Reading(Loop.fetch, Loop.fetched, after=after))
 
     def restart(self, *targets: str) -> None:
         """The call starts a pass over the data."""
-        self._add(
-            DATA,
-            targets,
-            lambda loop, args, kwargs: loop.fetch(restart=True),
-            lambda frame, result, error: loop_of(frame).end_fetch(frame, _failure(error)),
-        )
+        self._add(DATA, targets, Reading(Loop.restart, Loop.end_fetch))
 
     def forward(self, *targets: str) -> None:
         """The method calls a model. Only the outermost call is a phase."""
-        framework = self.framework
-        self._add(
-            FORWARD, targets, lambda loop, args, kwargs: loop.forward(framework, args[0], args[1:] or kwargs), _end
-        )
+        name, mode, rows = self.framework.name, self.framework.mode, self.framework.rows
+
+        def before(journal: Journal, args: Arguments, kwargs: Keywords) -> Facts:
+            model = args[0]
+            size = None if journal.has_sized_batch else batch_size(args[1:] or kwargs, rows)
+            journal.has_sized_batch = False
+            return name, id(model), type(model).__name__, mode(model), size
+
+        self._add(FORWARD, targets, Reading(Loop.forward, Loop.pop, before))
 
     def backward(self, *targets: str) -> None:
-        framework = self.framework
-        self._add(BACKWARD, targets, lambda loop, args, kwargs: loop.backward(framework), _end)
+        self._add(BACKWARD, targets, Reading(Loop.backward, Loop.pop, (self.framework.name,)))
 
-    def update(self, *targets: str, optimizer: Pick = _first) -> None:
-        """The call is an update by the optimizer that `optimizer(args, kwargs)` picks."""
-        self._add(OPTIMIZER, targets, self._begin_update(optimizer), _end_update)
+    def update(self, *targets: str, optimizer: Pick | None = None) -> None:
+        """The call is an update by its first argument, or by what `optimizer(args, kwargs)` picks."""
+        self._add(OPTIMIZER, targets, self._updating(optimizer))
 
     def update_in_subclasses(self, target: str, method: str, *, existing: Callable[[], list[type]]) -> None:
         """Optimizers define `method` each for themselves, and call `target` as they are created.
 
         `existing` lists the classes that may have instances already.
         """
-        begin = self._begin_update(_first)
+        reading = self._updating(None)
 
         def make(original: Any, hook: Hook) -> Any:
             def cover(cls: type) -> None:
                 try:
                     update = getattr(cls, method)
                     if getattr(update, "_otel_framework", None) is not hook:
-                        wrapper = wrap(update, self.framework, hook, begin, _end_update)
+                        wrapper = wrap(update, self.framework, hook, reading)
                         wrapper._otel_framework = hook  # type: ignore[attr-defined]
                         self.patches.set(cls, method, wrapper)
                 except Exception as error:
@@ -124,20 +92,16 @@ class Hooks:
 
     def checkpoint(self, *targets: str, unless: Pick = lambda args, kwargs: False) -> None:
         """The call saves a checkpoint, `unless(args, kwargs)`."""
-        self._add(
-            CHECKPOINT,
-            targets,
-            lambda loop, args, kwargs: None if unless(args, kwargs) else loop.aside(CHECKPOINT),
-            _end_aside,
-        )
+
+        def before(journal: Journal, args: Arguments, kwargs: Keywords) -> Facts | None:
+            return None if unless(args, kwargs) else (CHECKPOINT,)
+
+        self._add(CHECKPOINT, targets, Reading(Loop.aside, Loop.end_aside, before))
 
     def compile(self, *targets: str, describe: Pick = lambda args, kwargs: None) -> None:
         """The call compiles what `describe(args, kwargs)` names."""
-
-        def begin(loop: Loop, args: Arguments, kwargs: Keywords) -> Frame:
-            return loop.aside(COMPILE, describe(args, kwargs))
-
-        self._add(COMPILE, targets, begin, _end_compile)
+        reading = Reading(Loop.aside, Loop.compiled, lambda journal, args, kwargs: (COMPILE, describe(args, kwargs)))
+        self._add(COMPILE, targets, reading)
 
     def compile_block(self, target: str, *, describe: Pick) -> None:
         """The call returns a context manager, inside which something is compiled."""
@@ -146,26 +110,32 @@ class Hooks:
             @functools.wraps(original)
             @contextmanager
             def block(*args: Any, **kwargs: Any) -> Iterator[Any]:
-                frame = None
+                journal, opening, outer = None, None, 0
                 with guard("recording a compilation"):
-                    if hook.on and (loop := current_loop()) is not None and not loop.covered & BITS[COMPILE]:
+                    if hook.on and (journal := current_journal()) and not journal.covered & BITS[COMPILE]:
                         hook.calls += 1
-                        frame = loop.aside(COMPILE, describe(args, kwargs))
+                        opening, outer = journal.write(Loop.aside, COMPILE, describe(args, kwargs)), journal.covered
+                        journal.covered |= COVERS[COMPILE]
                 try:
                     with original(*args, **kwargs) as value:
                         yield value
                 finally:
-                    if frame is not None:
-                        with guard("recording a compilation"):
-                            _end_compile(frame, None, None)
+                    if journal is not None and opening is not None:
+                        journal.covered &= outer
+                        journal.write(Loop.compiled, None, opening=opening)
 
             return block
 
         self.patches.add(COMPILE, (target,), make)
 
-    def _begin_update(self, optimizer: Pick) -> Begin:
-        framework = self.framework
-        return lambda loop, args, kwargs: loop.update(framework, optimizer(args, kwargs))
+    def _updating(self, pick: Pick | None) -> Reading:
+        name = self.framework.name
 
-    def _add(self, phase: str, targets: tuple[str, ...], begin: Begin, end: End) -> None:
-        self.patches.add(phase, targets, lambda original, hook: wrap(original, self.framework, hook, begin, end))
+        def before(journal: Journal, args: Arguments, kwargs: Keywords) -> Facts:
+            optimizer = pick(args, kwargs) if pick else args[0]
+            return name, id(optimizer), type(optimizer).__name__
+
+        return Reading(Loop.update, Loop.updated, before)
+
+    def _add(self, phase: str, targets: tuple[str, ...], reading: Reading) -> None:
+        self.patches.add(phase, targets, lambda original, hook: wrap(original, self.framework, hook, reading))

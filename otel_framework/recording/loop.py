@@ -4,13 +4,11 @@ docs/steps.md states the rules as users meet them.
 """
 
 from collections import deque
-from time import perf_counter_ns
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING
 
 from otel_framework.failure import Failure
 from otel_framework.names import BACKWARD, COMPILE, DATA, EVAL, FORWARD, OPTIMIZER, TRAIN
-from otel_framework.recording.batches import batch_size
-from otel_framework.recording.framework import Framework, Mode
+from otel_framework.recording.framework import Mode
 from otel_framework.recording.step import Step
 from otel_framework.recording.timeline import BITS, COVERS, Frame, Timeline
 
@@ -25,7 +23,6 @@ class Loop(Timeline):
     def __init__(self, recorder: "Recorder") -> None:
         super().__init__(recorder)
         self.declared = False  # the draft is inside step(), so nothing is inferred
-        self.blocks: list[tuple[object, object]] = []  # the markers that are open, with their tokens
         self.batches: deque[int | None] = deque(maxlen=PREFETCHED_BATCHES)  # sizes fetched and not yet used
         self.just_fetched = False
         self.leading_phases: set[str] = set()  # the user's phases that come before a step's forward pass
@@ -48,9 +45,16 @@ class Loop(Timeline):
             self.batches.clear()
         return self.push(DATA, None, COVERS[DATA])
 
-    def fetched(self, frame: Frame, size: int | None) -> None:
-        self.batches.append(size)
-        self.end_fetch(frame)
+    def restart(self) -> Frame:
+        return self.fetch(restart=True)
+
+    def fetched(self, frame: Frame, failure: Failure | None, size: int | None = None) -> None:
+        if failure is None:
+            self.batches.append(size)
+        elif failure.type == "StopIteration":
+            self.exhausted(frame)
+            return
+        self.end_fetch(frame, failure)
 
     def end_fetch(self, frame: Frame, failure: Failure | None = None) -> None:
         self.pop(frame, failure)
@@ -71,24 +75,25 @@ class Loop(Timeline):
 
     # Passes and updates
 
-    def forward(self, framework: Framework, model: object, inputs: Any) -> Frame | None:
+    def forward(self, framework: str, model: int, name: str, mode: Mode | None, size: int | None) -> Frame | None:
+        """`model` is its identity, and `size` the number of samples that it was given."""
         draft = self.draft
         if self.recorder.explicit and not self.declared:
             self.release()
             return None
         if self.covered or self.declared or (draft is not None and draft.trains):
             if draft is not None and not draft.sized:
-                self._take_batch(draft, framework, inputs)
-        elif (mode := framework.mode(model)) is not None:
-            if draft is not None and self._ends_evaluation(draft, id(model), mode):
+                self._take_batch(draft, framework, size)
+        elif mode is not None:
+            if draft is not None and draft.mode is not None and self._ends_evaluation(draft, model, mode):
                 self.count(draft, EVAL)
             draft = self._work(framework)
             if draft.model is None:
-                draft.model, draft.mode = id(model), mode
+                draft.model, draft.mode = model, mode
             draft.trains = mode.gradients and mode.training
             if not draft.sized:
-                self._take_batch(draft, framework, inputs)
-        return self.push(FORWARD, type(model).__name__, COVERS[FORWARD])
+                self._take_batch(draft, framework, size)
+        return self.push(FORWARD, name, COVERS[FORWARD])
 
     def _ends_evaluation(self, draft: Step, model: int, mode: Mode) -> bool:
         """With no loader to part them, an evaluation batch ends when its model is called again."""
@@ -99,7 +104,7 @@ class Loop(Timeline):
         # A call with gradients may belong with the one before it, as a student's does with its teacher's.
         return self.recorder.latest_kind == EVAL or (draft.model == model and mode.training != draft.mode.training)
 
-    def backward(self, framework: Framework) -> Frame | None:
+    def backward(self, framework: str) -> Frame | None:
         if self.recorder.explicit and not self.declared:
             self.release()
             return None
@@ -111,7 +116,7 @@ class Loop(Timeline):
             draft.sized = False
         return self.push(BACKWARD, None, COVERS[BACKWARD])
 
-    def update(self, framework: Framework, optimizer: object) -> Frame | None:
+    def update(self, framework: str, optimizer: int, name: str) -> Frame | None:
         if self.recorder.explicit and not self.declared:
             self.release()
             return None
@@ -121,17 +126,18 @@ class Loop(Timeline):
             and last is not None
             and last.kind == TRAIN
             and not last.sealed
-            and (id(optimizer) not in last.optimizers or any(frame.phase == BACKWARD for frame in self.stack))
+            and (optimizer not in last.optimizers or any(frame.phase == BACKWARD for frame in self.stack))
         )
         if not joins_last:
             draft = self._work(framework)
             draft.trains = draft.differentiated = True
-        frame = self.push(OPTIMIZER, type(optimizer).__name__, COVERS[OPTIMIZER])
-        frame.key = id(optimizer)
+        frame = self.push(OPTIMIZER, name, COVERS[OPTIMIZER])
+        frame.key = optimizer
         return frame
 
-    def updated(self, frame: Frame) -> None:
-        if not self.pop(frame) or self.declared:
+    def updated(self, frame: Frame, failure: Failure | None) -> None:
+        self.pop(frame, failure)
+        if failure is not None or self.declared:
             return
         last, draft = self.last, self.draft
         if last is not None and (draft is None or (self._may_grow(last) and frame.key not in last.optimizers)):
@@ -154,25 +160,25 @@ class Loop(Timeline):
 
     def _open(self) -> Step:
         draft = self.draft
-        if draft is not None and not draft.worked and perf_counter_ns() - draft.start > SET_UP_NS:
+        if draft is not None and not draft.worked and self.now - draft.start > SET_UP_NS:
             self.release()
         return self.draft or self.begin()
 
-    def _work(self, framework: Framework) -> Step:
+    def _work(self, framework: str) -> Step:
         """The draft, now that a model is running in it."""
         draft = self.draft
         if draft is None or draft.framework is None:
             self.recorder.wake()
             draft = self._open()
-            draft.worked, draft.framework = True, framework.name
+            draft.worked, draft.framework = True, framework
             if self.last is not None and not self._may_grow(self.last):
                 self.close_last()
         return draft
 
-    def _take_batch(self, draft: Step, framework: Framework, inputs: Any) -> None:
+    def _take_batch(self, draft: Step, framework: str, passed: int | None) -> None:
         """A micro-batch starts. Loaders that fetch ahead are why sizes wait in a queue."""
         draft.sized = True
-        draft.framework = framework.name
+        draft.framework = framework
         size = None
         if self.batches:
             draft.fed = self.just_fetched and len(self.batches) <= 2
@@ -180,12 +186,12 @@ class Loop(Timeline):
         self.just_fetched = False
         if size is not None:
             draft.loaded_samples += size
-        elif inputs is not None and not draft.loaded_samples:
-            draft.passed_samples += batch_size(inputs, framework.rows) or 0
+        elif passed is not None and not draft.loaded_samples:
+            draft.passed_samples += passed
 
     # Phases that say nothing of where a step ends
 
-    def aside(self, phase: str, target: str | None = None, *, marked: bool = False) -> Frame:
+    def aside(self, phase: str, target: str | None = None, marked: bool = False) -> Frame:
         """A checkpoint, a compilation, or a phase that the user `marked`."""
         self.recorder.wake()
         if self.draft is None and (self.last is None or (phase in self.leading_phases and not self.covered)):
@@ -207,6 +213,10 @@ class Loop(Timeline):
         if idle and draft is not None and (self.recorder.explicit or draft.end - draft.start > SET_UP_NS):
             self.release()
 
+    def compiled(self, frame: Frame, failure: Failure | None) -> None:
+        # Compilers raise to say "run this as it is". A real error shows on the phase that asked for the compilation.
+        self.end_aside(frame, None)
+
     # step()
 
     def declare(self, kind: str, number: int | None) -> None:
@@ -218,21 +228,20 @@ class Loop(Timeline):
             self.count(draft, EVAL)
         draft = self.draft
         if draft is None or draft.framework is not None or DATA not in draft.times:
-            now = perf_counter_ns()
             if self.stack:
-                self.cut(now)
+                self.cut(self.now)
             if draft is not None or self.last is not None:
                 self.release()
-            draft = self.draft = Step(now)
+            draft = self.draft = Step(self.now, self.now)
         draft.kind, draft.worked = kind, True
         draft.number = self.recorder.claim(kind, number)
         self.declared = True
 
-    def end_declared(self, failure: Failure | None, *, happened: bool) -> None:
+    def end_declared(self, failure: Failure | None, happened: bool) -> None:
         draft, self.declared = self.draft, False
         if draft is None:
             return
-        draft.end = perf_counter_ns()
+        draft.end = self.now
         if self.stack:
             self.cut(draft.end)
         if failure is not None:
@@ -246,8 +255,7 @@ class Loop(Timeline):
 
     # The end
 
-    def finish(self, failure: Failure | None = None, at: int = 0) -> None:
-        """Nothing more will come: the thread, the notebook cell or the job has ended, perhaps by `failure`."""
+    def finish(self, failure: Failure | None, at: int) -> None:
         if self.stack:
             self.pop(self.stack[0], failure)
         draft, self.declared = self.draft, False
@@ -286,7 +294,3 @@ class Loop(Timeline):
             return step.kind, step.number
         kind = EVAL if step.evaluates and step.mode is not None and not step.mode.training else TRAIN
         return kind, self.recorder.upcoming[kind]
-
-
-def loop_of(frame: Frame) -> Loop:
-    return cast(Loop, frame.timeline)

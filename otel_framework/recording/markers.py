@@ -11,8 +11,9 @@ from otel_framework.failure import Failure
 from otel_framework.names import DATA, EVAL, TRAIN
 from otel_framework.recording import recorder
 from otel_framework.recording.framework import Framework
+from otel_framework.recording.journal import Entry, Journal
 from otel_framework.recording.loop import Loop
-from otel_framework.recording.timeline import BITS, Frame
+from otel_framework.recording.timeline import BITS, COVERS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -42,33 +43,33 @@ class _Marker:
 
         return cast(F, marked)
 
-    def _begin(self, loop: Loop) -> object:
+    def _begin(self, journal: Journal) -> object:
         """Start the block. What it returns goes to `_end`, unless that is None."""
         raise NotImplementedError
 
-    def _end(self, loop: Loop, token: Any, failure: Failure | None, happened: bool) -> None:
+    def _end(self, journal: Journal, token: Any, failure: Failure | None, happened: bool) -> None:
         raise NotImplementedError
 
 
 def _enter(marker: _Marker) -> None:
     try:
-        if (loop := recorder.current_loop()) is not None:
+        if (journal := recorder.current_journal()) is not None:
             tracing = any(framework.tracing() for framework in recorder.frameworks.values())
-            loop.blocks.append((marker, None if tracing else marker._begin(loop)))
+            journal.blocks.append((marker, None if tracing else marker._begin(journal)))
     except Exception as error:
         diagnostics.report_bug("entering a marked block", error)
 
 
 def _exit(marker: _Marker, raised: BaseException | None) -> None:
     try:
-        if (loop := recorder.current_loop()) is None:
+        if (journal := recorder.current_journal()) is None:
             return
         # Generators can leave blocks in another order than they entered them.
-        for index in reversed(range(len(loop.blocks))):
-            if loop.blocks[index][0] is marker:
-                _, token = loop.blocks.pop(index)
+        for index in reversed(range(len(journal.blocks))):
+            if journal.blocks[index][0] is marker:
+                _, token = journal.blocks.pop(index)
                 if token is not None:
-                    marker._end(loop, token, _failure(raised), raised is None)
+                    marker._end(journal, token, _failure(raised), raised is None)
                 return
     except Exception as error:
         diagnostics.report_bug("leaving a marked block", error)
@@ -83,19 +84,20 @@ class _Step(_Marker):
     def __init__(self, number: int | None, kind: str) -> None:
         self._number, self._kind = number, kind
 
-    def _begin(self, loop: Loop) -> object:
-        if loop.declared:
+    def _begin(self, journal: Journal) -> object:
+        if journal.in_step:
             return None
         number, kind = self._number, self._kind
         if kind not in (TRAIN, EVAL):
             diagnostics.warn_once("step kind", f"step(kind={kind!r:.40}) is not 'train' or 'eval'; using 'train'")
             kind = TRAIN
-        loop.declare(kind, None if number is None else _step_number(number))
+        journal.in_step = True
+        journal.write(Loop.declare, kind, None if number is None else _step_number(number))
         return True
 
-    def _end(self, loop: Loop, token: Any, failure: Failure | None, happened: bool) -> None:
-        if loop.declared:
-            loop.end_declared(failure, happened=happened)
+    def _end(self, journal: Journal, token: Any, failure: Failure | None, happened: bool) -> None:
+        journal.in_step = False
+        journal.write(Loop.end_declared, failure, happened)
 
 
 def _step_number(number: Any) -> int | None:
@@ -110,24 +112,29 @@ class _Phase(_Marker):
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def _begin(self, loop: Loop) -> object:
+    def _begin(self, journal: Journal) -> object:
         name = self._name
         if not isinstance(name, str) or not name or len(name) > PHASE_NAME_CHARS or not name.isprintable():
             diagnostics.warn_once("phase name", f"phase() takes a name of 1 to {PHASE_NAME_CHARS} printable characters")
             return None
+        outer = journal.covered
         if name != DATA:
-            return loop.aside(name, marked=True)
-        return None if loop.covered & BITS[DATA] else loop.fetch()
+            return journal.write(Loop.aside, name, None, True), outer
+        if outer & BITS[DATA]:
+            return None
+        journal.covered |= COVERS[DATA]
+        return journal.write(Loop.fetch), outer
 
-    def _end(self, loop: Loop, token: Frame, failure: Failure | None, happened: bool) -> None:
-        if token.phase != DATA:
-            loop.end_aside(token, failure)
-        elif happened:
-            loop.fetched(token, None)
-        elif failure is None:
-            loop.exhausted(token)
+    def _end(self, journal: Journal, token: tuple[Entry, int], failure: Failure | None, happened: bool) -> None:
+        opening, outer = token
+        if self._name != DATA:
+            journal.write(Loop.end_aside, failure, opening=opening)
+            return
+        journal.covered &= outer
+        if happened or failure is not None:
+            journal.write(Loop.fetched, failure, opening=opening)
         else:
-            loop.end_fetch(token, failure)
+            journal.write(Loop.exhausted, opening=opening)
 
 
 def step(function: Callable[..., Any] | None = None, /, *, number: int | None = None, kind: str = TRAIN) -> Any:

@@ -1,15 +1,16 @@
-"""The process's loops, one for each thread that runs one, and the numbering that they share."""
+"""The process's journals and loops, one for each thread that runs one, and the numbering that they share."""
 
 import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
 from otel_framework.failure import Failure
-from otel_framework.names import BACKWARD, EVAL, OTHER, TRAIN
+from otel_framework.names import EVAL, OTHER, TRAIN
 from otel_framework.recording.framework import Framework, Role
+from otel_framework.recording.journal import Journal
 from otel_framework.recording.loop import Loop
-from otel_framework.recording.step import Sink, Step
-from otel_framework.recording.timeline import EVERYTHING
+from otel_framework.recording.step import Account, Sink, Step
+from otel_framework.recording.timeline import EVERYTHING, IN_BACKWARD
 
 
 class Position(NamedTuple):
@@ -26,8 +27,8 @@ class Recorder:
         self.sink = sink
         self._prepare, self._start, self._settle = prepare, start, settle
         self._lock = threading.RLock()
-        self._loops: dict[threading.Thread, Loop] = {}
-        self._settled = False
+        self._journals: dict[threading.Thread, Journal] = {}
+        self.settled = False
         self.awake = False
         self.explicit = False  # step() has been used, so nothing is inferred any more
         self.latest_kind: str | None = None
@@ -55,36 +56,42 @@ class Recorder:
             step.number = self.claim(step.kind, None)
         step.counted = True
         self.latest_kind = step.kind
-        if not self._settled and step.kind == TRAIN:
-            self._settled = True
+        if not self.settled and step.kind == TRAIN:
+            self.settled = True
             self._settle()
         self.sink.count(step)
 
-    def bind(self, subject: object) -> Loop | None:
-        """The loop for a thread that has none yet, or None if the thread records nothing."""
-        roles = {framework.role(subject) for framework in frameworks.values()}
+    def count_repeats(self, step: Step, durations: list[int], phases: dict[Account, list[int]]) -> int:
+        with self._lock:
+            taken = self.sink.repeats(step, self.upcoming[step.kind], durations, phases)
+            self.upcoming[step.kind] += taken
+        return taken
+
+    def bind(self, subject: object) -> Journal | None:
+        """The journal for a thread that has none yet, or None if the thread records nothing."""
+        roles = {framework.role(subject) for framework in list(frameworks.values())}
         if Role.SILENT in roles:
-            local.loop = _SILENT
+            local.journal = _SILENT
             return None
         if Role.BACKWARD in roles:  # borrowed call by call, since the thread serves whoever runs backward
-            return next((loop for loop in self.loops() if any(f.phase == BACKWARD for f in loop.stack[:])), None)
+            return next((journal for journal in list(self._journals.values()) if journal.covered & IN_BACKWARD), None)
         self._prepare()
-        local.loop = self._loops[threading.current_thread()] = loop = Loop(self)
-        return loop
-
-    def loops(self) -> list[Loop]:
-        return list(self._loops.values())
+        local.journal = self._journals[threading.current_thread()] = journal = Journal(Loop(self))
+        return journal
 
     def position(self) -> Position | None:
         """Where the job is: in the calling thread's step, or else in the newest one that runs a model."""
-        mine = self._loops.get(threading.current_thread())
+        mine = self._journals.get(threading.current_thread())
         found, newest = None, -1
-        for loop in self.loops():
+        for journal in list(self._journals.values()):
+            if journal.entries:
+                journal.follow()
+            loop = journal.loop
             step, where = loop.draft or loop.last, loop.position()
-            if step is None or where is None or not (loop is mine or self._runs_steps(loop)):
+            if step is None or where is None or not (journal is mine or self._runs_steps(loop)):
                 continue
             position = Position(*where, next((frame.phase for frame in loop.stack[-1:]), OTHER))
-            if loop is mine:
+            if journal is mine:
                 return position
             if step.end > newest:
                 found, newest = position, step.end
@@ -95,29 +102,35 @@ class Recorder:
         draft = loop.draft
         return loop.has_counted or loop.declared or (draft is not None and draft.framework is not None)
 
-    def finish_dead_threads(self) -> None:
-        for thread in list(self._loops):
-            if not thread.is_alive() and (loop := self._loops.pop(thread, None)) is not None:
-                loop.finish()
+    def follow(self) -> None:
+        """Bring every loop up to date, and finish those whose threads have ended."""
+        for thread, journal in list(self._journals.items()):
+            if thread.is_alive():
+                journal.follow()
+            elif self._journals.pop(thread, None) is not None:
+                journal.finish()
 
     def finish(self, failure: Failure | None, at: int) -> None:
         """The job is ending. `failure` is what ended the calling thread."""
-        for thread in list(self._loops):
-            if (loop := self._loops.pop(thread, None)) is not None:
-                loop.finish(failure if thread is threading.current_thread() else None, at)
+        for thread in list(self._journals):
+            if (journal := self._journals.pop(thread, None)) is not None:
+                journal.live = False
+                journal.finish(failure if thread is threading.current_thread() else None, at)
 
 
-class _NoLoop:
+class _NoJournal:
+    live = False
+
     def __init__(self, covered: int) -> None:
         self.covered = covered
 
 
-_UNBOUND = _NoLoop(0)
-_SILENT = _NoLoop(EVERYTHING)
+_UNBOUND = _NoJournal(0)
+_SILENT = _NoJournal(EVERYTHING)
 
 
 class _Local(threading.local):
-    loop: Loop | _NoLoop = _UNBOUND
+    journal: Journal | _NoJournal = _UNBOUND
 
 
 local = _Local()
@@ -128,14 +141,12 @@ active: Recorder | None = None
 def activate(recorder: Recorder | None) -> None:
     global active
     active = recorder
-    local.loop = _UNBOUND
+    local.journal = _UNBOUND
 
 
-def current_loop(subject: object = None) -> Loop | None:
-    """The calling thread's loop; None when nothing is being recorded."""
-    loop = local.loop
-    if active is None or loop is _SILENT:
+def current_journal(subject: object = None) -> Journal | None:
+    """The calling thread's journal; None when nothing is being recorded."""
+    journal = local.journal
+    if active is None or journal is _SILENT:
         return None
-    if isinstance(loop, Loop) and loop.recorder is active:
-        return loop
-    return active.bind(subject)
+    return journal if isinstance(journal, Journal) and journal.live else active.bind(subject)

@@ -1,5 +1,6 @@
 """What is recorded about one step. Times are `perf_counter_ns` readings."""
 
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from otel_framework.failure import Failure
@@ -14,35 +15,33 @@ Span = tuple[str, int, int, int, str | None, Failure | None]
 Account = str | tuple[str, str]
 
 
+@dataclass(slots=True, eq=False)
 class Step:
-    """Most fields are class-level defaults, which makes a step cheap to create."""
-
-    kind = TRAIN
+    start: int
+    end: int
+    times: dict[Account, int] = field(default_factory=dict)
+    spans: list[Span] = field(default_factory=list)
+    kind: str = TRAIN
     number: int | None = None
-    counted = False
+    counted: bool = False
     framework: str | None = None
     failure: Failure | None = None  # what ended it
-    troubled = False  # a phase raised, whether or not the job caught it
-    dropped_spans = 0
-    loaded_samples = 0  # as the loader delivered them
-    passed_samples = 0  # as the model received them
-    kept = ""
+    troubled: bool = False  # a phase raised, whether or not the job caught it
+    dropped_spans: int = 0
+    loaded_samples: int = 0  # as the loader delivered them
+    passed_samples: int = 0  # as the model received them
+    kept: str = ""
 
     # What inference has seen of it.
-    worked = False  # more than set-up: a fetch, a model or a compiler ran
-    sized = False  # the current micro-batch is in the sample count
-    fed = False  # its batch came from a loader, so the next step will start with a fetch
+    worked: bool = False  # more than set-up: a fetch, a model or a compiler ran
+    sized: bool = False  # the current micro-batch is in the sample count
+    fed: bool = False  # its batch came from a loader, so the next step will start with a fetch
     model: int | None = None  # the identity of the first model called
     mode: Mode | None = None
-    trains = False
-    differentiated = False
-    sealed = False  # no further optimizer can join it
+    trains: bool = False
+    differentiated: bool = False
+    sealed: bool = False  # no further optimizer can join it
     optimizers: frozenset[int] = frozenset()
-
-    def __init__(self, start: int) -> None:
-        self.start = self.end = start
-        self.times: dict[Account, int] = {}
-        self.spans: list[Span] = []
 
     @property
     def samples(self) -> int:
@@ -64,13 +63,19 @@ class Step:
 
 
 class Sink(Protocol):
-    """Receives steps on the thread that ran them, so it must be quick."""
+    """May be called on the training thread, so it must be quick."""
 
     def count(self, step: Step) -> None:
         """The step's update has ended."""
 
     def close(self, step: Step) -> None:
         """The step is over, and will not change again."""
+
+    def repeats(self, step: Step, number: int, durations: list[int], phases: dict[Account, list[int]]) -> int:
+        """Further steps like `step`, numbered from `number`. Returns how many of the first need no closer look.
+
+        Those are now counted and closed.
+        """
 
     def loose(self, spans: list[Span]) -> None:
         """These phases ran outside any step."""

@@ -1,6 +1,5 @@
 """One thread's open phases, and the step that their time is charged to."""
 
-from time import perf_counter_ns
 from typing import TYPE_CHECKING
 
 from otel_framework.failure import Failure
@@ -12,6 +11,7 @@ if TYPE_CHECKING:
 
 BITS = {DATA: 1, FORWARD: 2, BACKWARD: 4, OPTIMIZER: 8, CHECKPOINT: 16, COMPILE: 32}
 EVERYTHING = sum(BITS.values())
+IN_BACKWARD = EVERYTHING + 1  # silences nothing; autograd's threads look for it
 _PASSES = BITS[DATA] | BITS[FORWARD] | BITS[BACKWARD]
 
 # The hooks that stay silent inside each phase: a model inside a fetch is a transform, and one inside a backward
@@ -19,7 +19,7 @@ _PASSES = BITS[DATA] | BITS[FORWARD] | BITS[BACKWARD]
 COVERS = {
     DATA: EVERYTHING & ~BITS[COMPILE],
     FORWARD: _PASSES,
-    BACKWARD: _PASSES,
+    BACKWARD: _PASSES | IN_BACKWARD,
     OPTIMIZER: BITS[OPTIMIZER],
     CHECKPOINT: EVERYTHING & ~BITS[COMPILE],
     COMPILE: EVERYTHING,
@@ -31,9 +31,9 @@ _ROUTINE = frozenset({DATA, FORWARD, BACKWARD, OPTIMIZER})
 class Frame:
     """An open phase."""
 
-    __slots__ = ("account", "inner", "key", "outer_covered", "phase", "start", "target", "timeline")
+    __slots__ = ("account", "inner", "key", "opening", "outer_covered", "phase", "start", "target")
 
-    timeline: "Timeline"
+    opening: object  # the journal's entry for its start
     phase: str
     account: Account
     target: str | None
@@ -48,6 +48,7 @@ class Timeline:
 
     def __init__(self, recorder: "Recorder") -> None:
         self.recorder = recorder
+        self.now = 0  # the time of the entry that is being followed
         self.stack: list[Frame] = []
         self.covered = 0
         self.last: Step | None = None
@@ -56,34 +57,26 @@ class Timeline:
 
     def push(self, phase: str, target: str | None, covers: int) -> Frame:
         frame = Frame()
-        frame.timeline = self
         frame.phase = frame.account = phase
         frame.target = target
         frame.inner = 0
         frame.outer_covered = self.covered
-        frame.start = perf_counter_ns()
+        frame.start = self.now
         self.stack.append(frame)
         self.covered |= covers
         return frame
 
-    def pop(self, frame: Frame, failure: Failure | None = None) -> bool:
-        """End a phase, and any that were left open inside it. False if it had been ended that way itself."""
-        now = perf_counter_ns()
-        stack = self.stack
-        if frame not in stack:
-            return False
-        while True:
+    def pop(self, frame: Frame, failure: Failure | None = None) -> None:
+        """End a phase, and any that were left open inside it."""
+        stack, top = self.stack, None
+        while top is not frame:
             top = stack.pop()
-            self._charge(top, now, len(stack), failure)
-            if top is frame:
-                self.covered = frame.outer_covered
-                return True
+            self._charge(top, self.now, len(stack), failure)
+        self.covered = frame.outer_covered
 
-    def discard(self, frame: Frame) -> None:
-        """Forget a phase that could not be ended, which would otherwise silence the hooks that it covers."""
-        if frame in self.stack:
-            del self.stack[self.stack.index(frame) :]
-            self.covered = frame.outer_covered
+    def forget_phases(self) -> None:
+        self.stack.clear()
+        self.covered = 0
 
     def _charge(self, frame: Frame, end: int, depth: int, failure: Failure | None) -> None:
         duration = end - frame.start
@@ -112,7 +105,7 @@ class Timeline:
 
     def begin(self) -> Step:
         """Start a draft. Phases that have only just opened around the first event belong to it."""
-        at = perf_counter_ns()
+        at = self.now
         if self.stack:
             floor = self.last.end if self.last is not None else 0
             for frame in reversed(self.stack):
@@ -120,7 +113,7 @@ class Timeline:
                     break
                 at = frame.start
             self.cut(at)
-        self.draft = Step(at)
+        self.draft = Step(at, at)
         return self.draft
 
     def close_last(self) -> None:

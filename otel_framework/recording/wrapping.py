@@ -2,20 +2,23 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from time import perf_counter_ns
+from typing import Any, NamedTuple
 
 from otel_framework import diagnostics
+from otel_framework.failure import Failure
 from otel_framework.recording.framework import Framework
-from otel_framework.recording.loop import Loop
-from otel_framework.recording.recorder import current_loop, local
-from otel_framework.recording.timeline import BITS, Frame
+from otel_framework.recording.journal import Entry, Journal
+from otel_framework.recording.recorder import current_journal, local
+from otel_framework.recording.timeline import BITS, COVERS
 
 FAILURES_ALLOWED = 3
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
-Begin = Callable[[Loop, Arguments, Keywords], Frame | None]
-End = Callable[[Frame, Any, BaseException | None], None]
+Facts = tuple[Any, ...]
+
+_WELL: Facts = (None,)  # no failure
 
 
 class Hook:
@@ -45,49 +48,82 @@ class Hook:
             self.turn_off(f"it kept failing: {error!r:.200}")
 
 
-def wrap(original: Any, framework: Framework, hook: Hook, begin: Begin, end: End) -> Callable[..., Any]:
-    """Call `begin` before `original` and, if that opened a phase, `end` after it."""
-    bit, compiling, tracing = BITS[hook.purpose], framework.compiling, framework.tracing
+class Reading(NamedTuple):
+    """How a call is written into the journal. `begin` and `end` are methods of Loop.
 
-    def enter(args: Arguments, kwargs: Keywords) -> Frame | None:
-        try:
-            if not hook.on or tracing():
-                return None
-            loop = current_loop(args[0] if args else None)
-            if loop is None or loop.covered & bit:
-                return None
-            hook.calls += 1
-            return begin(loop, args, kwargs)
-        except Exception as error:
-            hook.failed(error)
-            return None
+    `begin` gets the facts from `before`, or the call is not recorded if that gives None. `end` gets the phase's frame
+    and its failure; if there is none, `after` may give None and further facts. Facts are numbers and names, never the job's objects.
+    """
 
-    def leave(frame: Frame, result: Any, raised: BaseException | None) -> None:
-        try:
-            end(frame, result, raised)
-        except Exception as error:
-            frame.timeline.discard(frame)
-            hook.failed(error)
+    begin: Callable[..., Any]
+    end: Callable[..., Any]
+    before: Facts | Callable[[Journal, Arguments, Keywords], Facts | None] = ()
+    after: Callable[[Journal, Any], Facts] | None = None
 
-    # A plain closure: wrapt's proxies break pickling and add graph breaks.
+
+def wrap(original: Any, framework: Framework, hook: Hook, reading: Reading) -> Callable[..., Any]:
+    bit, covers, compiling = BITS[hook.purpose], COVERS[hook.purpose], framework.compiling
+    tracing = framework.tracing if hook.purpose in framework.traced else None
+    begin, end, before, after = reading
+    fixed, describe = (None, before) if callable(before) else (before, None)
+
+    # A plain closure: wrapt's proxies break pickling and add graph breaks. It is long because the caches are cold here,
+    # and each further Python call costs as much as all of these lines.
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if compiling():
             return original(*args, **kwargs)
-        frame = None if local.loop.covered & bit else enter(args, kwargs)
+        journal: Any = local.journal
+        opening, outer = None, 0
+        if not journal.covered & bit and hook.on:
+            try:
+                if not (tracing and tracing()) and (journal.live or (journal := _bind(args, bit))):
+                    facts = describe(journal, args, kwargs) if describe else fixed
+                    if facts is not None:
+                        hook.calls += 1
+                        opening = begin, perf_counter_ns(), facts, None
+                        journal.entries.append(opening)
+                        if not journal.patience:
+                            journal.follow()
+                        outer = journal.covered
+                        journal.covered = outer | covers
+            except Exception as error:
+                hook.failed(error)
         try:
             result = original(*args, **kwargs)
         except BaseException as error:
             # Takes this frame out of the job's traceback.
             BaseException.with_traceback(error, error.__traceback__ and error.__traceback__.tb_next)
-            if frame is not None:
-                leave(frame, None, error)
+            if opening is not None:
+                journal.covered &= outer
+                _write_failure(journal, end, opening, error)
             raise
-        if frame is not None:
-            leave(frame, result, None)
+        if opening is not None:
+            now, facts = perf_counter_ns(), _WELL
+            journal.covered &= outer
+            try:
+                if after is not None:
+                    facts = after(journal, result)
+            except Exception as error:
+                hook.failed(error)
+            finally:
+                journal.entries.append((end, now, facts, opening))
+            if len(journal.entries) > journal.patience:
+                journal.follow()
         return result
 
     framework.shield(wrapper, callees=False)
-    framework.shield(enter, callees=True)
-    framework.shield(leave, callees=True)
+    for callee in (tracing, describe, after, _bind, _write_failure, Hook.failed, Journal.follow):
+        if callee is not None:
+            framework.shield(callee, callees=True)
     return wrapper
+
+
+def _bind(args: Arguments, bit: int) -> Journal | None:
+    journal = current_journal(args[0] if args else None)
+    return None if journal is None or journal.covered & bit else journal
+
+
+def _write_failure(journal: Journal, end: Callable[..., Any], opening: Entry, error: BaseException) -> None:
+    with diagnostics.guard("recording an exception"):
+        journal.write(end, Failure.of(error), opening=opening)

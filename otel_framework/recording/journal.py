@@ -1,0 +1,90 @@
+"""What a thread's hooks have seen, written down as it happens and interpreted a batch at a time.
+
+A framework's own code empties the processor's caches between any two hooks, so a hook does as little as it can.
+"""
+
+import threading
+from collections.abc import Callable
+from time import perf_counter_ns
+from typing import Any
+
+from otel_framework import diagnostics
+from otel_framework.failure import Failure
+from otel_framework.recording.loop import Loop
+from otel_framework.recording.rhythm import skip_repeats
+
+BATCH = 768  # entries; more would pause the loop for longer, and start the garbage collector
+EAGER_ENTRIES = 1024
+
+# A method of Loop, the clock, the method's arguments and, if it ends a phase, the entry that began that phase.
+Entry = tuple[Callable[..., Any], int, tuple[Any, ...], "Entry | None"]
+
+
+class Journal:
+    def __init__(self, loop: Loop) -> None:
+        self.loop = loop
+        self.live = True
+        self.covered = 0  # the hooks that are silent just now
+        self.entries: list[Entry] = []
+        self.patience = 0  # entries that may wait for the pipeline's thread
+        self.blocks: list[tuple[object, Any]] = []  # the markers that are open, with their tokens
+        self.in_step = False
+        self.has_sized_batch = False
+        self._followed = 0
+        self._following = False
+        self._lock = threading.RLock()  # re-entrant for a signal handler that saves a checkpoint
+
+    def write(self, action: Callable[..., Any], *facts: Any, opening: Entry | None = None) -> Entry:
+        entry = action, perf_counter_ns(), facts, opening
+        self.entries.append(entry)
+        if len(self.entries) > self.patience:
+            self.follow()
+        return entry
+
+    def follow(self) -> None:
+        """Bring the loop up to date. Any thread may call it."""
+        with self._lock:
+            if self._following:
+                return
+            try:
+                self._following = True
+                self._followed += len(self.entries)
+                self._replay()
+            finally:
+                self._following = False
+        # The first records start the pipeline and settle the process's identity, which cannot wait.
+        recorder = self.loop.recorder
+        if recorder.settled or (recorder.awake and self._followed > EAGER_ENTRIES):
+            self.patience = BATCH
+
+    def _replay(self) -> None:
+        loop, entries, stack = self.loop, self.entries, self.loop.stack
+        done, last, boundary, period = 0, loop.last, 0, 0
+        try:
+            end = len(entries)
+            while done < end:
+                action, loop.now, facts, opening = entry = entries[done]
+                done += 1
+                if opening is None:
+                    if (frame := action(loop, *facts)) is not None:
+                        frame.opening = entry
+                    continue
+                for frame in reversed(stack):
+                    if frame.opening is opening:
+                        action(loop, frame, *facts)
+                        break
+                if loop.last is not last and (last := loop.last) is not None:  # a step has been counted
+                    previous, period = period, done - boundary
+                    if period == previous and (skipped := skip_repeats(loop, entries, done, period)):
+                        done, period = done + skipped, 0
+                    boundary = done
+        except Exception as error:
+            loop.forget_phases()
+            diagnostics.report_bug("inferring steps", error)
+        finally:
+            del entries[:done]
+
+    def finish(self, failure: Failure | None = None, at: int = 0) -> None:
+        """Nothing more will come for now: the thread, the notebook cell or the job has ended, perhaps by `failure`."""
+        self.write(Loop.finish, failure, at)
+        self.follow()
