@@ -57,7 +57,7 @@ def leave_to_parent(*topics: str) -> None:
 def report_bug(doing: str, error: Exception) -> None:
     """Call while handling `error`. The first bug warns; the rest are only logged.
 
-    An error that the job's signal handler raised while our code ran, such as a time-out, is the job's: it is raised again.
+    What the job's signal handler raised while our code ran, such as a time-out, is the job's, and is raised again.
     """
     if _from_signal_handler(error):
         raise error

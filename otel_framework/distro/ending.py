@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -87,3 +88,11 @@ class EndWatch:
         if self._asked is None:
             return Ending(EXITED, time.time())  # `raise SystemExit`, whose status cannot be seen
         return self.by_status(self._asked[0])
+
+    def leave(self, ending: Ending | None) -> None:
+        self._main = None  # a last tick may have found it again
+        if ending is not None and ending.status == INTERRUPTED:
+            # Python dies by SIGINT only if the last source text that it ran ended this way, and the dataclasses
+            # that we imported just now ran some of their own.
+            with suppress(KeyboardInterrupt):
+                exec("raise KeyboardInterrupt")

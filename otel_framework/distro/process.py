@@ -77,9 +77,8 @@ class Process:
                 self.ledger.keep_last()
 
     def stop_recording(self, ending: Ending, at: int) -> None:
-        self._last_position = self.recorder.position()
         recorder.activate(None)
-        self.recorder.finish(ending.exception, at)
+        self._last_position = self.recorder.finish(ending.exception, at)
         self.ledger.keep_last()
 
     def tick(self) -> list[events.Event]:

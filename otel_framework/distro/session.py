@@ -141,7 +141,7 @@ class Session:
         self._note_end()
         if self._ended is not None:
             self._close(*self._ended)
-        self.end_watch.at_exit()  # lets go of the main frame, should a last tick have found it again
+        self.end_watch.leave(self.process.ending)
 
     def _close(self, ending: "Ending", at: int) -> None:
         if self.process.ending is None:

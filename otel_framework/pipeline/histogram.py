@@ -8,9 +8,8 @@ def _bounds(per_decade: tuple[int, ...]) -> tuple[int, ...]:
 
 
 # Renard's preferred numbers. Steps get 12% buckets, for percentiles; phases get fewer, as each is a series.
-STEP_BOUNDS = _bounds(
-    (100, 112, 125, 140, 160, 180, 200, 224, 250, 280, 315, 355, 400, 450, 500, 560, 630, 710, 800, 900)
-)
+_R20 = (100, 112, 125, 140, 160, 180, 200, 224, 250, 280, 315, 355, 400, 450, 500, 560, 630, 710, 800, 900)
+STEP_BOUNDS = (10_000, 16_000, 25_000, 40_000, 63_000, *_bounds(_R20))
 PHASE_BOUNDS = _bounds((100, 160, 250, 400, 630))
 
 

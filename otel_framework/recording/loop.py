@@ -282,6 +282,7 @@ class Loop(Timeline):
         if draft.number is None:
             draft.number = self.recorder.claim(draft.kind, None)
         self.recorder.wake()
+        self.recorder.failed = draft
         self.recorder.sink.close(draft)
 
     def position(self) -> tuple[str, int] | None:

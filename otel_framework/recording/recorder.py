@@ -32,6 +32,7 @@ class Recorder:
         self.awake = False
         self.explicit = False  # step() has been used, so nothing is inferred any more
         self.latest_kind: str | None = None
+        self.failed: Step | None = None  # the latest step that an exception ended
         self.upcoming = {TRAIN: 0, EVAL: 0}
 
     def wake(self) -> None:
@@ -110,12 +111,17 @@ class Recorder:
             elif self._journals.pop(thread, None) is not None:
                 journal.finish()
 
-    def finish(self, failure: Failure | None, at: int) -> None:
-        """The job is ending. `failure` is what ended the calling thread."""
+    def finish(self, failure: Failure | None, at: int) -> Position | None:
+        """The job is ending. `failure` is what ended the calling thread. Returns where the job had got to."""
+        position, failed = self.position(), self.failed
+        # step() has closed its step by the time that the exception ends the job.
+        if failed and failed.failure and failure and str(failed.failure) == str(failure):
+            position = position or Position(failed.kind, failed.number or 0, OTHER)
         for thread in list(self._journals):
             if (journal := self._journals.pop(thread, None)) is not None:
                 journal.live = False
                 journal.finish(failure if thread is threading.current_thread() else None, at)
+        return position
 
 
 class _NoJournal:

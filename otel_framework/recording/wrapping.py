@@ -52,7 +52,8 @@ class Reading(NamedTuple):
     """How a call is written into the journal. `begin` and `end` are methods of Loop.
 
     `begin` gets the facts from `before`, or the call is not recorded if that gives None. `end` gets the phase's frame
-    and its failure; if there is none, `after` may give None and further facts. Facts are numbers and names, never the job's objects.
+    and its failure; if there is none, `after` may give None and further facts. Facts are numbers and names, never the
+    job's objects.
     """
 
     begin: Callable[..., Any]

@@ -90,10 +90,16 @@ def read_run(folder: Path) -> Run:
 
 def _read_state(file: Path) -> ProcessState:
     stored = json.loads(file.read_bytes())
-    if stored["format"] > layout.FORMAT:
+    if int(stored["format"]) > layout.FORMAT:
         raise RunError(f"{file.parent} has format {stored['format']}; upgrade otel-framework to read it")
+    for each in fields(ProcessState):
+        if each.type in (str, int, float) and not isinstance(
+            stored[each.name], str if each.type is str else int | float
+        ):
+            raise ValueError(f"{each.name} is not {'text' if each.type is str else 'a number'}")
     if ending := stored.get("ending"):
-        exception = ending.get("exception") and Failure(**ending["exception"])
+        exception = ending.get("exception")
+        exception = exception and Failure(*(str(exception[each.name]) for each in fields(Failure)))
         stored["ending"] = Ending(ending["status"], ending["time"], ending.get("exit_code"), exception)
     return ProcessState(**{each.name: stored[each.name] for each in fields(ProcessState) if each.name in stored})
 

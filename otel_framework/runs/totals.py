@@ -1,6 +1,7 @@
 """A process's cumulative step metrics, read from OTLP JSON."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -78,4 +79,9 @@ def _own_points(lines: Iterable[bytes]) -> Iterator[tuple[str, dict[str, Any], d
 
 def _distribution(point: dict[str, Any]) -> Distribution:
     counts = [int(count) for count in point["bucketCounts"]]
-    return Distribution(int(point["count"]), point["sum"], point["min"], point["max"], point["explicitBounds"], counts)
+    total, least, most, *bounds = seconds = [
+        *map(float, (point["sum"], point["min"], point["max"], *point["explicitBounds"]))
+    ]
+    if not all(map(math.isfinite, seconds)) or len(counts) != len(bounds) + 1 or sum(counts) != int(point["count"]):
+        raise ValueError("not a histogram of durations")
+    return Distribution(sum(counts), total, least, most, bounds, counts)
