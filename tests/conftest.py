@@ -1,0 +1,24 @@
+from contextlib import closing
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("support")
+
+from support.job import Job  # noqa: E402
+from support.receiver import Receiver  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def job(tmp_path):
+    with closing(Job(tmp_path)) as job:
+        yield job
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as receiver:
+        yield receiver

@@ -1,0 +1,115 @@
+"""Runs a script in a real process, under the launcher or without it, and reads what it left behind."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from support.telemetry import Stored
+
+BIN = Path(sys.executable).parent
+ROOT = Path(__file__).parents[2]
+WARNING = "otel-framework: warning: "
+PATIENCE = 600  # seconds; only for a test that would otherwise hang
+
+STEPS = """
+import otel_framework
+
+def train(steps):
+    for _ in range(steps):
+        with otel_framework.step(), otel_framework.phase("forward"):
+            pass
+"""
+
+
+@dataclass
+class Result:
+    code: int
+    stdout: str
+    stderr: str
+
+    @property
+    def warnings(self):
+        return [line.partition(WARNING)[2] for line in self.stderr.splitlines() if WARNING in line]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE / 10
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return found
+
+
+class Job:
+    """A working folder. Scripts that are given as text can call `train(steps)`, which needs no framework."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.runs = folder / "otel-runs"
+        self._started = []
+
+    def start(self, script, *arguments, launcher=True, python=(), **variables):
+        if isinstance(script, str):
+            source, script = textwrap.dedent(script), self.folder / "train.py"
+            script.write_text(STEPS + source if "train(" in source else source)
+        prefix = [BIN / "opentelemetry-instrument", *(() if launcher is True else launcher)] if launcher else []
+        return self._start([*prefix, sys.executable, *python, script, *arguments], variables)
+
+    def _start(self, command, variables):
+        inherited = {name: value for name, value in os.environ.items() if "OTEL_" not in name}
+        process = subprocess.Popen(
+            command,
+            cwd=self.folder,
+            env=inherited | {"COLUMNS": "200"} | {name: str(value) for name, value in variables.items()},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+        self._started.append(process)
+        return process
+
+    def finish(self, process, *, code=0, warnings=0):
+        """An error that the product swallowed shows as a warning, and so fails the test."""
+        stdout, stderr = process.communicate(timeout=PATIENCE)
+        result = Result(process.returncode, stdout, stderr)
+        assert code in (None, result.code), stderr
+        assert len(result.warnings) == warnings, stderr
+        return result
+
+    def run(self, *command, code=0, warnings=0, **options):
+        return self.finish(self.start(*command, **options), code=code, warnings=warnings)
+
+    def run_both(self, *command, code=0, **options):
+        """The run under the launcher, once it is known to print and end as the run without it does."""
+        alone = self.run(*command, code=code, launcher=False, **options)
+        traced = self.run(*command, code=code, **options)
+        assert (traced.code, traced.stdout) == (alone.code, alone.stdout)
+        assert traced.stderr.count("Warning") == alone.stderr.count("Warning"), traced.stderr
+        return traced
+
+    def cli(self, *arguments, code=0, **variables):
+        result = self.finish(self._start([BIN / "otel-framework", *arguments], variables), code=code)
+        assert "Traceback" not in result.stderr
+        return result
+
+    def summary(self, *run):
+        return json.loads(self.cli("summary", *run, "--json").stdout)
+
+    def stored(self):
+        return Stored(self.runs)
+
+    def close(self):
+        for process in self._started:
+            if process.poll() is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.communicate()

@@ -1,0 +1,42 @@
+"""The uninstrumented programs in ../shared/cases print and end the same under the launcher, and are counted exactly."""
+
+import pytest
+
+from support.job import ROOT
+
+CASES = ROOT.parent / "shared" / "cases"
+STEPS = {
+    "torch_compile_breaks": 6,
+    "torch_compile_fullgraph": 0,
+    "torch_dataloader": 0,
+    "torch_ddp_gloo": 6,
+    "torch_eval_only": 0,
+    "torch_grad_accum": 6,
+    "torch_hf_trainer": 2,
+    "torch_identity": 0,
+    "torch_jit": 0,
+    "torch_lightning": 2,
+    "torch_multi_optimizer": 9,
+    "torch_pickle": 1,
+    "torch_seeded_random": 300,
+    "torch_torch_function": 0,
+    "torch_user_profiler": 5,
+}
+
+pytestmark = [pytest.mark.cases, pytest.mark.skipif(not CASES.is_dir(), reason="../shared/cases is absent")]
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=getattr(pytest.mark, n.partition("_")[0])) for n in STEPS])
+def test_case(job, name):
+    job.run_both(CASES / f"{name}.py")
+    assert job.summary()["steps"] == STEPS[name]
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    ("variables", "findings"), [({}, []), ({"WORKERS": 2}, []), ({"PROBLEM": "loader"}, ["input_bound"])]
+)
+def test_planted(job, variables, findings):
+    job.run(CASES / "planted.py", **variables)
+    summary = job.summary()
+    assert (summary["steps"], [finding["kind"] for finding in summary["findings"]]) == (120, findings)
