@@ -6,11 +6,11 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-import torch
-from torch import Tensor, is_grad_enabled
 from torch._C import _has_torch_function_unary
 
+import torch
 from otel_framework.instrumentor import Framework, Hooks, Mode, Placement, Role
+from torch import Tensor, is_grad_enabled
 
 _MODES = [[Mode(gradients, training) for training in (False, True)] for gradients in (False, True)]
 

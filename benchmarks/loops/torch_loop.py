@@ -1,0 +1,33 @@
+from torch.utils.data import DataLoader, IterableDataset
+
+import torch
+from torch import nn
+
+torch.set_num_threads(1)
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 10))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+
+
+class SameBatch(IterableDataset):
+    def __iter__(self):
+        batch = torch.randn(16, 32), torch.randint(10, (16,))
+        while True:
+            yield batch
+
+
+batches = iter(DataLoader(SameBatch(), batch_size=None))
+
+
+def run(steps, timed, done):
+    for _ in range(steps):
+        with timed("data"):
+            x, y = next(batches)
+        with timed("forward"):
+            loss = nn.functional.cross_entropy(model(x), y)
+        with timed("backward"):
+            loss.backward()
+        with timed("optimizer"):
+            optimizer.step()
+        optimizer.zero_grad()
+        done()

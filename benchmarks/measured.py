@@ -1,0 +1,103 @@
+"""The measured process: `measured.py ours|stock FRAMEWORK`.
+
+Each line on stdin asks for turns of so many steps, with telemetry or without, and is answered with what they cost.
+Both kinds run in this one process, since two processes differ in speed by more than the gain that is being measured.
+"""
+
+import importlib
+import json
+import sys
+import threading
+import time
+from contextlib import nullcontext
+from itertools import pairwise
+
+WARM_UP = 10
+UNTIMED = nullcontext()
+
+
+def untimed(phase):
+    return UNTIMED
+
+
+def ours():
+    from otel_framework.distro.manual import instrumentors
+
+    loaded = [entry.load()() for entry in instrumentors()]
+
+    def switch(on):
+        for instrumentor in loaded:
+            if on != instrumentor.is_instrumented_by_opentelemetry:
+                instrumentor.instrument() if on else instrumentor.uninstrument()
+        return untimed
+
+    return switch
+
+
+def stock():
+    """One span and one histogram record for each phase."""
+    from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.metrics import MeterProvider
+    from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    tracers = TracerProvider()
+    tracers.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    span = tracers.get_tracer("stock").start_as_current_span
+    meters = MeterProvider([PeriodicExportingMetricReader(OTLPMetricExporter(), 10_000)])
+    record = meters.get_meter("stock").create_histogram("phase.duration", "s").record
+
+    class Timed:
+        def __init__(self, phase):
+            self.phase = phase
+
+        def __enter__(self):
+            self.span = span(self.phase)
+            self.span.__enter__()
+            self.start = time.perf_counter()
+
+        def __exit__(self, *error):
+            record(time.perf_counter() - self.start, {"phase": self.phase})
+            self.span.__exit__(*error)
+
+    return lambda on: Timed if on else untimed
+
+
+def background_time():
+    """CPU time of the exporting threads. The rest are the framework's own, and do the step's arithmetic."""
+    exporting = (thread for thread in threading.enumerate() if thread.name.lower().startswith("otel"))
+    return sum(time.clock_gettime_ns(time.pthread_getcpuclockid(thread.ident)) for thread in exporting)
+
+
+def wait_for_quiet():
+    while True:
+        before = background_time()
+        time.sleep(0.005)
+        if background_time() - before < 200_000:
+            return
+
+
+def measure(loop, steps, timed):
+    loop.run(WARM_UP, timed, bool)  # switching has emptied the interpreter's caches
+    marks = [time.perf_counter_ns()]
+    background, cpu = background_time(), time.thread_time_ns()
+    loop.run(steps, timed, lambda: marks.append(time.perf_counter_ns()))
+    cpu = time.thread_time_ns() - cpu
+    wait_for_quiet()  # a busy exporter would slow the next turn
+    return {"cpu": cpu, "background": background_time() - background, "walls": [b - a for a, b in pairwise(marks)]}
+
+
+def main():
+    variant, framework = sys.argv[1:]
+    loop = importlib.import_module(f"loops.{framework}_loop")
+    switch = ours() if variant == "ours" else stock()
+    for line in sys.stdin:
+        steps, *turns = line.split()
+        costs = {turn: measure(loop, int(steps), switch(turn == "with")) for turn in turns}
+        print(json.dumps(costs), flush=True)
+
+
+if __name__ == "__main__":
+    main()

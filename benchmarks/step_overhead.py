@@ -1,0 +1,129 @@
+"""What a training step gains under otel-framework, beside the same step under the stock OpenTelemetry SDK.
+
+Each of the two is a process of its own. The loop's thread is noisy, so its gain is the median over many pairs of short
+turns, with telemetry and without, for which the two processes alternate. Exporting comes in bursts, so its CPU time and
+the wall times are from one long turn.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Column, Table
+
+from measured import WARM_UP
+
+HERE = Path(__file__).parent
+sys.path.insert(0, str(HERE.parent / "tests"))
+
+from support.receiver import Receiver  # noqa: E402
+
+SHARE_OF_STOCK = 1 / 10
+TURN_STEPS = 192  # a whole number of our batches, so that every turn holds its share of them
+
+
+class Variant:
+    def __init__(self, name, framework, stack):
+        self.name, self.rounds, self.long, self.recorded = name, [], {}, 0
+        self.receiver = stack.enter_context(Receiver())
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        environment = {key: value for key, value in os.environ.items() if "OTEL_" not in key}
+        environment |= {"OTEL_EXPORTER_OTLP_ENDPOINT": self.receiver.http, "OTEL_FRAMEWORK_SUMMARY": "false"}
+        launcher = [Path(sys.executable).with_name("opentelemetry-instrument")] if name == "ours" else []
+        self.process = stack.enter_context(
+            subprocess.Popen(
+                [*launcher, sys.executable, HERE / "measured.py", name, framework],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                cwd=folder,
+                env=environment,
+            )
+        )
+
+    def run(self, steps, *turns):
+        self.recorded += turns.count("with") * (steps + WARM_UP)
+        print(steps, *turns, file=self.process.stdin, flush=True)
+        if not (answer := self.process.stdout.readline()):
+            raise SystemExit(f"the {self.name} process failed")
+        return json.loads(answer)
+
+    def finish(self):
+        self.process.stdin.close()
+        if self.process.wait():
+            raise SystemExit(f"the {self.name} process failed")
+
+    def run_long(self, turn, seconds):
+        step = statistics.median(wall for each in self.rounds for wall in each[turn]["walls"]) / 1e9
+        self.long[turn] = self.run(int(seconds / step), turn)[turn]
+
+    @property
+    def background(self):
+        return self.long["with"]["background"] / len(self.long["with"]["walls"]) / 1e3
+
+    @property
+    def gain(self):
+        gains = ((each["with"]["cpu"] - each["without"]["cpu"]) / len(each["with"]["walls"]) for each in self.rounds)
+        return statistics.median(gains) / 1e3 + self.background
+
+    def walls(self, turn):
+        """The median, 99.9th percentile and worst step."""
+        walls = sorted(wall / 1e6 for wall in self.long[turn]["walls"])
+        return [f"{walls[int(share * (len(walls) - 1))]:.2f}" for share in (0.5, 0.999, 1)]
+
+
+def compare(framework, rounds, seconds):
+    with ExitStack() as stack:
+        ours, stock = variants = [Variant(name, framework, stack) for name in ("ours", "stock")]
+        for variant in variants:
+            variant.run(TURN_STEPS, "without", "with")
+        for index in range(rounds):
+            for variant in variants:
+                variant.rounds.append(variant.run(TURN_STEPS, *("with", "without")[:: 1 if index % 2 else -1]))
+        ours.run_long("without", seconds)
+        for variant in variants:
+            variant.run_long("with", seconds)
+            variant.finish()
+    counted, spans = ours.receiver.steps(), stock.receiver.span_count()
+    if counted != ours.recorded or not spans or spans % stock.recorded:
+        raise SystemExit(
+            f"{counted} of our {ours.recorded} steps, and {spans} stock spans of {stock.recorded}, arrived"
+        )
+    return ours, stock
+
+
+def report(console, framework, ours, stock):
+    """True if the target is met."""
+    headings = ("CPU gained, µs", "in background", "median, ms", "99.9%", "worst")
+    table = Table("", *(Column(heading, justify="right") for heading in headings), box=None, header_style="dim")
+    table.add_row("no telemetry", "", "", *ours.walls("without"))
+    for title, variant in (("otel-framework", ours), ("stock SDK", stock)):
+        table.add_row(title, f"{variant.gain:.1f}", f"{variant.background:.1f}", *variant.walls("with"))
+    share = ours.gain / stock.gain
+    met = share <= SHARE_OF_STOCK
+    console.print(f"\n{framework}: a step of a tiny MLP, exported over OTLP/HTTP")
+    console.print(table)
+    console.print(f"{share:.1%} of stock. Target: at most {SHARE_OF_STOCK:.0%}: {'met' if met else 'MISSED'}.")
+    return met
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("frameworks", nargs="+")
+    parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("--seconds", type=float, default=12, help="of the long turn; metrics go out every 10")
+    options = parser.parse_args()
+    console = Console(highlight=False)
+    met = [report(console, name, *compare(name, options.rounds, options.seconds)) for name in options.frameworks]
+    raise SystemExit(not all(met))
+
+
+if __name__ == "__main__":
+    main()
