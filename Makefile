@@ -5,12 +5,15 @@ ENVS ?= $(CACHE)/$(firstword $(shell pwd | cksum))
 
 UV := $(CACHE)/tools/bin/uv
 MAIN := $(ENVS)/main
+# It needs an older NumPy than the others.
+MINDSPORE := $(ENVS)/mindspore
 # Without bytecode, each test process would take many seconds to import its framework.
-INSTALL := "$(UV)" pip install --quiet --compile-bytecode
+INSTALL := @"$(UV)" pip install --quiet --compile-bytecode
 PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
+THE_REST := cases or tensorflow or keras or paddle or jax or mindspore
 export STOCK_DISTRO := $(ENVS)/stock-distro
 
-.PHONY: demo test test-all bench lint docs torch-env test-env lint-env
+.PHONY: demo test test-all test-rest bench lint docs torch-env test-env frameworks-env lint-env
 
 demo: torch-env
 	"$(MAIN)/bin/opentelemetry-instrument" "$(MAIN)/bin/python" examples/train_torch.py
@@ -20,13 +23,17 @@ demo: torch-env
 	@echo 'To use these commands yourself: . "$(MAIN)/bin/activate"'
 
 test: test-env
-	"$(MAIN)/bin/python" $(PYTEST) -m "not cases" $(ARGS)
+	"$(MAIN)/bin/python" $(PYTEST) -m "not ($(THE_REST))"
 
-test-all: test-env
-	"$(MAIN)/bin/python" $(PYTEST) -m "cases" $(ARGS)
+test-all: test test-rest
 
-bench: torch-env
-	"$(MAIN)/bin/python" benchmarks/step_overhead.py torch
+test-rest: frameworks-env
+	"$(MAIN)/bin/python" $(PYTEST) -m "($(THE_REST)) and not mindspore"
+	"$(MINDSPORE)/bin/python" $(PYTEST) -m mindspore
+
+bench: frameworks-env
+	"$(MAIN)/bin/python" benchmarks/step_overhead.py torch tensorflow keras paddle jax
+	"$(MINDSPORE)/bin/python" benchmarks/step_overhead.py mindspore
 	"$(MAIN)/bin/python" benchmarks/exit_delay.py
 
 lint: lint-env
@@ -40,12 +47,16 @@ docs: lint-env
 	"$(MAIN)/bin/cog" -r docs/reference.md
 
 torch-env: $(MAIN)/bin/python
-	@echo "Installing PyTorch if it is missing (about 3 GB)"
+	@test -x "$(MAIN)/bin/torchrun" || echo "Installing PyTorch (about 3 GB)"
 	$(INSTALL) -p "$<" -e ".[torch]"
 
 test-env: torch-env
 	$(INSTALL) -p "$(MAIN)/bin/python" --group test
 	$(INSTALL) -p "$(MAIN)/bin/python" --target "$(STOCK_DISTRO)" --no-deps opentelemetry-distro
+
+frameworks-env: test-env $(MINDSPORE)/bin/python
+	$(INSTALL) -p "$(MAIN)/bin/python" -e ".[torch]" --group frameworks
+	$(INSTALL) -p "$(MINDSPORE)/bin/python" -e ".[mindspore]" --group pytest
 
 lint-env: $(MAIN)/bin/python
 	$(INSTALL) -p "$<" -e . --group lint

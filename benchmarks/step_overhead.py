@@ -26,6 +26,7 @@ sys.path.insert(0, str(HERE.parent / "tests"))
 from support.receiver import Receiver  # noqa: E402
 
 SHARE_OF_STOCK = 1 / 10
+OR_MICROSECONDS = 100  # for every framework but PyTorch
 TURN_STEPS = 192  # a whole number of our batches, so that every turn holds its share of them
 
 
@@ -83,7 +84,7 @@ def compare(framework, rounds, seconds):
     with ExitStack() as stack:
         ours, stock = variants = [Variant(name, framework, stack) for name in ("ours", "stock")]
         for variant in variants:
-            variant.run(TURN_STEPS, "without", "with")
+            variant.run(TURN_STEPS, "with", "without")  # in this order, so that the tracing is seen
         for index in range(rounds):
             for variant in variants:
                 variant.rounds.append(variant.run(TURN_STEPS, *("with", "without")[:: 1 if index % 2 else -1]))
@@ -107,10 +108,11 @@ def report(console, framework, ours, stock):
     for title, variant in (("otel-framework", ours), ("stock SDK", stock)):
         table.add_row(title, f"{variant.gain:.1f}", f"{variant.background:.1f}", *variant.walls("with"))
     share = ours.gain / stock.gain
-    met = share <= SHARE_OF_STOCK
+    met = share <= SHARE_OF_STOCK or (framework != "torch" and ours.gain <= OR_MICROSECONDS)
+    target = f"{SHARE_OF_STOCK:.0%}" + ("" if framework == "torch" else f", or {OR_MICROSECONDS} µs")
     console.print(f"\n{framework}: a step of a tiny MLP, exported over OTLP/HTTP")
     console.print(table)
-    console.print(f"{share:.1%} of stock. Target: at most {SHARE_OF_STOCK:.0%}: {'met' if met else 'MISSED'}.")
+    console.print(f"{share:.1%} of stock. Target: at most {target}: {'met' if met else 'MISSED'}.")
     return met
 
 

@@ -1,4 +1,4 @@
-"""Everything that an instrumentor needs from the core. docs/architecture.md shows how to write one."""
+"""Everything that an instrumentor needs from the core. docs/adding-a-framework.md shows how to write one."""
 
 import pkgutil
 from collections.abc import Collection
@@ -9,10 +9,44 @@ from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
 from otel_framework.diagnostics import guard
 from otel_framework.distro import session
-from otel_framework.recording.framework import Framework, Mode, Placement, Role
+from otel_framework.recording.batches import batch_size
+from otel_framework.recording.framework import Does, Framework, Mode, Placement, Role
 from otel_framework.recording.hooks import Hooks
+from otel_framework.recording.memo import Memo
+from otel_framework.recording.staging import Staged
 
-__all__ = ["Framework", "FrameworkInstrumentor", "Hooks", "Mode", "Placement", "Role"]
+__all__ = [
+    "Does",
+    "Framework",
+    "FrameworkInstrumentor",
+    "Hooks",
+    "Memo",
+    "Mode",
+    "Placement",
+    "Role",
+    "Staged",
+    "batch_size",
+    "subclasses",
+]
+
+
+def subclasses(base: type) -> list[type]:
+    """`base`, and all that derive from it."""
+    found = [base]
+    for cls in found:
+        found += cls.__subclasses__()
+    return found
+
+
+class _Unsupported(Framework):
+    """Stands in where a version lacks something that every hook of its adapter needs."""
+
+    def __init__(self, name: str, version: str, error: Exception) -> None:
+        self.name, self.version, self._reason = name, version, f"not as expected in this version: {error}"
+        super().__init__()
+
+    def attach(self, hooks: Hooks) -> None:
+        hooks.patches.skip("optimizer", self.name, self._reason)
 
 
 class FrameworkInstrumentor(BaseInstrumentor):
@@ -38,10 +72,16 @@ class FrameworkInstrumentor(BaseInstrumentor):
             def attach(module: ModuleType) -> None:
                 if self._request is request:  # an import hook cannot be taken back
                     with guard(f"instrumenting {self.module}"):
-                        self._attached = pkgutil.resolve_name(self.adapter)()
+                        self._attached = self._load(module)
                         running.attach(self._attached)
 
             wrapt.register_post_import_hook(attach, self.module)
+
+    def _load(self, module: ModuleType) -> Framework:
+        try:
+            return pkgutil.resolve_name(self.adapter)()  # type: ignore[no-any-return]
+        except (ImportError, AttributeError) as error:
+            return _Unsupported(self.module, str(getattr(module, "__version__", "unknown")), error)
 
     def _uninstrument(self, **kwargs: Any) -> None:
         attached, self._attached, self._request = self._attached, None, None

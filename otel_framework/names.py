@@ -13,6 +13,7 @@ BACKWARD = "backward"
 OPTIMIZER = "optimizer"
 CHECKPOINT = "checkpoint"
 COMPILE = "compile"
+COMPUTE = "compute"
 OTHER = "other"
 
 ATTRIBUTES: dict[str, tuple[str, str]] = {}
@@ -34,11 +35,16 @@ STEP_KEPT = _attribute(
     "ml.step.kept", "step spans", "Why it is a trace: `failed`, `first`, `slow`, `periodic`, `last` or `all`."
 )
 STEP_SAMPLES = _attribute("ml.step.samples", "step spans", "Samples in the step. Absent where unknown.")
+STEP_COUNT = _attribute("ml.step.count", "step spans", "The steps in this span, where one call ran several.")
 STEP_DROPPED = _attribute("ml.step.dropped_spans", "step spans", "Phase spans past the cap of one step.")
 FRAMEWORK = _attribute("ml.framework", "step spans", "The framework that ran the step.")
 PHASE = _attribute("ml.phase", "`ml.phase.duration`, findings", "The phase; `other` is the rest of the step.")
 PHASE_PARENT = _attribute("ml.phase.parent", "`ml.phase.duration`", "`data`, on a phase of yours inside a fetch.")
-PHASE_TARGET = _attribute("ml.phase.target", "phase spans", "The model's or optimizer's class, or what was compiled.")
+PHASE_TARGET = _attribute(
+    "ml.phase.target",
+    "phase spans, `ml.recompile.duration`",
+    "The model's or optimizer's class, or the compiled function.",
+)
 DROP_REASON = _attribute("ml.drop.reason", "`ml.telemetry.dropped`", "Which limit or fault dropped it.")
 RUN_STATUS = _attribute("ml.run.status", "`ml.run.end`", "`finished`, `failed`, `interrupted` or `exited`.")
 FINDING_KIND = _attribute("ml.finding.kind", "`ml.finding`", "The kind of finding, as in `summary --json`.")
@@ -58,8 +64,11 @@ STEP_DURATION = Metric("ml.step.duration", "histogram", "s", "Host time of every
 PHASE_DURATION = Metric(
     "ml.phase.duration", "histogram", "s", "Host time that a step spent in a phase, less the phases inside it."
 )
+RECOMPILE_DURATION = Metric(
+    "ml.recompile.duration", "histogram", "s", "Time that a step spent compiling what an earlier step had compiled."
+)
 DROPPED = Metric("ml.telemetry.dropped", "counter", "{item}", "Spans, points and log records that were dropped.")
-METRICS = (STEPS, SAMPLES, STEP_DURATION, PHASE_DURATION, DROPPED)
+METRICS = (STEPS, SAMPLES, STEP_DURATION, PHASE_DURATION, RECOMPILE_DURATION, DROPPED)
 
 RUN_START = "ml.run.start"
 RUN_END = "ml.run.end"

@@ -48,6 +48,10 @@ def _run_id(text: str) -> str:
     return text
 
 
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.replace(",", " ").split())
+
+
 def read(variable: str, parse: Callable[[str], T], default: str = "") -> T:
     """Parse a variable. An empty one counts as unset, as everywhere in OpenTelemetry."""
     text = os.environ.get(variable, "").strip() or default
@@ -85,6 +89,12 @@ class Settings:
         one_of("auto", "all", "none"),
         "auto",
         "Which steps become traces: `auto`, `all` or `none`. Metrics always cover every step.",
+    )
+    step_functions: frozenset[str] = _setting(
+        "OTEL_FRAMEWORK_STEP_FUNCTION",
+        _names,
+        "",
+        "The exact name of the compiled function whose call ends a training step, or several. Unset: inferred.",
     )
     summary: bool = _setting("OTEL_FRAMEWORK_SUMMARY", boolean, "true", "Print a few lines on stderr at exit.")
     log_level: str = _setting(

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from contextlib import closing
 from functools import cache
 from pathlib import Path
@@ -16,18 +17,27 @@ SCENARIOS = Path(__file__).with_name("scenarios")
 
 def collect():
     for file in sorted(SCENARIOS.glob("*_*.py")):
-        marks = [getattr(pytest.mark, file.stem.partition("_")[0]), pytest.mark.xdist_group(file.stem)]
-        for node in ast.parse(file.read_text()).body:
-            if any(ast.unparse(each).startswith("scenario(") for each in getattr(node, "decorator_list", ())):
-                yield pytest.param(file.stem, node.name, marks=marks)
+        framework = file.stem.partition("_")[0]
+        for back_end in ("tensorflow", "jax", "torch") if framework == "keras" else ("tensorflow",):
+            title = f"{file.stem}_on_{back_end}" if framework == "keras" else file.stem
+            marks = [getattr(pytest.mark, framework), pytest.mark.xdist_group(title)]
+            for node in ast.parse(file.read_text()).body:
+                if any(ast.unparse(each).startswith("scenario(") for each in getattr(node, "decorator_list", ())):
+                    yield pytest.param((file.stem, back_end), node.name, marks=marks, id=f"{title}-{node.name}")
+
+
+def shortened(tree):
+    """How many spans one compilation makes is the framework's business."""
+    return re.sub(r"compile( compile)+", "compile", tree)
 
 
 @pytest.fixture(scope="session")
 def folder_of(tmp_path_factory):
     @cache
     def run(module, launcher):
-        with closing(Job(tmp_path_factory.mktemp(module))) as job:
-            process = job.start(SCENARIOS / "harness.py", module, launcher=launcher, OTEL_FRAMEWORK_STEPS="all")
+        with closing(Job(tmp_path_factory.mktemp(module[0]))) as job:
+            variables = {"KERAS_BACKEND": module[1], "OTEL_FRAMEWORK_STEPS": "all"}
+            process = job.start(SCENARIOS / "harness.py", module[0], launcher=launcher, **variables)
             try:
                 job.finish(process)
             except AssertionError as error:
@@ -50,16 +60,23 @@ def test_scenario(module, name, folder_of):
     assert "error" not in alone["outcome"], alone["outcome"]["error"]
     assert traced["outcome"] == alone["outcome"]
 
-    stored = Stored(*folder_of(module, True).glob(f"otel-runs/*/*-{traced['pid']}-????"))
+    folder = folder_of(module, True)
+    processes = list(folder.glob(f"otel-runs/*/*-{traced['pid']}-????"))
+    stored = Stored(*processes)
     recorded = {
-        "train": stored.trees("train.step"),
-        "eval": stored.trees("eval.step"),
+        "train": list(map(shortened, stored.trees("train.step"))),
+        "eval": list(map(shortened, stored.trees("eval.step"))),
         "steps": stored.steps("train"),
         "eval_steps": stored.steps("eval"),
         "samples": stored.total("ml.samples", {"ml.step.kind": "train"}),
-        "loose": [span.name for span in stored.spans() if not span.parent_span_id and not span.name.endswith(".step")],
+        "loose": [span.name for span in stored.spans("checkpoint") if not span.parent_span_id],
     }
     expected = traced["expected"]
+    if expected.keys() & {"findings", "note"}:
+        with closing(Job(folder)) as job:
+            summary = job.summary(*processes)
+        recorded["findings"] = [finding["kind"] for finding in summary["findings"]]
+        recorded["note"] = "note" in expected and expected["note"] in str(summary["notes"]) and expected["note"]
     if "train" in expected:
         expected = {"steps": len(expected["train"]), "eval_steps": len(expected.get("eval", ()))} | expected
     assert {key: recorded[key] for key in expected} == expected

@@ -21,15 +21,32 @@ STEPS = {
     "torch_seeded_random": 300,
     "torch_torch_function": 0,
     "torch_user_profiler": 5,
+    "tf_fit": 15,
+    "tf_function_loop": 10,
+    "tf_loop": 8,
+    "paddle_jit": 12,
+    "paddle_loop": 8,
+    "mindspore_jit": 8,
+    "mindspore_loop": 8,
+    "jax_flax_optax": 6,
+    **dict.fromkeys(["jax_aot", "jax_fastpath", "jax_late_config", "jax_user_profiler"]),  # they state no count
 }
+EVAL_STEPS = {"torch_eval_only": 6, "tf_fit": 10, "tf_function_loop": 5, "paddle_loop": 4}
 
 pytestmark = [pytest.mark.cases, pytest.mark.skipif(not CASES.is_dir(), reason="../shared/cases is absent")]
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=getattr(pytest.mark, n.partition("_")[0])) for n in STEPS])
+def marked(name):
+    return pytest.param(name, marks=getattr(pytest.mark, name.partition("_")[0].replace("tf", "tensorflow")))
+
+
+@pytest.mark.parametrize("name", list(map(marked, STEPS)))
 def test_case(job, name):
     job.run_both(CASES / f"{name}.py")
-    assert job.summary()["steps"] == STEPS[name]
+    if STEPS[name] is not None:
+        summary = job.summary()
+        assert summary["steps"] == STEPS[name]
+        assert name not in EVAL_STEPS or summary["eval_steps"] == EVAL_STEPS[name]
 
 
 @pytest.mark.torch

@@ -2,27 +2,22 @@
 
 import os
 import sys
-import weakref
 from collections.abc import Callable
 from typing import Any
 
 from torch._C import _has_torch_function_unary
 
 import torch
-from otel_framework.instrumentor import Framework, Hooks, Mode, Placement, Role
+from otel_framework.instrumentor import Framework, Hooks, Placement, Role, subclasses
 from torch import Tensor, is_grad_enabled
-
-_MODES = [[Mode(gradients, training) for training in (False, True)] for gradients in (False, True)]
 
 
 class Torch(Framework):
     name = "torch"
     version = str(torch.__version__)
+    weight_tables, child_table = ("_parameters", "_buffers"), "_modules"
     traced = ("forward",)
     compiling = staticmethod(torch.compiler.is_dynamo_compiling)
-
-    def __init__(self) -> None:
-        self._last_model: Callable[[], object] = bool
 
     def attach(self, hooks: Hooks) -> None:
         hooks.restart("torch:utils.data.DataLoader.__iter__")
@@ -34,10 +29,7 @@ class Torch(Framework):
         hooks.backward("torch:autograd.grad")
         # Global optimizer hooks miss a compiled step, and a wrapper on the instance breaks LR schedulers.
         hooks.update_in_subclasses("torch:optim.Optimizer._patch_step_function", "step", existing=_optimizers_in_use)
-        # It makes the step, even when it skips the optimizer.
-        hooks.update(
-            "torch:amp.GradScaler.step", optimizer=lambda args, kwargs: args[1] if args[1:] else kwargs["optimizer"]
-        )
+        hooks.scaled_update("torch:amp.GradScaler.step")
         # Under both names, or pickle would not recognise the function.
         hooks.checkpoint("torch:save", "torch:serialization.save", unless=_pickling_a_storage)
         for save in ("save", "async_save"):
@@ -46,7 +38,7 @@ class Torch(Framework):
             )
         hooks.checkpoint("safetensors.torch:save_file")
         # Importing dynamo takes seconds, so these wait for the job to do it. Its own callbacks end at each reset().
-        hooks.compile("torch._dynamo:convert_frame._compile", describe=_compiled_function)
+        hooks.compile("torch._dynamo:convert_frame._compile", describe=_compiled_function, starts_step=True)
         hooks.compile_block(
             "torch._dynamo:callback.CompilationCallbackHandler.install_callbacks",
             describe=lambda args, kwargs: args[1].name.lower() if args[1:] else None,
@@ -65,14 +57,9 @@ class Torch(Framework):
             return None
         return size if type(size) is int else None
 
-    def mode(self, model: Any) -> Mode | None:
-        if self._last_model() is not model:
-            if not _has_weights(model):
-                return None
-            self._last_model = weakref.ref(model)
+    def records_gradients(self) -> bool:
         # Inside an autograd Function, as in reentrant checkpointing, gradients are only put off.
-        gradients = is_grad_enabled() or not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
-        return _MODES[gradients][bool(model.training)]
+        return is_grad_enabled() or not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
 
     def tracing(self) -> bool:
         return torch.compiler.is_compiling() or torch._C._is_tracing()  # type: ignore[no-any-return]
@@ -102,21 +89,8 @@ class Torch(Framework):
         frames.set_code_exec_strategy(function.__code__, strategy)
 
 
-def _has_weights(module: Any) -> bool:
-    for weights in (module._parameters, module._buffers):
-        for weight in weights.values():
-            if weight is not None:
-                return True
-    return any(child is not None and _has_weights(child) for child in module._modules.values())
-
-
 def _optimizers_in_use() -> list[type]:
-    found, classes = [], [torch.optim.Optimizer]
-    for cls in classes:
-        classes += cls.__subclasses__()
-        if getattr(vars(cls).get("step"), "hooked", False):
-            found.append(cls)
-    return found
+    return [cls for cls in subclasses(torch.optim.Optimizer) if getattr(vars(cls).get("step"), "hooked", False)]
 
 
 def _pickling_a_storage(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

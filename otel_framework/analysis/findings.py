@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 from otel_framework.analysis import wording
-from otel_framework.names import DATA
+from otel_framework.names import COMPILE, DATA
 from otel_framework.runs.layout import FAILED
 from otel_framework.runs.reader import Process
+from otel_framework.runs.totals import Distribution
 
 INPUT_BOUND_SHARE = 0.2
 INPUT_BOUND_STEPS = 10
+RECOMPILES = 3  # fewer are warm-up: the optimizer's state appears, or an epoch ends with a short batch
+RECOMPILING_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,8 @@ def find(ranks: list[Process]) -> list[Finding]:
     """The culprit of each kind comes first."""
     by_end = sorted(ranks, key=lambda process: process.state.ending.time if process.state.ending else 0)
     by_wait = sorted(ranks, key=lambda process: -_input_wait(process)[0])
-    return list(filter(None, [*map(_crash, by_end), *map(_input_bound, by_wait)]))
+    by_compiling = sorted(ranks, key=lambda process: -sum(spent.total for _, spent in _recompiles(process)))
+    return list(filter(None, [*map(_crash, by_end), *map(_recompiling, by_compiling), *map(_input_bound, by_wait)]))
 
 
 def _crash(process: Process) -> Finding | None:
@@ -60,3 +64,26 @@ def _input_bound(process: Process) -> Finding | None:
         message += f" Unconfirmed: this is host time, and {device} may be busy meanwhile."
     advice = "Load in more worker processes (num_workers), fetch ahead, or cache the preprocessed samples."
     return Finding("input_bound", message, advice, process.state.rank, phase=DATA)
+
+
+def _recompiles(process: Process) -> list[tuple[str, Distribution]]:
+    """What was compiled again and again, the dearest first."""
+    kinds = process.totals.train, process.totals.eval
+    found = [(name, spent) for kind in kinds for name, spent in kind.recompiles.items() if spent.count >= RECOMPILES]
+    return sorted(found, key=lambda pair: -pair[1].total)
+
+
+def _recompiling(process: Process) -> Finding | None:
+    found = _recompiles(process)
+    total = sum(kind.duration.total for kind in (process.totals.train, process.totals.eval) if kind.duration)
+    spent = sum(each.total for _, each in found)
+    if not found or not total or spent < RECOMPILING_SHARE * total:
+        return None
+    name, worst = found[0]
+    others = f", as were {wording.count(len(found) - 1, 'other function')}" if found[1:] else ""
+    message = (
+        f"{name} was compiled again in {wording.count(worst.count, 'step')}{others}. "
+        f"That took {wording.duration(spent)}, {wording.share(spent / total)} of the time in steps."
+    )
+    advice = "Pad batches to a few fixed shapes, pass changing numbers as tensors, and make the function only once."
+    return Finding("recompiling", message, advice, process.state.rank, phase=COMPILE)

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from otel_framework.analysis import wording
-from otel_framework.names import BACKWARD, FORWARD, OPTIMIZER
+from otel_framework.names import BACKWARD, COMPUTE, FORWARD, OPTIMIZER
 from otel_framework.runs.layout import RUNNING
 from otel_framework.runs.reader import Process
 
@@ -27,6 +27,11 @@ def why_no_steps(process: Process) -> str:
         if process.status == RUNNING:
             return f"there has been no optimizer update yet, after {passes}"
         return f"no optimizer update followed {passes}; an update written by hand cannot be seen"
+    if calls[COMPUTE] and not process.totals.eval.steps:
+        return (
+            f"{wording.count(calls[COMPUTE], 'compiled call')} ran, but none was found to update the model; "
+            "OTEL_FRAMEWORK_STEP_FUNCTION can name the function that does"
+        )
     if process.totals.eval.steps:
         return "the job only evaluated"
     if calls[FORWARD]:

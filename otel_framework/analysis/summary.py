@@ -8,6 +8,7 @@ from otel_framework.analysis import wording
 from otel_framework.analysis.findings import Finding, find
 from otel_framework.analysis.no_steps import why_no_steps
 from otel_framework.failure import Failure
+from otel_framework.names import COMPUTE, DATA
 from otel_framework.runs import layout
 from otel_framework.runs.reader import Process, Run
 from otel_framework.runs.totals import KindTotals
@@ -70,7 +71,9 @@ def summarize(run: Run) -> Summary:
     furthest = max(ranks, key=lambda process: (process.totals.train.steps, -process.state.rank))
     telling = min(ranks, key=lambda process: (_MOST_TELLING.index(process.status), _ended(process)))
     state, totals, ending = furthest.state, furthest.totals, telling.state.ending
-    notes = list(run.problems)
+    notes = [*run.problems, *(remark for each in state.frameworks for remark in each.get("remarks", ()))]
+    if (COMPUTE, None) in totals.train.phases and (DATA, None) not in totals.train.phases:
+        notes.append('No wait for data was seen: it is inside `compute` or `other`. phase("data") can mark it.')
     if jobs > 1:
         notes.append(
             f"This run holds {wording.count(jobs, 'job')} or attempts, and this is the latest. "

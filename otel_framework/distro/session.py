@@ -83,7 +83,7 @@ class Session:
 
     def attach(self, framework: Framework) -> None:
         recorder.frameworks[framework.name] = framework
-        self._hooks[framework.name] = hooks = Hooks(framework)
+        self._hooks[framework.name] = hooks = Hooks(framework, self.settings.step_functions)
         self.end_watch.find_main_frame()
         with suppress(AttributeError):  # not in this version; each hook finds that out too, and tells `doctor`
             shield_markers(framework)
@@ -99,6 +99,7 @@ class Session:
                 "name": name,
                 "version": hooks.framework.version,
                 "asynchronous": hooks.framework.asynchronous(),
+                "remarks": sorted(hooks.framework.remarks),
                 "hooks": [hook.describe() for hook in hooks.patches.hooks[:]],
             }
             for name, hooks in list(self._hooks.items())

@@ -48,7 +48,7 @@ class KeepRule:
             return "failed"
         if slow and duration - typical > SLOW_MARGIN_NS and (duration > ALWAYS_SLOW_NS or self._slow.take(step.end)):
             return "slow"
-        return "" if (step.number or 0) % _stride(typical) else "periodic"
+        return "" if (step.number or 0) // step.count % _stride(typical) else "periodic"
 
     def unremarkable(self, number: int, durations: list[int]) -> int:
         """How many of these steps, numbered from `number`, go by before one that might be kept."""

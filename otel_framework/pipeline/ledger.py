@@ -9,7 +9,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field, replace
 from operator import sub
 
-from otel_framework.names import EVAL, OTHER, TRAIN
+from otel_framework.names import COMPILE, EVAL, OTHER, TRAIN
 from otel_framework.pipeline.histogram import PHASE_BOUNDS, STEP_BOUNDS, Histogram
 from otel_framework.pipeline.keep import KeepRule
 from otel_framework.recording.step import Account, Span, Step
@@ -17,6 +17,7 @@ from otel_framework.recording.step import Account, Span, Step
 QUEUED_SPANS = 30_000
 STEP_WEIGHT = 4  # a step's own memory, in spans
 PHASE_NAMES = 48
+COMPILED_NAMES = 4096
 UNSORTED_STEPS = 256
 
 
@@ -28,6 +29,8 @@ class Tally:
     samples: int = 0
     duration: Histogram = field(default_factory=lambda: Histogram(STEP_BOUNDS))
     phases: dict[Account, Histogram] = field(default_factory=lambda: {OTHER: Histogram(PHASE_BOUNDS)})
+    compiled: set[str] = field(default_factory=set)
+    recompiles: dict[str, Histogram] = field(default_factory=dict)
 
 
 class Ledger:
@@ -45,7 +48,7 @@ class Ledger:
     def count(self, step: Step) -> None:
         with self._lock:
             tally = self._tallies[step.kind]
-            tally.steps += 1
+            tally.steps += step.count
             tally.samples += step.samples
             self.version += 1
 
@@ -53,21 +56,46 @@ class Ledger:
         duration = step.end - step.start
         with self._lock:
             if step.counted:
-                tally = self._tallies[step.kind]
-                tally.duration.waiting.append(duration)
-                rest = duration
-                for account, time in step.times.items():
-                    if (histogram := tally.phases.get(account) or self._new_phase(tally, account)) is not None:
-                        histogram.waiting.append(time)
-                        rest -= time
-                tally.phases[OTHER].waiting.append(rest if rest > 0 else 0)
-                self._added(tally)
+                self._add(self._tallies[step.kind], step, duration)
             if self._keep == "none":
                 return
             self._newest[step.kind] = step
             reason = "all" if self._keep == "all" else self._rules[step.kind].reason(step, duration)
             if reason:
                 self._enqueue_step(step, reason)
+
+    def _add(self, tally: Tally, step: Step, duration: int) -> None:
+        rest, parts = duration, [(tally.duration, duration)]
+        for account, time in step.times.items():
+            if (histogram := tally.phases.get(account) or self._new_phase(tally, account)) is not None:
+                parts.append((histogram, time))
+                rest -= time
+        parts.append((tally.phases[OTHER], rest if rest > 0 else 0))
+        for histogram, time in parts:
+            if step.count == 1:
+                histogram.waiting.append(time)
+            else:
+                each, left = divmod(time, step.count)
+                histogram.waiting += [each + left] + [each] * (step.count - 1)
+        if COMPILE in step.times:
+            self._add_compilations(tally, step)
+        self._added(tally)
+
+    def _add_compilations(self, tally: Tally, step: Step) -> None:
+        spent: Counter[str] = Counter()
+        for phase, start, end, _, target, _ in step.spans:
+            if phase == COMPILE and target:
+                spent[target] += end - start
+        for target, time in spent.items():
+            if target not in tally.compiled:
+                if len(tally.compiled) < COMPILED_NAMES:
+                    tally.compiled.add(target)
+            elif target in tally.recompiles or len(tally.recompiles) < PHASE_NAMES:
+                histogram = tally.recompiles.setdefault(target, Histogram(PHASE_BOUNDS))
+                histogram.waiting.append(time)
+                histogram.settle()
+            else:
+                self.drop("phase names")
 
     def repeats(self, step: Step, number: int, durations: list[int], phases: dict[Account, list[int]]) -> int:
         with self._lock:
@@ -144,7 +172,10 @@ class Ledger:
         with self._lock:
             tallies = {
                 kind: replace(
-                    tally, duration=tally.duration.copy(), phases={a: h.copy() for a, h in tally.phases.items()}
+                    tally,
+                    duration=tally.duration.copy(),
+                    phases={account: each.copy() for account, each in tally.phases.items()},
+                    recompiles={target: each.copy() for target, each in tally.recompiles.items()},
                 )
                 for kind, tally in self._tallies.items()
             }

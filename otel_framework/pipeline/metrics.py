@@ -48,6 +48,8 @@ def step_metrics(ledger: Ledger, since: int) -> list[sdk.ScopeMetrics]:
                     (names.PHASE, names.PHASE_PARENT), [account] if isinstance(account, str) else account, strict=False
                 )
                 points[names.PHASE_DURATION].append(distribution(histogram, {**of_kind, **dict(phase)}))
+        for target, histogram in tally.recompiles.items():
+            points[names.RECOMPILE_DURATION].append(distribution(histogram, {**of_kind, names.PHASE_TARGET: target}))
     points[names.DROPPED] = [number(count, {names.DROP_REASON: reason}) for reason, count in dropped.items()]
     metrics = [_metric(metric, found) for metric, found in points.items() if found]
     return [sdk.ScopeMetrics(OUR_SCOPE, metrics, "")] if metrics else []

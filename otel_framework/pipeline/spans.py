@@ -44,6 +44,7 @@ class SpanBuilder:
         known = {
             names.FRAMEWORK: step.framework,
             names.STEP_SAMPLES: step.samples,
+            names.STEP_COUNT: step.count if step.count > 1 else None,
             names.STEP_DROPPED: step.dropped_spans,
         }
         attributes = {

@@ -4,17 +4,19 @@ from collections.abc import Callable, Collection
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from otel_framework.names import BACKWARD, CHECKPOINT, DATA, FORWARD, OPTIMIZER
+from otel_framework.names import BACKWARD, DATA, FORWARD, OPTIMIZER
+from otel_framework.recording.memo import Memo
 
 if TYPE_CHECKING:
     from otel_framework.recording.hooks import Hooks
 
+Mode = tuple[bool, bool]  # with gradients, and in training mode
 
-class Mode(NamedTuple):
-    """How a model is being called."""
 
-    gradients: bool
-    training: bool
+class Does:
+    """The parts of a step that a compiled function holds, as bits."""
+
+    FORWARD, BACKWARD, UPDATE = 2, 4, 8
 
 
 class Role(Enum):
@@ -35,19 +37,42 @@ class Framework:
 
     name = ""
     version = ""
-    traced: Collection[str] = (DATA, FORWARD, BACKWARD, OPTIMIZER, CHECKPOINT)  # the hooks that must ask `tracing`
+    tensor: type | tuple[type, ...] = ()
+    weight_tables: Collection[str] = ()  # the attributes of a model that map names to its own weights
+    child_table = ""  # and the one that maps names to its parts
+    traced: Collection[str] = (DATA, FORWARD, BACKWARD, OPTIMIZER)  # the hooks that must ask `tracing`
+    stages = False  # its hooks can fire inside a `compute` call, and so show what that does
+    gradient_is_a_step = False  # for a framework whose updates are plain arithmetic
+
+    def __init__(self) -> None:
+        self.label = self.name  # `ml.framework` on the steps that its hooks find
+        self.remarks: set[str] = set()  # for the summary: what could not be seen in this job
+        self.has_weights = Memo(self._has_weights)
 
     def attach(self, hooks: "Hooks") -> None:
         """Say where the phases are."""
         raise NotImplementedError
 
-    def rows(self, value: object) -> int | None:
-        """The first dimension of `value`, if it is one of the framework's tensors."""
+    def rows(self, value: Any) -> int | None:
+        """The first dimension of `value`, if it is a tensor of data."""
+        if isinstance(value, self.tensor) and len(shape := value.shape) and type(shape[0]) is int:  # type: ignore[attr-defined]
+            return shape[0] if shape[0] >= 0 else None
         return None
 
-    def mode(self, model: Any) -> Mode | None:
-        """How `model` is being called; None if it has no weights, like a loss or a transform."""
-        return Mode(gradients=True, training=True)
+    def mode(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mode | None:
+        """Whether the call records gradients, and whether it is in training mode.
+
+        None if it says nothing of steps: a loss or a transform has no weights.
+        """
+        return (self.records_gradients(), bool(model.training)) if self.has_weights(model) else None
+
+    def records_gradients(self) -> bool:
+        return False
+
+    def _has_weights(self, model: Any) -> bool:
+        own = (weight for table in self.weight_tables for weight in getattr(model, table, {}).values())
+        parts = getattr(model, self.child_table, {}).values()
+        return any(weight is not None for weight in own) or any(map(self._has_weights, parts))
 
     def tracing(self) -> bool:
         """Whether calls on this thread build a graph instead of doing work."""

@@ -1,65 +1,83 @@
-"""What an adapter uses to say where a framework's phases are. Targets are `module:dotted.name`."""
+"""What an adapter uses to say where a framework's phases are. Targets are `module:dotted.name`.
+
+Several targets in one call are names of one function. A `Pick` is given the call's `args` and `kwargs`.
+"""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from otel_framework.diagnostics import guard
-from otel_framework.names import BACKWARD, CHECKPOINT, COMPILE, DATA, FORWARD, OPTIMIZER
+from otel_framework.failure import Failure
+from otel_framework.names import BACKWARD, CHECKPOINT, COMPILE, COMPUTE, DATA, FORWARD, OPTIMIZER
 from otel_framework.recording.batches import batch_size
 from otel_framework.recording.framework import Framework
 from otel_framework.recording.journal import Journal
 from otel_framework.recording.loop import Loop
+from otel_framework.recording.memo import Memo
 from otel_framework.recording.patching import Patches
-from otel_framework.recording.recorder import current_journal
+from otel_framework.recording.recorder import current_journal, local
+from otel_framework.recording.staging import Staged, Staging
 from otel_framework.recording.timeline import BITS, COVERS
-from otel_framework.recording.wrapping import Arguments, Facts, Hook, Keywords, Reading, wrap
+from otel_framework.recording.wrapping import Arguments, Facts, Hook, Keywords, Leave, Reading, around, wrap
 
 Pick = Callable[[Arguments, Keywords], Any]
+STEP = "step"  # the purpose of a hook that times no phase
 
 
 class Hooks:
-    def __init__(self, framework: Framework) -> None:
+    def __init__(self, framework: Framework, step_functions: Collection[str]) -> None:
         self.framework = framework
         self.patches = Patches()
+        self._staging = Staging(framework, step_functions)
 
-    def fetch(self, *targets: str) -> None:
-        """The call returns the next batch, or raises StopIteration."""
+    # Phases
+
+    def fetch(self, *targets: str, size: Callable[[Any], int | None] | None = None, title: str = "") -> None:
+        """The call returns the next batch, or raises StopIteration. `size` counts the samples in what it returns."""
         rows = self.framework.rows
 
         def after(journal: Journal, batch: Any) -> Facts:
-            size = batch_size(batch, rows)
-            journal.has_sized_batch = size is not None
-            return None, size
+            samples = size(batch) if size else batch_size(batch, rows)
+            journal.has_sized_batch = samples is not None
+            return None, samples
 
-        self._add(DATA, targets, Reading(Loop.fetch, Loop.fetched, after=after))
+        self._add(DATA, targets, Reading(Loop.fetch, Loop.fetched, after=after), title)
 
     def restart(self, *targets: str) -> None:
         """The call starts a pass over the data."""
         self._add(DATA, targets, Reading(Loop.restart, Loop.end_fetch))
 
-    def forward(self, *targets: str) -> None:
+    def forward(self, *targets: str, unless: Pick | None = None) -> Hook:
         """The method calls a model. Only the outermost call is a phase."""
-        name, mode, rows = self.framework.name, self.framework.mode, self.framework.rows
+        label, mode, rows = self.framework.label, self.framework.mode, self.framework.rows
 
-        def before(journal: Journal, args: Arguments, kwargs: Keywords) -> Facts:
+        def before(journal: Journal, args: Arguments, kwargs: Keywords) -> Facts | None:
+            if unless and unless(args, kwargs):
+                return None
             model = args[0]
             size = None if journal.has_sized_batch else batch_size(args[1:] or kwargs, rows)
             journal.has_sized_batch = False
-            return name, id(model), type(model).__name__, mode(model), size
+            return label, id(model), type(model).__name__, mode(model, args, kwargs), size
 
-        self._add(FORWARD, targets, Reading(Loop.forward, Loop.pop, before))
+        return self._add(FORWARD, targets, Reading(Loop.forward, Loop.pop, before))
 
     def backward(self, *targets: str) -> None:
-        self._add(BACKWARD, targets, Reading(Loop.backward, Loop.pop, (self.framework.name,)))
+        self._add(BACKWARD, targets, Reading(Loop.backward, Loop.pop, (self.framework.label,)))
 
-    def update(self, *targets: str, optimizer: Pick | None = None) -> None:
-        """The call is an update by its first argument, or by what `optimizer(args, kwargs)` picks."""
-        self._add(OPTIMIZER, targets, self._updating(optimizer))
+    def update(self, *targets: str) -> None:
+        """The method is an optimizer's update."""
+        self._add(OPTIMIZER, targets, self._updating(None))
 
-    def update_in_subclasses(self, target: str, method: str, *, existing: Callable[[], list[type]]) -> None:
-        """Optimizers define `method` each for themselves, and call `target` as they are created.
+    def scaled_update(self, target: str) -> None:
+        """The method of a loss scaler is given an optimizer. It makes the step, even when it skips the update."""
+        self._add(
+            OPTIMIZER, (target,), self._updating(lambda args, kwargs: args[1] if args[1:] else kwargs["optimizer"])
+        )
+
+    def update_in_subclasses(self, target: str, *methods: str, existing: Callable[[], list[type]]) -> None:
+        """Optimizers define `methods` each for themselves, and call `target` as they are created.
 
         `existing` lists the classes that may have instances already.
         """
@@ -67,54 +85,47 @@ class Hooks:
 
         def make(original: Any, hook: Hook) -> Any:
             def cover(cls: type) -> None:
-                try:
+                for method in methods:
                     update = getattr(cls, method)
                     if getattr(update, "_otel_framework", None) is not hook:
                         wrapper = wrap(update, self.framework, hook, reading)
                         wrapper._otel_framework = hook  # type: ignore[attr-defined]
-                        self.patches.set(cls, method, wrapper)
-                except Exception as error:
-                    hook.failed(error)
+                        self.patches.set(cls, method, wrapper, hook)
 
-            def created(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-                result = original(optimizer, *args, **kwargs)
-                if not self.framework.compiling():
-                    cover(type(optimizer))
-                return result
-
-            self.framework.shield(created, callees=False)
-            self.framework.shield(cover, callees=True)
             for cls in existing():
                 cover(cls)
-            return created
+            return around(
+                original, self.framework, hook, lambda args, kwargs: type(args[0]), lambda cls, *_: cover(cls)
+            )
 
         self.patches.add(OPTIMIZER, (target,), make)
 
     def checkpoint(self, *targets: str, unless: Pick = lambda args, kwargs: False) -> None:
-        """The call saves a checkpoint, `unless(args, kwargs)`."""
+        """The call saves a checkpoint."""
 
         def before(journal: Journal, args: Arguments, kwargs: Keywords) -> Facts | None:
-            return None if unless(args, kwargs) else (CHECKPOINT,)
+            return None if unless(args, kwargs) or self.framework.tracing() else (CHECKPOINT,)
 
         self._add(CHECKPOINT, targets, Reading(Loop.aside, Loop.end_aside, before))
 
-    def compile(self, *targets: str, describe: Pick = lambda args, kwargs: None) -> None:
-        """The call compiles what `describe(args, kwargs)` names."""
-        reading = Reading(Loop.aside, Loop.compiled, lambda journal, args, kwargs: (COMPILE, describe(args, kwargs)))
-        self._add(COMPILE, targets, reading)
+    def compile(self, *targets: str, describe: Pick, starts_step: bool = False) -> None:
+        """The call compiles what `describe` names. With `starts_step`, it may come before a step's first phase."""
+        begin = Loop.compile_step if starts_step else Loop.compile
+        self._add(COMPILE, targets, Reading(begin, Loop.compiled, lambda _, args, kwargs: (describe(args, kwargs),)))
 
     def compile_block(self, target: str, *, describe: Pick) -> None:
         """The call returns a context manager, inside which something is compiled."""
 
         def make(original: Any, hook: Hook) -> Any:
-            @functools.wraps(original)
+            @functools.wraps(original, updated=())
             @contextmanager
             def block(*args: Any, **kwargs: Any) -> Iterator[Any]:
                 journal, opening, outer = None, None, 0
+                local.seen.bits |= BITS[COMPILE]
                 with guard("recording a compilation"):
                     if hook.on and (journal := current_journal()) and not journal.covered & BITS[COMPILE]:
                         hook.calls += 1
-                        opening, outer = journal.write(Loop.aside, COMPILE, describe(args, kwargs)), journal.covered
+                        opening, outer = journal.write(Loop.compile, describe(args, kwargs)), journal.covered
                         journal.covered |= COVERS[COMPILE]
                 try:
                     with original(*args, **kwargs) as value:
@@ -128,14 +139,113 @@ class Hooks:
 
         self.patches.add(COMPILE, (target,), make)
 
-    def _updating(self, pick: Pick | None) -> Reading:
+    # Compiled functions
+
+    def compute(self, *targets: str, describe: Callable[[Arguments, Keywords], Staged], title: str = "") -> None:
+        """The call runs a compiled function."""
+        staging = self._staging
+
+        def make(original: Any, hook: Hook) -> Any:
+            def enter(args: Arguments, kwargs: Keywords) -> object:
+                return staging.enter(hook, describe(args, kwargs), args, kwargs)
+
+            return around(original, self.framework, hook, enter, staging.leave)
+
+        self.patches.add(COMPUTE, targets, make, title)
+
+    def derive(
+        self, target: str, *, source: Callable[[Arguments], object] = lambda args: args[0], title: str = ""
+    ) -> None:
+        """The call returns another form of the compiled function that `source` picks, which does the same."""
+        self._around(COMPILE, (target,), *self._staging.deriving(source), title=title)
+
+    def sign(self, target: str, does: int) -> None:
+        """A compiled function that makes this call as it is traced `does` that part of a step."""
+
+        def note(args: Arguments, kwargs: Keywords) -> None:
+            local.seen.bits |= does
+
+        self._around(COMPUTE, (target,), note)
+
+    # Loops that the framework runs, and announces the steps of
+
+    def driver(self, *targets: str) -> None:
+        """Inside the call, the steps are the batches that are announced, and none is inferred."""
+
+        def leave(journal: Journal, result: Any, error: BaseException | None) -> None:
+            journal.write(Loop.end_drive, None if error is None else Failure.of(error))
+
+        self._around(STEP, targets, lambda args, kwargs: _write(Loop.drive), leave)
+
+    def batch_begins(self, target: str, kind: str) -> None:
+        """When the call returns, a batch of this kind, `train` or `eval`, begins."""
         name = self.framework.name
+        self._around(STEP, (target,), lambda args, kwargs: True, lambda *_: _write(Loop.begin_batch, kind, name))
+
+    def batch_ends(self, target: str, *, steps: Callable[[], int]) -> None:
+        """The call says that the batch has ended. It held so many `steps`."""
+        self._around(STEP, (target,), lambda args, kwargs: _write(Loop.end_batch, steps()))
+
+    def no_batch(self, target: str) -> None:
+        """What was begun or fetched since the last batch ended is no step: the data ran out, or was only looked at."""
+        self.batch_ends(target, steps=lambda: 0)
+
+    # Anything else
+
+    def helper_thread(self, thread_class: str) -> None:
+        """Threads of this class do part of their creator's step, in turns, while it waits for them."""
+        creators: Memo[Any] = Memo(lambda thread: None)
+
+        def created(args: Arguments) -> None:
+            creators.set(args[0], (current_journal() or local.journal, local.seen))
+
+        def started(args: Arguments, kwargs: Keywords) -> None:
+            local.journal, local.seen = creators(args[0]) or (local.journal, local.seen)
+
+        self.watch(f"{thread_class}.__init__", after=created)
+        self._around(STEP, (f"{thread_class}.run",), started)
+
+    def watch(self, *targets: str, after: Callable[[Arguments], None], purpose: str = STEP) -> None:
+        """`after` is given the call's arguments when it has returned."""
+        self._around(purpose, targets, lambda args, kwargs: args, lambda args, _, error: None if error else after(args))
+
+    def replace(self, *targets: str, make: Callable[[Any], Any], purpose: str = STEP) -> None:
+        """`make` is given the original, and returns what takes its place. Its code runs unguarded."""
+        self.patches.add(purpose, targets, lambda original, hook: make(original))
+
+    def withdraw(self, hook: Hook, reason: str) -> None:
+        """Put the original back, where the hook has stopped being safe."""
+        self.patches.withdraw(hook, reason)
+
+    def _updating(self, pick: Pick | None) -> Reading:
+        label = self.framework.label
 
         def before(journal: Journal, args: Arguments, kwargs: Keywords) -> Facts:
             optimizer = pick(args, kwargs) if pick else args[0]
-            return name, id(optimizer), type(optimizer).__name__
+            return label, id(optimizer), type(optimizer).__name__
 
         return Reading(Loop.update, Loop.updated, before)
 
-    def _add(self, phase: str, targets: tuple[str, ...], reading: Reading) -> None:
-        self.patches.add(phase, targets, lambda original, hook: wrap(original, self.framework, hook, reading))
+    def _add(self, phase: str, targets: tuple[str, ...], reading: Reading, title: str = "") -> Hook:
+        return self.patches.add(
+            phase, targets, lambda original, hook: wrap(original, self.framework, hook, reading), title
+        )
+
+    def _around(
+        self, purpose: str, targets: tuple[str, ...], enter: Pick, leave: Leave = lambda *_: None, title: str = ""
+    ) -> None:
+        def make(original: Any, hook: Hook) -> Any:
+            def counted(args: Arguments, kwargs: Keywords) -> object:
+                hook.calls += 1
+                return enter(args, kwargs)
+
+            return around(original, self.framework, hook, counted, leave)
+
+        self.patches.add(purpose, targets, make, title)
+
+
+def _write(action: Callable[..., Any], *facts: Any) -> Journal | None:
+    journal = current_journal()
+    if journal is not None:
+        journal.write(action, *facts)
+    return journal

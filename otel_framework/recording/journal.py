@@ -17,7 +17,7 @@ BATCH = 768  # entries; more would pause the loop for longer, and start the garb
 EAGER_ENTRIES = 1024
 
 # A method of Loop, the clock, the method's arguments and, if it ends a phase, the entry that began that phase.
-Entry = tuple[Callable[..., Any], int, tuple[Any, ...], "Entry | None"]
+Entry = tuple[Callable[..., Any], int, Any, "Entry | None"]
 
 
 class Journal:
@@ -28,6 +28,7 @@ class Journal:
         self.entries: list[Entry] = []
         self.patience = 0  # entries that may wait for the pipeline's thread
         self.blocks: list[tuple[object, Any]] = []  # the markers that are open, with their tokens
+        self.held: Entry | None = None
         self.in_step = False
         self.has_sized_batch = False
         self._followed = 0
@@ -40,6 +41,17 @@ class Journal:
         if len(self.entries) > self.patience:
             self.follow()
         return entry
+
+    def hold(self, action: Callable[..., Any], facts: list[Any]) -> Entry:
+        """Write an entry whose first fact is not known yet. Nothing from here on is followed until `let_go`."""
+        self.loop.recorder.wake()
+        self.held = entry = action, perf_counter_ns(), facts, None
+        self.entries.append(entry)
+        return entry
+
+    def let_go(self, fact: Any) -> None:
+        if self.held is not None:
+            self.held[2][0], self.held = fact, None
 
     def follow(self) -> None:
         """Bring the loop up to date. Any thread may call it."""
@@ -62,6 +74,8 @@ class Journal:
         done, last, boundary, period = 0, loop.last, 0, 0
         try:
             end = len(entries)
+            if (held := self.held) is not None:
+                end = next((index for index in range(end) if entries[index] is held), end)
             while done < end:
                 action, loop.now, facts, opening = entry = entries[done]
                 done += 1
@@ -75,7 +89,7 @@ class Journal:
                         break
                 if loop.last is not last and (last := loop.last) is not None:  # a step has been counted
                     previous, period = period, done - boundary
-                    if period == previous and (skipped := skip_repeats(loop, entries, done, period)):
+                    if period == previous and (skipped := skip_repeats(loop, entries, done, end, period)):
                         done, period = done + skipped, 0
                     boundary = done
         except Exception as error:
@@ -86,5 +100,6 @@ class Journal:
 
     def finish(self, failure: Failure | None = None, at: int = 0) -> None:
         """Nothing more will come for now: the thread, the notebook cell or the job has ended, perhaps by `failure`."""
+        self.let_go(0)
         self.write(Loop.finish, failure, at)
         self.follow()

@@ -1,222 +1,12 @@
-"""Finds a thread's steps in the order of its fetches, forward and backward passes and updates.
-
-docs/steps.md states the rules as users meet them.
-"""
-
-from collections import deque
-from typing import TYPE_CHECKING
+"""One thread's loop: inferred steps, those that the user marks or the framework announces, and how it ends."""
 
 from otel_framework.failure import Failure
-from otel_framework.names import BACKWARD, COMPILE, DATA, EVAL, FORWARD, OPTIMIZER, TRAIN
-from otel_framework.recording.framework import Mode
+from otel_framework.names import DATA, EVAL
+from otel_framework.recording.inference import Inference
 from otel_framework.recording.step import Step
-from otel_framework.recording.timeline import BITS, COVERS, Frame, Timeline
-
-if TYPE_CHECKING:
-    from otel_framework.recording.recorder import Recorder
-
-SET_UP_NS = 10**9  # a draft this old that has done no work is set-up, not the start of a step
-PREFETCHED_BATCHES = 256
 
 
-class Loop(Timeline):
-    def __init__(self, recorder: "Recorder") -> None:
-        super().__init__(recorder)
-        self.declared = False  # the draft is inside step(), so nothing is inferred
-        self.batches: deque[int | None] = deque(maxlen=PREFETCHED_BATCHES)  # sizes fetched and not yet used
-        self.just_fetched = False
-        self.leading_phases: set[str] = set()  # the user's phases that come before a step's forward pass
-        self.previous_optimizers: frozenset[int] = frozenset()  # those of the training step before `last`
-
-    # Fetches
-
-    def fetch(self, *, restart: bool = False) -> Frame:
-        """A batch is asked for or, with `restart`, a new pass over the data is."""
-        draft = self.draft
-        if not self.covered and not self.declared:
-            if draft is not None and draft.evaluates:
-                self.count(draft, EVAL)
-            elif draft is not None and restart and not draft.differentiated:
-                if not self.has_counted and (self.batches or draft.model or not draft.worked):
-                    self.release()  # a look at a batch, or a trial of the model, before training
-                draft.model, draft.trains = None, False
-            self._open().worked = True
-        if restart:
-            self.batches.clear()
-        return self.push(DATA, None, COVERS[DATA])
-
-    def restart(self) -> Frame:
-        return self.fetch(restart=True)
-
-    def fetched(self, frame: Frame, failure: Failure | None, size: int | None = None) -> None:
-        if failure is None:
-            self.batches.append(size)
-        elif failure.type == "StopIteration":
-            self.exhausted(frame)
-            return
-        self.end_fetch(frame, failure)
-
-    def end_fetch(self, frame: Frame, failure: Failure | None = None) -> None:
-        self.pop(frame, failure)
-        self.just_fetched = True
-        if self.last is not None and self.draft is not None:
-            self.close_last()
-
-    def exhausted(self, frame: Frame) -> None:
-        """The fetch found no batch, so it starts no step: what follows an epoch belongs to its last step."""
-        self.pop(frame)
-        self.just_fetched = True
-        last, draft = self.last, self.draft
-        if last is not None and draft is not None:
-            last.sealed = True
-            if draft.model is None and not draft.trains:
-                last.absorb(draft)
-                self.draft = None
-
-    # Passes and updates
-
-    def forward(self, framework: str, model: int, name: str, mode: Mode | None, size: int | None) -> Frame | None:
-        """`model` is its identity, and `size` the number of samples that it was given."""
-        draft = self.draft
-        if self.recorder.explicit and not self.declared:
-            self.release()
-            return None
-        if self.covered or self.declared or (draft is not None and draft.trains):
-            if draft is not None and not draft.sized:
-                self._take_batch(draft, framework, size)
-        elif mode is not None:
-            if draft is not None and draft.mode is not None and self._ends_evaluation(draft, model, mode):
-                self.count(draft, EVAL)
-            draft = self._work(framework)
-            if draft.model is None:
-                draft.model, draft.mode = model, mode
-            draft.trains = mode.gradients and mode.training
-            if not draft.sized:
-                self._take_batch(draft, framework, size)
-        return self.push(FORWARD, name, COVERS[FORWARD])
-
-    def _ends_evaluation(self, draft: Step, model: int, mode: Mode) -> bool:
-        """With no loader to part them, an evaluation batch ends when its model is called again."""
-        if draft.fed or draft.mode is None or draft.mode.gradients or not draft.evaluates:
-            return False
-        if not mode.gradients:
-            return draft.model == model
-        # A call with gradients may belong with the one before it, as a student's does with its teacher's.
-        return self.recorder.latest_kind == EVAL or (draft.model == model and mode.training != draft.mode.training)
-
-    def backward(self, framework: str) -> Frame | None:
-        if self.recorder.explicit and not self.declared:
-            self.release()
-            return None
-        if not self.covered:
-            draft = self._work(framework)
-            if not draft.sized:
-                self._take_batch(draft, framework, None)
-            draft.trains = draft.differentiated = True
-            draft.sized = False
-        return self.push(BACKWARD, None, COVERS[BACKWARD])
-
-    def update(self, framework: str, optimizer: int, name: str) -> Frame | None:
-        if self.recorder.explicit and not self.declared:
-            self.release()
-            return None
-        last = self.last
-        joins_last = (
-            self.draft is None
-            and last is not None
-            and last.kind == TRAIN
-            and not last.sealed
-            and (optimizer not in last.optimizers or any(frame.phase == BACKWARD for frame in self.stack))
-        )
-        if not joins_last:
-            draft = self._work(framework)
-            draft.trains = draft.differentiated = True
-        frame = self.push(OPTIMIZER, name, COVERS[OPTIMIZER])
-        frame.key = optimizer
-        return frame
-
-    def updated(self, frame: Frame, failure: Failure | None) -> None:
-        self.pop(frame, failure)
-        if failure is not None or self.declared:
-            return
-        last, draft = self.last, self.draft
-        if last is not None and (draft is None or (self._may_grow(last) and frame.key not in last.optimizers)):
-            last.optimizers |= {frame.key}
-            if draft is not None:
-                last.absorb(draft)
-                self.draft = None
-        elif draft is not None:
-            draft.optimizers = frozenset((frame.key,))
-            self.count(draft, TRAIN)
-
-    def _may_grow(self, last: Step) -> bool:
-        """Whether another optimizer may yet update for the same batch, as a GAN's generator does."""
-        return last.kind == TRAIN and not last.sealed and (last.fed or last.optimizers != self.previous_optimizers)
-
-    def close_last(self) -> None:
-        if self.last is not None and self.last.kind == TRAIN:
-            self.previous_optimizers = self.last.optimizers
-        super().close_last()
-
-    def _open(self) -> Step:
-        draft = self.draft
-        if draft is not None and not draft.worked and self.now - draft.start > SET_UP_NS:
-            self.release()
-        return self.draft or self.begin()
-
-    def _work(self, framework: str) -> Step:
-        """The draft, now that a model is running in it."""
-        draft = self.draft
-        if draft is None or draft.framework is None:
-            self.recorder.wake()
-            draft = self._open()
-            draft.worked, draft.framework = True, framework
-            if self.last is not None and not self._may_grow(self.last):
-                self.close_last()
-        return draft
-
-    def _take_batch(self, draft: Step, framework: str, passed: int | None) -> None:
-        """A micro-batch starts. Loaders that fetch ahead are why sizes wait in a queue."""
-        draft.sized = True
-        draft.framework = framework
-        size = None
-        if self.batches:
-            draft.fed = self.just_fetched and len(self.batches) <= 2
-            size = self.batches.popleft()
-        self.just_fetched = False
-        if size is not None:
-            draft.loaded_samples += size
-        elif passed is not None and not draft.loaded_samples:
-            draft.passed_samples += passed
-
-    # Phases that say nothing of where a step ends
-
-    def aside(self, phase: str, target: str | None = None, marked: bool = False) -> Frame:
-        """A checkpoint, a compilation, or a phase that the user `marked`."""
-        self.recorder.wake()
-        if self.draft is None and (self.last is None or (phase in self.leading_phases and not self.covered)):
-            self.begin()
-        draft = self.draft
-        if draft is not None and phase == COMPILE and not self.recorder.explicit:
-            draft.worked = True
-        if marked and draft is not None and draft.framework is None and len(self.leading_phases) < 64:
-            self.leading_phases.add(phase)
-        frame = self.push(phase, target, 0 if marked else COVERS[phase])
-        if marked and self.covered & BITS[DATA] and any(outer.phase == DATA for outer in self.stack[:-1]):
-            frame.account = (phase, DATA)
-        return frame
-
-    def end_aside(self, frame: Frame, failure: Failure | None) -> None:
-        self.pop(frame, failure)
-        draft = self.draft
-        idle = draft is not None and not draft.worked and not self.stack and self.last is None
-        if idle and draft is not None and (self.recorder.explicit or draft.end - draft.start > SET_UP_NS):
-            self.release()
-
-    def compiled(self, frame: Frame, failure: Failure | None) -> None:
-        # Compilers raise to say "run this as it is". A real error shows on the phase that asked for the compilation.
-        self.end_aside(frame, None)
-
+class Loop(Inference):
     # step()
 
     def declare(self, kind: str, number: int | None) -> None:
@@ -252,6 +42,45 @@ class Loop(Timeline):
         else:
             self.recorder.unclaim(draft)
             self.release()
+
+    # Announced batches. Unlike step(), they tile the loop, and inference goes on once their driver has returned.
+
+    def drive(self) -> None:
+        if self.draft is not None and self.draft.evaluates and not self.declared:
+            self.count(self.draft, EVAL)
+        self.drivers += 1
+
+    def end_drive(self, failure: Failure | None) -> None:
+        if failure is not None and self.declared and not self.recorder.explicit:
+            self.end_declared(failure, False)
+        self.end_batch(0)
+        self.drivers = max(self.drivers - 1, 0)
+        if failure is None and not (self.recorder.explicit or self.drivers) and self.last is not None:
+            self.last.end = self.now
+            self.close_last()
+
+    def begin_batch(self, kind: str, framework: str) -> None:
+        if self.drivers and not self.recorder.explicit:
+            self.recorder.wake()
+            draft = self._open()
+            draft.kind, draft.framework, draft.worked = kind, framework, True
+            self.declared = True
+
+    def end_batch(self, steps: int) -> None:
+        draft = self.draft
+        if not self.drivers or self.recorder.explicit or draft is None:
+            return
+        if steps and self.declared:
+            draft.loaded_samples += sum(filter(None, self.batches))
+            draft.count, draft.sealed, draft.end = steps, True, self.now
+            self.count(draft, draft.kind)
+        elif self.last is not None:
+            self.last.absorb(draft)
+            self.draft = None
+        else:
+            self.release()
+        self.declared = False
+        self.batches.clear()
 
     # The end
 
@@ -293,5 +122,5 @@ class Loop(Timeline):
             return None
         if step.number is not None:
             return step.kind, step.number
-        kind = EVAL if step.evaluates and step.mode is not None and not step.mode.training else TRAIN
+        kind = EVAL if step.evaluates and step.mode is not None and not step.mode[1] else step.kind
         return kind, self.recorder.upcoming[kind]

@@ -19,7 +19,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 PHASE_NAME_CHARS = 100
 
-_compiling: Callable[[], bool] = bool
+
+def _never() -> bool:
+    return False  # not `bool`, whose call without an argument crashes one of the bytecode compilers
+
+
+_compiling: Callable[[], bool] = _never
 
 
 class _Marker:
@@ -155,8 +160,9 @@ def phase(name: str) -> _Marker:
 def shield_markers(framework: Framework) -> None:
     """Make the markers vanish from code that `framework` compiles, and keep it from compiling them."""
     global _compiling
-    if framework.compiling is not bool:
-        _compiling = framework.compiling
+    earlier, compiling = _compiling, framework.compiling
+    if compiling not in (bool, earlier):
+        _compiling = compiling if earlier is _never else lambda: compiling() or earlier()
     for function in (step, phase, _Step.__init__, _Phase.__init__, _Marker.__enter__, _Marker.__exit__, _enter, _exit):
         framework.shield(function, callees=True)
     framework.shield(_Marker()(bool), callees=False)

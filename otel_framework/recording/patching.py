@@ -1,7 +1,9 @@
 """Replaces attributes of a framework as its modules are imported, and puts them back."""
 
 import inspect
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -13,17 +15,17 @@ _INHERITED = object()
 class Patches:
     def __init__(self) -> None:
         self.hooks: list[Hook] = []
-        self._made: list[tuple[Any, str, Any, Any]] = []
+        self._made: dict[Hook, list[tuple[Any, str, Any, Any]]] = {}
         self._undone = False
 
-    def add(self, purpose: str, targets: tuple[str, ...], make: Callable[[Any, Hook], Any]) -> Hook:
+    def add(self, purpose: str, targets: tuple[str, ...], make: Callable[[Any, Hook], Any], title: str = "") -> Hook:
         """Bind `make(original, hook)` to each `module:dotted.name`, once that module is imported.
 
         All targets must name the same function, in the same module. A missing one skips the hook.
         """
         import wrapt
 
-        hook = Hook(purpose, targets[0].replace(":", "."))
+        hook = Hook(purpose, title or targets[0].replace(":", "."))
         self.hooks.append(hook)
 
         def apply(module: ModuleType) -> None:
@@ -33,35 +35,54 @@ class Patches:
                 places = [_locate(module, target.partition(":")[2]) for target in targets]
                 replacement = make(getattr(*places[0]), hook)
                 for owner, name in places:
-                    self.set(owner, name, replacement)
+                    self.set(owner, name, replacement, hook)
                 hook.turn_on()
             except Exception as error:
                 hook.turn_off(f"not as expected in this version: {error}")
 
-        wrapt.register_post_import_hook(apply, targets[0].partition(":")[0])
+        if _may_be_imported(module := targets[0].partition(":")[0]):
+            wrapt.register_post_import_hook(apply, module)
+        else:
+            hook.turn_off(f"not as expected in this version: there is no module {module}")
         return hook
 
-    def set(self, owner: Any, name: str, replacement: Any) -> None:
+    def skip(self, purpose: str, title: str, reason: str) -> None:
+        self.hooks.append(Hook(purpose, title))
+        self.hooks[-1].turn_off(reason)
+
+    def set(self, owner: Any, name: str, replacement: Any, hook: Hook) -> None:
         if self._undone:
             return
         if isinstance(inspect.getattr_static(owner, name, None), staticmethod):
             replacement = staticmethod(replacement)
         original = vars(owner).get(name, _INHERITED)
         setattr(owner, name, replacement)
-        self._made.append((owner, name, original, replacement))
+        self._made.setdefault(hook, []).append((owner, name, original, replacement))
 
     def undo(self) -> None:
         self._undone = True
-        for hook in self.hooks:
-            hook.turn_off("uninstrumented")
-        while self._made:
-            owner, name, original, replacement = self._made.pop()
+        for hook in reversed(self.hooks):
+            self.withdraw(hook, "uninstrumented")
+
+    def withdraw(self, hook: Hook, reason: str) -> None:
+        hook.turn_off(reason)
+        for owner, name, original, replacement in reversed(self._made.pop(hook, [])):
             if vars(owner).get(name) is not replacement:
                 continue  # someone has wrapped ours, which now only passes calls through
             if original is _INHERITED:
                 delattr(owner, name)
             else:
                 setattr(owner, name, original)
+
+
+def _may_be_imported(module: str) -> bool:
+    """False if its package is loaded, and has no such file. Imports nothing."""
+    package, *parts = module.split(".")
+    if module in sys.modules or package not in sys.modules:
+        return True
+    path = getattr(sys.modules[package], "__path__", ())
+    found = [Path(folder, *parts) for folder in path]
+    return any(each.is_dir() or any(each.parent.glob(f"{each.name}.*")) for each in found)
 
 
 def _locate(module: ModuleType, path: str) -> tuple[Any, str]:

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from otel_framework.failure import Failure
-from otel_framework.names import EVAL, OTHER, TRAIN
+from otel_framework.names import COMPILE, COMPUTE, EVAL, OTHER, TRAIN
 from otel_framework.recording.framework import Framework, Role
 from otel_framework.recording.journal import Journal
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.step import Account, Sink, Step
-from otel_framework.recording.timeline import EVERYTHING, IN_BACKWARD
+from otel_framework.recording.timeline import BITS, EVERYTHING, IN_BACKWARD
 
 
 class Position(NamedTuple):
@@ -40,11 +40,11 @@ class Recorder:
             self.awake = True
             self._start()
 
-    def claim(self, kind: str, number: int | None) -> int:
+    def claim(self, kind: str, number: int | None, count: int = 1) -> int:
         with self._lock:
             if number is None:
                 number = self.upcoming[kind]
-            self.upcoming[kind] = number + 1
+            self.upcoming[kind] = number + count
         return number
 
     def unclaim(self, step: Step) -> None:
@@ -54,7 +54,7 @@ class Recorder:
 
     def count(self, step: Step) -> None:
         if step.number is None:
-            step.number = self.claim(step.kind, None)
+            step.number = self.claim(step.kind, None, step.count)
         step.counted = True
         self.latest_kind = step.kind
         if not self.settled and step.kind == TRAIN:
@@ -88,6 +88,9 @@ class Recorder:
             if journal.entries:
                 journal.follow()
             loop = journal.loop
+            if journal.held is not None and not loop.declared and (loop.has_counted or self.latest_kind is None):
+                kind = self.latest_kind or TRAIN
+                return Position(kind, self.upcoming[kind], COMPUTE if ~journal.covered & BITS[COMPILE] else COMPILE)
             step, where = loop.draft or loop.last, loop.position()
             if step is None or where is None or not (journal is mine or self._runs_steps(loop)):
                 continue
@@ -135,8 +138,14 @@ _UNBOUND = _NoJournal(0)
 _SILENT = _NoJournal(EVERYTHING)
 
 
+class Seen:
+    bits = 0  # of the hooks that have fired inside the current compiled call
+
+
 class _Local(threading.local):
-    journal: Journal | _NoJournal = _UNBOUND
+    def __init__(self) -> None:
+        self.journal: Journal | _NoJournal = _UNBOUND
+        self.seen = Seen()
 
 
 local = _Local()

@@ -23,6 +23,7 @@ class Step:
     spans: list[Span] = field(default_factory=list)
     kind: str = TRAIN
     number: int | None = None
+    count: int = 1  # the steps that it stands for, where one call ran several
     counted: bool = False
     framework: str | None = None
     failure: Failure | None = None  # what ended it

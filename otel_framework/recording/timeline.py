@@ -3,16 +3,25 @@
 from typing import TYPE_CHECKING
 
 from otel_framework.failure import Failure
-from otel_framework.names import BACKWARD, CHECKPOINT, COMPILE, DATA, FORWARD, OPTIMIZER
+from otel_framework.names import BACKWARD, CHECKPOINT, COMPILE, COMPUTE, DATA, FORWARD, OPTIMIZER
+from otel_framework.recording.framework import Does
 from otel_framework.recording.step import SPANS_PER_STEP, Account, Step
 
 if TYPE_CHECKING:
     from otel_framework.recording.recorder import Recorder
 
-BITS = {DATA: 1, FORWARD: 2, BACKWARD: 4, OPTIMIZER: 8, CHECKPOINT: 16, COMPILE: 32}
+BITS = {
+    DATA: 1,
+    FORWARD: Does.FORWARD,
+    BACKWARD: Does.BACKWARD,
+    OPTIMIZER: Does.UPDATE,
+    CHECKPOINT: 16,
+    COMPILE: 32,
+    COMPUTE: 64,
+}
 EVERYTHING = sum(BITS.values())
 IN_BACKWARD = EVERYTHING + 1  # silences nothing; autograd's threads look for it
-_PASSES = BITS[DATA] | BITS[FORWARD] | BITS[BACKWARD]
+_PASSES = BITS[DATA] | BITS[FORWARD] | BITS[BACKWARD] | BITS[COMPUTE]
 
 # The hooks that stay silent inside each phase: a model inside a fetch is a transform, and one inside a backward
 # pass is recomputation. An optimizer hides neither, since its closure may hold the whole step.
@@ -20,12 +29,13 @@ COVERS = {
     DATA: EVERYTHING & ~BITS[COMPILE],
     FORWARD: _PASSES,
     BACKWARD: _PASSES | IN_BACKWARD,
-    OPTIMIZER: BITS[OPTIMIZER],
+    OPTIMIZER: BITS[OPTIMIZER] | BITS[COMPUTE],
+    COMPUTE: EVERYTHING & ~BITS[COMPILE],
     CHECKPOINT: EVERYTHING & ~BITS[COMPILE],
     COMPILE: EVERYTHING,
 }
 
-_ROUTINE = frozenset({DATA, FORWARD, BACKWARD, OPTIMIZER})
+_ROUTINE = frozenset({DATA, FORWARD, BACKWARD, OPTIMIZER, COMPUTE})
 
 
 class Frame:

@@ -1,4 +1,4 @@
-"""The one wrapper that every hook uses. The job's call is made once, outside our guard."""
+"""The wrappers that hooks use. The job's call is made once, outside our guard."""
 
 import functools
 from collections.abc import Callable
@@ -17,6 +17,7 @@ FAILURES_ALLOWED = 3
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 Facts = tuple[Any, ...]
+Leave = Callable[[Any, Any, BaseException | None], object]
 
 _WELL: Facts = (None,)  # no failure
 
@@ -64,6 +65,7 @@ class Reading(NamedTuple):
 
 def wrap(original: Any, framework: Framework, hook: Hook, reading: Reading) -> Callable[..., Any]:
     bit, covers, compiling = BITS[hook.purpose], COVERS[hook.purpose], framework.compiling
+    sign = bit if framework.stages else 0
     tracing = framework.tracing if hook.purpose in framework.traced else None
     begin, end, before, after = reading
     fixed, describe = (None, before) if callable(before) else (before, None)
@@ -74,6 +76,8 @@ def wrap(original: Any, framework: Framework, hook: Hook, reading: Reading) -> C
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if compiling():
             return original(*args, **kwargs)
+        if sign:
+            local.seen.bits |= sign
         journal: Any = local.journal
         opening, outer = None, 0
         if not journal.covered & bit and hook.on:
@@ -93,8 +97,7 @@ def wrap(original: Any, framework: Framework, hook: Hook, reading: Reading) -> C
         try:
             result = original(*args, **kwargs)
         except BaseException as error:
-            # Takes this frame out of the job's traceback.
-            BaseException.with_traceback(error, error.__traceback__ and error.__traceback__.tb_next)
+            _hide_our_frame(error)
             if opening is not None:
                 journal.covered &= outer
                 _write_failure(journal, end, opening, error)
@@ -114,10 +117,51 @@ def wrap(original: Any, framework: Framework, hook: Hook, reading: Reading) -> C
         return result
 
     framework.shield(wrapper, callees=False)
-    for callee in (tracing, describe, after, _bind, _write_failure, Hook.failed, Journal.follow):
+    for callee in (tracing, describe, after, _bind, _hide_our_frame, _write_failure, Hook.failed, Journal.follow):
         if callee is not None:
             framework.shield(callee, callees=True)
     return wrapper
+
+
+def around(
+    original: Any, framework: Framework, hook: Hook, enter: Callable[[Arguments, Keywords], Any], leave: Leave
+) -> Callable[..., Any]:
+    """For hooks that are no plain phase. Unless `enter` gives None, `leave` gets that, the result and the error."""
+    compiling = framework.compiling
+
+    def guarded(function: Callable[..., Any], *facts: Any) -> Any:
+        try:
+            return function(*facts)
+        except Exception as error:
+            hook.failed(error)
+            return None
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if compiling():
+            return original(*args, **kwargs)
+        token = guarded(enter, args, kwargs) if hook.on else None
+        try:
+            result = original(*args, **kwargs)
+        except BaseException as error:
+            _hide_our_frame(error)
+            if token is not None:
+                guarded(leave, token, None, error)
+            raise
+        if token is not None:
+            guarded(leave, token, result, None)
+        return result
+
+    framework.shield(wrapper, callees=False)
+    framework.shield(guarded, callees=True)
+    return wrapper
+
+
+def _hide_our_frame(error: BaseException) -> None:
+    rest = error.__traceback__
+    while rest is not None and rest.tb_frame.f_globals.get("__name__", "").startswith("otel_framework"):
+        rest = rest.tb_next
+    BaseException.with_traceback(error, rest)
 
 
 def _bind(args: Arguments, bit: int) -> Journal | None:

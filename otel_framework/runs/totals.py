@@ -38,6 +38,7 @@ class KindTotals:
     samples: int | None = None
     duration: Distribution | None = None
     phases: dict[tuple[str, str | None], Distribution] = field(default_factory=dict)  # by name and parent
+    recompiles: dict[str, Distribution] = field(default_factory=dict)
 
 
 @dataclass
@@ -60,6 +61,8 @@ class Totals:
                 kind.duration = _distribution(point)
             elif name == names.PHASE_DURATION.name:
                 kind.phases[attributes[names.PHASE], attributes.get(names.PHASE_PARENT)] = _distribution(point)
+            elif name == names.RECOMPILE_DURATION.name:
+                kind.recompiles[attributes[names.PHASE_TARGET]] = _distribution(point)
             elif name == names.DROPPED.name:
                 totals.dropped[attributes[names.DROP_REASON]] = int(point["asInt"])
         return totals

@@ -12,7 +12,7 @@ from otel_framework import diagnostics
 from otel_framework.failure import Failure
 from otel_framework.pipeline.histogram import STEP_BOUNDS, Histogram
 from otel_framework.pipeline.ledger import Ledger
-from otel_framework.recording.framework import Mode
+from otel_framework.recording.framework import Does
 from otel_framework.recording.journal import Journal
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.recorder import Recorder
@@ -24,16 +24,20 @@ CALLS = {
     "I": (Loop.restart, (), Loop.end_fetch, (None,)),
     "D": (Loop.fetch, (), Loop.fetched, (None, 8)),
     "!": (Loop.fetch, (), Loop.fetched, (Failure("StopIteration", "", ""),)),
-    "F": (Loop.forward, ("x", 1, "Net", Mode(True, True), 8), Loop.pop, (None,)),
-    "f": (Loop.forward, ("x", 1, "Net", Mode(False, False), 8), Loop.pop, (None,)),
+    "F": (Loop.forward, ("x", 1, "Net", (True, True), 8), Loop.pop, (None,)),
+    "f": (Loop.forward, ("x", 1, "Net", (False, False), 8), Loop.pop, (None,)),
     "L": (Loop.forward, ("x", 2, "Loss", None, 8), Loop.pop, (None,)),
     "B": (Loop.backward, ("x",), Loop.pop, (None,)),
     "O": (Loop.update, ("x", 1, "SGD"), Loop.updated, (None,)),
     "P": (Loop.update, ("x", 2, "Adam"), Loop.updated, (None,)),
+    "C": (Loop.compute, (Does.BACKWARD | Does.UPDATE, "x", 3, "step", None, 8), Loop.updated, (None,)),
+    "G": (Loop.compute, (Does.BACKWARD, "x", 4, "gradient", None, 8), Loop.pop, (None,)),
     "S": (Loop.aside, ("checkpoint",), Loop.end_aside, (None,)),
     "U": (Loop.aside, ("mine", None, True), Loop.end_aside, (None,)),
 }
-words = st.text(sorted(CALLS), max_size=6) | st.sampled_from(["DFBO", "FBO", "DFLBO", "DFBDFBO", "DDFBO", "UFBO"])
+words = st.text(sorted(CALLS), max_size=6) | st.sampled_from(
+    ["DFBO", "FBO", "DFLBO", "DFBDFBO", "DDFBO", "UFBO", "C", "DC"]
+)
 programs = st.lists(st.tuples(words, st.integers(1, 30)), max_size=5).map(
     lambda parts: "".join(w * n for w, n in parts)
 )

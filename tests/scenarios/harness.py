@@ -14,7 +14,10 @@ from pathlib import Path
 
 
 def scenario(skip="", **expected):
-    """`train` and `eval` list each step's tree of phases; `steps`, `eval_steps` and `samples` are totals."""
+    """`train` and `eval` list each step's tree of phases; `steps`, `eval_steps` and `samples` are totals.
+
+    `findings` are the summary's kinds, and `note` is part of one of its notes.
+    """
 
     def mark(function):
         function.skip, function.expected = skip, expected
@@ -26,7 +29,7 @@ def scenario(skip="", **expected):
 def digest(*arrays):
     import numpy as np
 
-    plain = (array.detach() if hasattr(array, "detach") else array for array in arrays)
+    plain = (array.detach().numpy() if hasattr(array, "detach") else array for array in arrays)
     return hashlib.sha1(b"".join(np.asarray(array).tobytes() for array in plain)).hexdigest()
 
 

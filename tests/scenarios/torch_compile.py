@@ -139,6 +139,23 @@ def markers_inside_a_full_graph():
     return train(torch.compile(Marked(), fullgraph=True, backend=backend))
 
 
+def with_batch_sizes(sizes):
+    model, optimizer = net_and_optimizer()
+    compiled = torch.compile(model, backend=backend, dynamic=False)
+    for size in sizes:
+        update(compiled, optimizer, torch.ones(size, 4))
+
+
+@scenario(findings=["recompiling"])
+def ever_changing_shapes():
+    with_batch_sizes(range(2, 8))
+
+
+@scenario(findings=[])
+def a_short_last_batch():
+    with_batch_sizes([4, 4, 4, 3] * 5)
+
+
 @scenario(steps=0, eval_steps=0)
 def export():
     return [str(torch.export.export(Net(), (batch(),), strict=strict).graph) for strict in (False, True)]

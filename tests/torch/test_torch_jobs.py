@@ -98,7 +98,7 @@ def test_a_job_without_steps_is_told_why(job, script, variables, reason):
 
 
 def test_a_hook_that_keeps_failing_turns_itself_off(job):
-    script = f"{LOOP}import otel_framework_torch.adapter as adapter\nadapter._has_weights = None\nloop()"
+    script = f"{LOOP}import otel_framework_torch.adapter as adapter\nadapter.is_grad_enabled = None\nloop()"
     job.run(script, warnings=1)
     assert job.summary()["steps"] == 30
     assert "skipped; it kept failing" in job.cli("doctor").stdout

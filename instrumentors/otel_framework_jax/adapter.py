@@ -1,0 +1,84 @@
+"""Where JAX's steps are: in the jitted calls that took a gradient while they were traced."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax._src import core, source_info_util, traceback_util, xla_bridge
+
+from otel_framework.instrumentor import Does, Framework, Hooks, Mode, Staged
+from otel_framework_jax.jitted import forwarding
+
+_JITTED = "otel_framework_jax.jitted:Jitted"
+_DISPATCH = "`compute` is the time to dispatch a call. The wait for its result is where the job reads one: in `other`."
+
+
+class Jax(Framework):
+    name = "jax"
+    version = jax.__version__
+    tensor = jax.Array
+    stages = gradient_is_a_step = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._excluded: set[str] = set()
+
+    def attach(self, hooks: Hooks) -> None:
+        self.shield(forwarding, callees=False)
+        for transform in ("jit", "pmap"):
+            hooks.replace(f"jax:{transform}", make=forwarding, purpose="compute")
+        hooks.compute(f"{_JITTED}.__call__", describe=self._jitted, title="a jitted function")
+        for stage in ("lower", "trace", "eval_shape"):
+            hooks.derive(
+                f"{_JITTED}._{stage}", source=lambda args: args[0]._source, title=f"a jitted function's {stage}"
+            )
+        hooks.derive("jax:stages.Traced.lower")
+        hooks.derive("jax:stages.Lowered.compile")
+        hooks.compute("jax:stages.Compiled.__call__", describe=self._compiled)
+        # The two halves of every reverse-mode gradient, jitted or not.
+        hooks.forward("jax._src.interpreters.ad:linearize")
+        hooks.compute("jax._src.api:VJP.__call__", describe=lambda args, kwargs: _GRADIENT)
+        hooks.compile_block("jax._src.dispatch:log_elapsed_time", describe=_compiled_function)
+        # So that a jitted call that only runs a model is evaluation. NNX modules share no method to hook.
+        hooks.sign("flax.linen:Module.apply", Does.FORWARD)
+        for layer in ("Linear", "LinearGeneral", "Conv", "Embed"):
+            hooks.sign(f"flax.nnx:{layer}.__call__", Does.FORWARD)
+        hooks.checkpoint("orbax.checkpoint:Checkpointer.save")
+        hooks.checkpoint("orbax.checkpoint:AsyncCheckpointer.save")
+
+    def _jitted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Staged:
+        self.remarks.add(_DISPATCH)
+        # No inputs: nothing tells a batch from the parameters.
+        return Staged(args[0]._source, *args[0]._identity)
+
+    def _compiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Staged:
+        return Staged(args[0], "compiled function", id(args[0]))
+
+    def mode(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mode | None:
+        differentiating = model is not None
+        return differentiating, differentiating
+
+    def tracing(self) -> bool:
+        return not core.trace_state_clean()
+
+    def asynchronous(self) -> str | None:
+        return "JAX" if xla_bridge._backends else None
+
+    def shield(self, function: Callable[..., Any], *, callees: bool) -> None:
+        """Else JAX takes a wrapper for the user's code, in error messages and in the source lines of a graph."""
+        if (
+            folder := os.path.dirname(function.__code__.co_filename)
+        ) not in self._excluded and "otel_framework" in folder:
+            self._excluded.add(folder)
+            source_info_util.register_exclusion(folder)
+            traceback_util.register_exclusion(folder)
+
+
+_GRADIENT = Staged(Jax, "gradient", 0, does=Does.BACKWARD)
+
+
+def _compiled_function(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    """Tracing calls it `step`, and the two later stages `jit(step)`."""
+    name = str(args[1] if args[1:] else kwargs["fun_name"])
+    return name[4:-1] if name.startswith("jit(") else name.removeprefix("jit_")

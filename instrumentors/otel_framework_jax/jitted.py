@@ -1,0 +1,64 @@
+"""What `jax.jit` returns under us. JAX's own object is called from C++, where no hook can see it."""
+
+import copy
+import functools
+import inspect
+import types
+from collections.abc import Callable
+from typing import Any
+
+
+class Jitted:
+    """Forwards everything to JAX's object, with which it shares its attributes."""
+
+    __slots__ = ("__dict__", "__weakref__", "_identity", "_inner", "_source")
+
+    def __init__(self, inner: Any, source: Any) -> None:
+        self._inner, self._source, self.__dict__ = inner, source, vars(inner)
+        # A function that is made anew in every step still has the same code.
+        name = str(getattr(inner, "__name__", "function"))
+        self._identity = name, hash((name, id(getattr(inspect.unwrap(source), "__code__", None))))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._inner(*args, **kwargs)
+
+    def _lower(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._inner.lower(*args, **kwargs)
+
+    def _trace(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._inner.trace(*args, **kwargs)
+
+    def _eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._inner.eval_shape(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._inner, name)
+        return getattr(self, f"_{name}") if name in ("lower", "trace", "eval_shape") else found
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._inner.__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Jitted":
+        return Jitted(copy.deepcopy(self._inner, memo), self._source)
+
+    def __repr__(self) -> str:
+        return repr(self._inner)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._inner)
+
+
+def forwarding(transform: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(transform)
+    def transformed(*args: Any, **kwargs: Any) -> Any:
+        result = transform(*args, **kwargs)
+        source = args[0] if args else kwargs.get("fun")
+        if source is None:  # as in @jax.jit(static_argnames=...)
+            return lambda function: Jitted(result(function), function)
+        return Jitted(result, source)
+
+    return transformed

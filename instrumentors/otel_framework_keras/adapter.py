@@ -1,0 +1,71 @@
+"""Where Keras's phases and steps are, on any back end. Questions about tensors go to the back end's adapter."""
+
+import pkgutil
+from typing import Any
+
+import keras
+from keras.src.backend.common.symbolic_scope import in_symbolic_scope
+
+from otel_framework.instrumentor import Framework, Hooks, Mode, subclasses
+from otel_framework_keras.executions import Executions
+
+_BACK_ENDS = {"tensorflow": "TensorFlow", "jax": "Jax", "torch": "Torch"}
+_CALLBACKS = "keras:callbacks.CallbackList"
+
+
+class Keras(Framework):
+    name = "keras"
+    version = keras.__version__
+    stages = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._on = self.label = keras.backend.backend()
+        self._beneath = Framework()
+        if self._on in _BACK_ENDS:
+            self._beneath = pkgutil.resolve_name(f"otel_framework_{self._on}.adapter:{_BACK_ENDS[self._on]}")()
+        self.compiling = self._beneath.compiling
+
+    def attach(self, hooks: Hooks) -> None:
+        hooks.forward("keras:layers.Layer.__call__")
+        hooks.update_in_subclasses(
+            "keras.src.optimizers.base_optimizer:BaseOptimizer.__init__",
+            "apply",
+            existing=lambda: subclasses(keras.optimizers.Optimizer),
+        )
+        hooks.checkpoint("keras.src.saving.saving_api:save_model")
+        hooks.checkpoint("keras.src.saving.saving_api:save_weights")
+        executions = Executions(hooks, self._on, self.rows)
+        for method, stage in (("fit", "train"), ("evaluate", "test"), ("predict", "predict")):
+            hooks.driver(f"keras:Model.{method}")
+            hooks.no_batch(f"{_CALLBACKS}.on_{stage}_begin")
+            hooks.batch_begins(f"{_CALLBACKS}.on_{stage}_batch_begin", "train" if stage == "train" else "eval")
+            hooks.batch_ends(f"{_CALLBACKS}.on_{stage}_batch_end", steps=executions.steps)
+        # Data of unknown length runs out inside a batch, which then never ends.
+        hooks.no_batch(f"{_CALLBACKS}.on_epoch_end")
+
+    def rows(self, value: Any) -> int | None:
+        return self._beneath.rows(value)
+
+    def mode(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mode | None:
+        if (
+            (model.built and not self.has_weights(model))
+            or in_symbolic_scope()
+            or self._is_symbolic((args[1:], kwargs))
+        ):
+            return None
+        return self._beneath.records_gradients(), kwargs.get("training") is True
+
+    def _has_weights(self, model: Any) -> bool:
+        return bool(model.weights)
+
+    def _is_symbolic(self, value: Any) -> bool:
+        if isinstance(value, list | tuple | dict):
+            return any(map(self._is_symbolic, value.values() if isinstance(value, dict) else value))
+        return isinstance(value, keras.KerasTensor)
+
+    def tracing(self) -> bool:
+        return self._beneath.tracing()
+
+    def shield(self, function: Any, *, callees: bool) -> None:
+        self._beneath.shield(function, callees=callees)

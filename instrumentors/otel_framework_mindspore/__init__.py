@@ -1,0 +1,10 @@
+"""The MindSpore instrumentor. Importing it does not import mindspore."""
+
+from otel_framework.instrumentor import FrameworkInstrumentor
+
+__all__ = ["MindSporeInstrumentor"]
+
+
+class MindSporeInstrumentor(FrameworkInstrumentor):
+    module = "mindspore"
+    adapter = "otel_framework_mindspore.adapter:MindSpore"

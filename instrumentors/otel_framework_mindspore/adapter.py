@@ -1,0 +1,77 @@
+"""Where MindSpore's phases are."""
+
+import sys
+from typing import Any
+
+import mindspore
+
+from otel_framework.instrumentor import Does, Framework, Hooks, Memo, Mode, Staged
+from otel_framework_mindspore.contents import does
+
+# The older name gives a warning wherever the newer exists.
+_API = "mindspore.graph.api" if "mindspore.graph.api" in sys.modules else "mindspore.common.api"
+
+
+class MindSpore(Framework):
+    name = "mindspore"
+    version = mindspore.__version__
+    tensor = mindspore.Tensor
+    weight_tables, child_table = ("_params",), "_cells"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._does = Memo(does)
+
+    def attach(self, hooks: Hooks) -> None:
+        hooks.restart("mindspore:dataset.engine.iterators.Iterator.__init__")
+        hooks.fetch("mindspore:dataset.engine.iterators.Iterator.__next__")
+        # Optimizers are cells, so these come first, while they still inherit the original.
+        hooks.update("mindspore:nn.Optimizer.__call__")
+        hooks.update("mindspore.experimental.optim.optimizer:Optimizer.__call__")
+        hooks.forward("mindspore:nn.Cell.__call__", unless=self._is_more_than_a_model)
+        hooks.backward(f"{_API}:_PyNativeExecutor.grad")
+        hooks.compute("mindspore:nn.Cell.compile_and_run", describe=self._cell)
+        hooks.compute(f"{_API}:_JitExecutor.__call__", describe=self._jitted)
+        # The Python methods of this name run at every call, and look in the cache.
+        for executor in ("GraphExecutor_", "JitExecutor_"):
+            hooks.compile(f"mindspore:_c_expression.{executor}.compile", describe=lambda args, kwargs: _name(args[1]))
+        hooks.checkpoint(
+            "mindspore:save_checkpoint",
+            "mindspore:train.save_checkpoint",
+            "mindspore:train.serialization.save_checkpoint",
+            "mindspore:train.callback._checkpoint.save_checkpoint",
+        )
+
+    def _is_more_than_a_model(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """A cell that holds a whole step shows its phases in PyNative mode, and is one `compute` in graph mode."""
+        return bool(self._does(args[0]) & (Does.BACKWARD | Does.UPDATE))
+
+    def _cell(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Staged:
+        cell = args[0]
+        return Staged(cell, _name(cell), id(cell), args[1:], self._does(cell), cell)
+
+    def _jitted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Staged:
+        function, inputs = args[0].fn, args[1:]
+        found = self._does(function)
+        for each in inputs:  # such as `self`
+            found |= 0 if isinstance(each, mindspore.Tensor | tuple | list | dict) else self._does(each)
+        return Staged(function, _name(function), id(function.__code__) ^ id(args[0].obj), inputs, found)
+
+    def rows(self, value: Any) -> int | None:
+        return None if isinstance(value, mindspore.Parameter) else super().rows(value)
+
+    def mode(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mode | None:
+        if model is None:
+            return self.records_gradients(), False
+        mode = super().mode(model, args, kwargs)
+        return mode and (mode[0] or bool(model.requires_grad), mode[1])
+
+    def records_gradients(self) -> bool:
+        return bool(sys.modules[_API]._pynative_executor.grad_flag())
+
+    def asynchronous(self) -> str | None:
+        return "MindSpore"  # on the CPU too
+
+
+def _name(compiled: Any) -> str:
+    return str(getattr(compiled, "__name__", type(compiled).__name__))

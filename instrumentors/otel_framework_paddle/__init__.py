@@ -1,0 +1,10 @@
+"""The PaddlePaddle instrumentor. Importing it does not import paddle."""
+
+from otel_framework.instrumentor import FrameworkInstrumentor
+
+__all__ = ["PaddleInstrumentor"]
+
+
+class PaddleInstrumentor(FrameworkInstrumentor):
+    module = "paddle"
+    adapter = "otel_framework_paddle.adapter:Paddle"

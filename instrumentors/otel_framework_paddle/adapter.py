@@ -1,0 +1,77 @@
+"""Where PaddlePaddle's phases are, and how to stay out of what its SOT compiler sees."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import paddle
+
+from otel_framework.instrumentor import Does, Framework, Hooks, Staged, subclasses
+
+_TRANSLATOR = "paddle.jit.dy2static.program_translator"
+
+
+class Paddle(Framework):
+    name = "paddle"
+    version = paddle.__version__
+    tensor = paddle.Tensor
+    weight_tables, child_table = ("_parameters", "_buffers"), "_sub_layers"
+    traced = ("forward", "backward", "optimizer")
+    stages = True
+    compiling = staticmethod(paddle.base.dygraph.base.in_sot_simulation_mode)
+
+    def attach(self, hooks: Hooks) -> None:
+        hooks.restart("paddle:io.DataLoader.__iter__")
+        for kind in ("Single", "Multi"):
+            hooks.fetch(f"paddle.io.dataloader.dataloader_iter:_DataLoaderIter{kind}Process.__next__")
+        layers = hooks.forward("paddle:nn.Layer.__call__")
+        hooks.backward("paddle:Tensor.backward")
+        hooks.backward("paddle:autograd.backward", "paddle:autograd.backward_mode.backward")
+        # Model.fit calls minimize, and never step.
+        hooks.update_in_subclasses(
+            "paddle:optimizer.Optimizer.__init__",
+            "step",
+            "minimize",
+            existing=lambda: subclasses(paddle.optimizer.Optimizer),
+        )
+        hooks.scaled_update("paddle:amp.GradScaler.step")
+        hooks.scaled_update("paddle:amp.GradScaler.minimize")
+        hooks.checkpoint("paddle:save", "paddle:framework.save", "paddle:framework.io.save")
+        hooks.checkpoint("paddle:jit.save", "paddle:jit.api.save")
+        hooks.compute(f"{_TRANSLATOR}:StaticFunction.__call__", describe=_staged)
+        hooks.compile(
+            f"{_TRANSLATOR}:ProgramCache._build_once",
+            describe=lambda args, kwargs: args[1].function_spec.dygraph_function.__qualname__,
+        )
+        hooks.compile(
+            "paddle.jit.sot.opcode_translator.executor.executor_cache:OpcodeExecutorCache.translate",
+            describe=lambda args, kwargs: args[1].f_code.co_name,
+        )
+
+        def step_aside(args: tuple[Any, ...]) -> None:
+            if layers.on:
+                hooks.withdraw(layers, "SOT would split its graphs there; to_static functions are timed instead")
+                paddle.framework.core.sot_setup_codes_with_graph((paddle.nn.Layer.__call__.__code__,))
+
+        hooks.watch("paddle.jit.sot:symbolic_translate", after=step_aside, purpose="compile")
+
+    def records_gradients(self) -> bool:
+        return bool(paddle.is_grad_enabled())
+
+    def tracing(self) -> bool:
+        return not paddle.in_dynamic_mode()
+
+    def asynchronous(self) -> str | None:
+        place = paddle.base.framework._global_expected_place_
+        return None if place is None or "cpu" in str(place) else str(place)
+
+    def shield(self, function: Callable[..., Any], *, callees: bool) -> None:
+        if "otel_framework" in (folder := os.path.dirname(function.__code__.co_filename)):
+            paddle.framework.core.eval_frame_skip_file_prefix((folder + os.sep,))  # a list would segfault
+
+
+def _staged(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Staged:
+    function = args[0]
+    layer = function.class_instance
+    name = type(layer).__name__ if function.__name__ == "forward" else function.__name__
+    return Staged(function, name, id(function if layer is None else layer), args[1:] or kwargs, Does.FORWARD, layer)

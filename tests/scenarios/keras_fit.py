@@ -1,0 +1,153 @@
+"""Keras on each back end."""
+
+import contextlib
+import functools
+import pickle
+import time
+
+import keras
+import numpy as np
+
+import otel_framework
+from harness import digest, scenario
+
+BACK_END = keras.backend.backend()
+X, Y = np.random.RandomState(0).randn(10, 4).astype("float32"), np.zeros((10, 1), "float32")
+QUIET = {"verbose": 0, "batch_size": 2}
+# TensorFlow runs an execution's batches inside one graph, where their sizes cannot be seen.
+ALL_SAMPLES = 0 if BACK_END == "tensorflow" else 1
+
+
+def prepare():
+    keras.utils.set_random_seed(0)
+
+
+def compiled(optimizer="sgd", **options):
+    inputs = keras.Input((4,))
+    model = keras.Model(inputs, keras.layers.Dense(1)(keras.layers.Dense(4, "relu")(inputs)))
+    model.compile(optimizer, "mse", **options)
+    return model
+
+
+def batches(count=5, wait=0):
+    for index in range(count):
+        time.sleep(wait)
+        yield X[2 * index % 10 :][:2], Y[:2]
+
+
+def weights(model):
+    return digest(*model.get_weights())
+
+
+@scenario(steps=10, eval_steps=6, samples=20, findings=[])
+def fit_with_validation():
+    model = compiled()
+    slow = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: time.sleep(0.1))
+    history = model.fit(X, Y, epochs=2, validation_data=(X[:6], Y[:6]), callbacks=[slow], **QUIET).history
+    return history, weights(model)
+
+
+@scenario(steps=0, eval_steps=10)
+def evaluate_and_predict():
+    model = compiled()
+    return model.evaluate(X, Y, **QUIET), digest(model.predict(X, **QUIET))
+
+
+@scenario(steps=6, eval_steps=6, samples=12 * ALL_SAMPLES)
+def steps_per_execution():
+    model = compiled(steps_per_execution=3)
+    model.fit(X[:6], Y[:6], epochs=2, **QUIET)
+    return (
+        int(model.optimizer.iterations.numpy()),
+        model.evaluate(X[:6], Y[:6], **QUIET),
+        len(model.predict(X[:6], **QUIET)),
+    )
+
+
+@scenario(steps=10, samples=20 * ALL_SAMPLES, **({} if ALL_SAMPLES else {"note": "inside `compute`"}))
+def a_short_last_execution():
+    model = compiled(steps_per_execution=2)
+    model.fit(X, Y, epochs=2, **QUIET)
+    assert int(model.optimizer.iterations.numpy()) == 10
+
+
+@scenario(steps=5, eval_steps=3, samples=10)
+def data_of_unknown_length():
+    model = compiled()
+    model.fit(batches(), validation_data=batches(3), verbose=0, shuffle=False)
+    assert int(model.optimizer.iterations.numpy()) == 5
+
+
+@scenario(steps=15, findings=["input_bound"])
+def slow_input():
+    compiled().fit(batches(15, wait=0.1), verbose=0, shuffle=False)
+
+
+@scenario(steps=5, samples=10)
+def run_eagerly():
+    model = compiled(run_eagerly=True)
+    model.fit(X, Y, **QUIET)
+    return weights(model)
+
+
+@scenario(steps=5)
+def loss_scaling():
+    model = compiled(keras.optimizers.LossScaleOptimizer(keras.optimizers.Adam()))
+    model.fit(X, Y, **QUIET)
+    return weights(model)
+
+
+@scenario(steps=3, eval_steps=2)
+def on_batch_methods():
+    model = compiled()
+    return [model.train_on_batch(X, Y) for _ in range(3)], [model.test_on_batch(X, Y) for _ in range(2)]
+
+
+@scenario(steps=5, eval_steps=5)
+def a_callback_that_predicts():
+    model = compiled()
+    peek = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: model.predict(X[:2], verbose=0))
+    model.fit(X, Y, callbacks=[peek], **QUIET)
+
+
+@scenario(steps=2)
+def a_failed_fit_leaves_inference_working():
+    model = compiled()
+    with contextlib.suppress(Exception):
+        model.fit(X[:, :3], Y, **QUIET)
+    for _ in range(2):
+        model.train_on_batch(X, Y)
+
+
+@scenario(steps=2, eval_steps=0)
+def marked_steps_replace_the_batches():
+    model = compiled()
+    for _ in range(2):
+        with otel_framework.step():
+            model.fit(X, Y, **QUIET)
+
+
+@scenario(steps=0, eval_steps=0, loose=["checkpoint"] * 2)
+def building_and_saving_is_no_step():
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+    model.save("model.keras")
+    model.save_weights("model.weights.h5")
+    return weights(keras.saving.load_model("model.keras"))
+
+
+@scenario(steps=5)
+def a_trained_model_pickles():
+    model = compiled()
+    model.fit(X, Y, **QUIET)
+    return weights(pickle.loads(pickle.dumps(model)))
+
+
+@scenario(steps=5)
+def jit_compile():
+    if BACK_END == "torch":  # inductor would need a C++ compiler, and a minute
+        import torch
+
+        torch.compile = functools.partial(torch.compile, backend="eager")
+    model = compiled(jit_compile=True)
+    model.fit(X, Y, **QUIET)
+    return weights(model)
