@@ -6,12 +6,14 @@ the wall times are from one long turn.
 """
 
 import argparse
+import itertools
 import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -62,30 +64,42 @@ class Variant:
             raise SystemExit(f"the {self.name} process failed")
 
     def run_long(self, turn, seconds):
-        step = statistics.median(wall for each in self.rounds for wall in each[turn]["walls"]) / 1e9
-        self.long[turn] = self.run(int(seconds / step), turn)[turn]
+        self.long[turn] = self.run(int(seconds * 1e9 / self.median(turn)), turn)[turn]
+
+    def median(self, turn):
+        return statistics.median(wall for each in self.rounds for wall in each[turn]["walls"])
 
     @property
     def background(self):
         return self.long["with"]["background"] / len(self.long["with"]["walls"]) / 1e3
 
     @property
+    def gains(self):
+        return [(each["with"]["cpu"] - each["without"]["cpu"]) / TURN_STEPS / 1e3 for each in self.rounds]
+
+    @property
     def gain(self):
-        gains = ((each["with"]["cpu"] - each["without"]["cpu"]) / len(each["with"]["walls"]) for each in self.rounds)
-        return statistics.median(gains) / 1e3 + self.background
+        return statistics.median(self.gains) + self.background
+
+    @property
+    def error(self):
+        """The standard error of the median, from the quartiles."""
+        low, _, high = statistics.quantiles(self.gains)
+        return 0.93 * (high - low) / len(self.gains) ** 0.5
 
     def walls(self, turn):
-        """The median, 99.9th percentile and worst step."""
-        walls = sorted(wall / 1e6 for wall in self.long[turn]["walls"])
-        return [f"{walls[int(share * (len(walls) - 1))]:.2f}" for share in (0.5, 0.999, 1)]
+        """The median step of the short turns, and the 99.9th percentile and worst step of the long one."""
+        walls = sorted(self.long[turn]["walls"])
+        return [f"{wall / 1e6:.2f}" for wall in (self.median(turn), walls[int(0.999 * len(walls))], walls[-1])]
 
 
-def compare(framework, rounds, seconds):
+def compare(framework, seconds):
     with ExitStack() as stack:
         ours, stock = variants = [Variant(name, framework, stack) for name in ("ours", "stock")]
         for variant in variants:
             variant.run(TURN_STEPS, "with", "without")  # in this order, so that the tracing is seen
-        for index in range(rounds):
+        deadline = time.monotonic() + 3 * seconds
+        for index in itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count()):
             for variant in variants:
                 variant.rounds.append(variant.run(TURN_STEPS, *("with", "without")[:: 1 if index % 2 else -1]))
         ours.run_long("without", seconds)
@@ -106,9 +120,12 @@ def report(console, framework, ours, stock):
     table = Table("", *(Column(heading, justify="right") for heading in headings), box=None, header_style="dim")
     table.add_row("no telemetry", "", "", *ours.walls("without"))
     for title, variant in (("otel-framework", ours), ("stock SDK", stock)):
-        table.add_row(title, f"{variant.gain:.1f}", f"{variant.background:.1f}", *variant.walls("with"))
+        table.add_row(
+            title, f"{variant.gain:.1f} ± {variant.error:.1f}", f"{variant.background:.1f}", *variant.walls("with")
+        )
     share = ours.gain / stock.gain
-    met = share <= SHARE_OF_STOCK or (framework != "torch" and ours.gain <= OR_MICROSECONDS)
+    allowed = max(SHARE_OF_STOCK * stock.gain, 0 if framework == "torch" else OR_MICROSECONDS)
+    met = ours.gain > 0 and ours.gain + ours.error <= allowed  # noise must not pass for success
     target = f"{SHARE_OF_STOCK:.0%}" + ("" if framework == "torch" else f", or {OR_MICROSECONDS} µs")
     console.print(f"\n{framework}: a step of a tiny MLP, exported over OTLP/HTTP")
     console.print(table)
@@ -119,11 +136,10 @@ def report(console, framework, ours, stock):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("frameworks", nargs="+")
-    parser.add_argument("--rounds", type=int, default=100)
-    parser.add_argument("--seconds", type=float, default=12, help="of the long turn; metrics go out every 10")
+    parser.add_argument("--seconds", type=float, default=12, help="of the long turn; the short ones get 3 times this")
     options = parser.parse_args()
     console = Console(highlight=False)
-    met = [report(console, name, *compare(name, options.rounds, options.seconds)) for name in options.frameworks]
+    met = [report(console, name, *compare(name, options.seconds)) for name in options.frameworks]
     raise SystemExit(not all(met))
 
 

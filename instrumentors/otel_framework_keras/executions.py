@@ -12,6 +12,13 @@ import keras
 
 from otel_framework.instrumentor import Hooks, batch_size
 
+_ITERATOR = "keras.src.trainers.epoch_iterator:EpochIterator"
+# These hand the step an iterator, where the others hand it a list of batches.
+_LAZY_ITERATORS = {
+    "tensorflow": "keras.src.backend.tensorflow.trainer:TFEpochIterator",
+    "jax": "keras.src.backend.jax.trainer:JAXEpochIterator",
+}
+
 
 class _Latest(threading.local):
     steps = 1
@@ -33,21 +40,24 @@ class Timed:
 
 class Executions:
     def __init__(self, hooks: Hooks, back_end: str, rows: Callable[[Any], int | None]) -> None:
-        self._latest, self._rows = _Latest(), rows
-        if back_end == "tensorflow":  # its own instrumentor times the iterator
-            hooks.watch("keras.src.backend.tensorflow.trainer:TFEpochIterator.__next__", after=self._by_length)
-        elif back_end == "jax":
-            iterator = "keras.src.backend.jax.trainer:JAXEpochIterator"
-            hooks.watch(f"{iterator}.__next__", after=self._by_length)
-            hooks.replace(f"{iterator}._get_iterator", make=_timed, purpose="data")
+        self._hooks, self._latest, self._rows = hooks, _Latest(), rows
+        self._unwatched = _LAZY_ITERATORS.get(back_end)
+        if self._unwatched is None:
+            hooks.fetch(f"{_ITERATOR}.__next__", size=lambda execution: self._listed(execution[2]))
+            return
+        hooks.watch(f"{_ITERATOR}.__init__", after=self._created)
+        if back_end == "jax":  # TensorFlow's own instrumentor times its iterator
+            hooks.replace(f"{self._unwatched}._get_iterator", make=_timed, purpose="data")
             hooks.fetch(f"{__name__}:Timed.__next__", size=self._stacked, title="the JAX trainer's iterator")
-        else:
-            hooks.fetch(
-                "keras.src.trainers.epoch_iterator:EpochIterator.__next__", size=lambda got: self._listed(got[2])
-            )
 
-    def steps(self) -> int:
+    def steps(self, args: tuple[Any, ...]) -> int:
         return self._latest.steps
+
+    def _created(self, args: tuple[Any, ...]) -> None:
+        """Most jobs run one step at a time, and need not pay for the hook."""
+        if self._unwatched is not None and args[0].steps_per_execution > 1:
+            self._hooks.watch(f"{self._unwatched}.__next__", after=self._by_length)
+            self._unwatched = None
 
     def _by_length(self, args: tuple[Any, ...]) -> None:
         epoch = args[0]

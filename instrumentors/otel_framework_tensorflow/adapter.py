@@ -8,6 +8,7 @@ from tensorflow.python.framework import ops, versions
 from otel_framework.instrumentor import Framework, Hooks, Mode, Staged
 
 _DATA = "tensorflow.python.data.ops"
+_DISTRIBUTE = "tensorflow.python.distribute"
 _FUNCTIONS = "tensorflow.python.eager.polymorphic_function"
 _HIDDEN_INPUT = "A compiled function fetched its own batches, so that wait for data is inside `compute`."
 
@@ -15,29 +16,35 @@ _HIDDEN_INPUT = "A compiled function fetched its own batches, so that wait for d
 class TensorFlow(Framework):
     name = "tensorflow"
     version = versions.__version__
-    tensor = ops.EagerTensor
     stages = True
 
     def attach(self, hooks: Hooks) -> None:
         hooks.restart(f"{_DATA}.dataset_ops:DatasetV2.__iter__")
-        for method in ("__next__", "get_next", "get_next_as_optional"):
+        for method in ("__next__", "get_next"):
             hooks.fetch(f"{_DATA}.iterator_ops:OwnedIterator.{method}")
-            # One batch for all replicas, each of which has a share of unknown size.
-            hooks.fetch(f"tensorflow.python.distribute.input_lib:DistributedIteratorBase.{method}", size=lambda _: None)
+        # An optional hides its batch, and a distributed batch is a share for each replica.
+        hooks.fetch(f"{_DATA}.iterator_ops:OwnedIterator.get_next_as_optional", size=lambda batch: None)
+        for method in ("get_next", "get_next_as_optional"):
+            hooks.fetch(f"{_DISTRIBUTE}.input_lib:DistributedIteratorBase.{method}", size=lambda batch: None)
         hooks.backward("tensorflow.python.eager.backprop:GradientTape.gradient")
         hooks.compute(f"{_FUNCTIONS}.polymorphic_function:Function.__call__", describe=self._staged)
         hooks.derive(f"{_FUNCTIONS}.polymorphic_function:Function.get_concrete_function")
         hooks.compute(f"{_FUNCTIONS}.concrete_function:ConcreteFunction.__call__", describe=self._staged)
         hooks.compile(f"{_FUNCTIONS}.tracing_compilation:_create_concrete_function", describe=_traced_function)
-        hooks.helper_thread("tensorflow.python.distribute.mirrored_run:_MirroredReplicaThread")
+        hooks.helper_thread(f"{_DISTRIBUTE}.mirrored_run:_MirroredReplicaThread")
         hooks.checkpoint("tensorflow.python.checkpoint.checkpoint:Checkpoint._write")
         hooks.checkpoint("tensorflow.python.saved_model.save:save_and_return_nodes")
 
     def _staged(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Staged:
         function, inputs = args[0], (*args[1:], *kwargs.values())
-        if any(hasattr(type(each), "get_next") or hasattr(type(each), "as_numpy_iterator") for each in inputs):
-            self.remarks.add(_HIDDEN_INPUT)
+        for each in inputs:
+            if hasattr(type(each), "get_next") or hasattr(type(each), "as_numpy_iterator"):
+                self.remarks.add(_HIDDEN_INPUT)
         return Staged(function, getattr(function, "_name", None) or function.graph.name, id(function), inputs)
+
+    def rows(self, value: Any) -> int | None:
+        shape = value._shape_tuple() if type(value) is ops.EagerTensor else None  # `shape` takes ten times as long
+        return shape[0] if shape else None
 
     def mode(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mode | None:
         return self.records_gradients(), kwargs.get("training") is True
@@ -46,7 +53,8 @@ class TensorFlow(Framework):
         return bool(record.could_possibly_record())
 
     def tracing(self) -> bool:
-        return not context.executing_eagerly()
+        started = context._context  # executing_eagerly() comes to this, three calls deep
+        return not (context.executing_eagerly() if started is None else started._thread_local_data.is_eager)
 
     def asynchronous(self) -> str | None:
         devices = getattr(context.context_safe(), "_context_devices", None) or ()

@@ -10,6 +10,7 @@ from otel_framework.runs.totals import Distribution
 
 INPUT_BOUND_SHARE = 0.2
 INPUT_BOUND_STEPS = 10
+INPUT_BOUND_SECONDS = 0.001  # a shorter wait is the cost of any iterator
 RECOMPILES = 3  # fewer are warm-up: the optimizer's state appears, or an epoch ends with a short batch
 RECOMPILING_SHARE = 0.01
 
@@ -57,12 +58,12 @@ def _input_wait(process: Process) -> tuple[float, float]:
 
 def _input_bound(process: Process) -> Finding | None:
     share, each = _input_wait(process)
-    if share < INPUT_BOUND_SHARE:
+    if share < INPUT_BOUND_SHARE or each < INPUT_BOUND_SECONDS:
         return None
     message = f"{wording.share(share)} of a usual step is spent waiting for data ({wording.duration(each)} a step)."
     if device := process.asynchronous:
         message += f" Unconfirmed: this is host time, and {device} may be busy meanwhile."
-    advice = "Load in more worker processes (num_workers), fetch ahead, or cache the preprocessed samples."
+    advice = "Load in parallel (num_workers, num_parallel_calls), fetch ahead, or cache the preprocessed samples."
     return Finding("input_bound", message, advice, process.state.rank, phase=DATA)
 
 

@@ -23,7 +23,8 @@ PROBE_SECONDS = 3
 
 @click.command()
 @run_argument
-def doctor(name: str | None) -> None:
+@click.option("--all", "every_hook", is_flag=True, help="Also list the hooks that the job never called.")
+def doctor(name: str | None, every_hook: bool) -> None:
     """Show what was found, hooked and skipped, and whether the endpoint answers.
 
     The exit status is 1 if something here needs mending now.
@@ -32,7 +33,7 @@ def doctor(name: str | None) -> None:
     sections = {f"otel-framework {__version__}, Python {platform.python_version()}": present}
     try:
         run, folder = open_run(name)
-        sections[f"Run {folder}"] = list(_recorded(run))
+        sections[f"Run {folder}"] = list(_recorded(run, every_hook))
     except click.ClickException as error:
         if name is not None:
             raise
@@ -92,11 +93,14 @@ def _probe(endpoint: Endpoint) -> Check:
     return Check(OK, endpoint.signal, f"{where} answers")
 
 
-def _recorded(run: Run) -> Iterator[Check]:
+def _recorded(run: Run, every_hook: bool) -> Iterator[Check]:
     ranks, summary = latest_job(run)[0], summarize(run)
     for framework in ranks[0].state.frameworks:
-        yield Check(OK, framework["name"], f"version {framework['version']}")
-        for hook in framework["hooks"]:
+        shown = [hook for hook in framework["hooks"] if every_hook or hook["calls"] or hook["state"] == "skipped"]
+        idle = len(framework["hooks"]) - len(shown)
+        more = f"; {wording.count(idle, 'hook')} never called, which --all lists" if idle else ""
+        yield Check(OK, framework["name"], f"version {framework['version']}{more}")
+        for hook in shown:
             if hook["state"] == "hooked":
                 yield Check(OK, f"  {hook['purpose']}", f"{hook['target']}: {wording.count(hook['calls'], 'call')}")
             else:

@@ -6,6 +6,7 @@ Several targets in one call are names of one function. A `Pick` is given the cal
 import functools
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from time import perf_counter_ns
 from typing import Any
 
 from otel_framework.diagnostics import guard
@@ -94,11 +95,14 @@ class Hooks:
 
             for cls in existing():
                 cover(cls)
-            return around(
-                original, self.framework, hook, lambda args, kwargs: type(args[0]), lambda cls, *_: cover(cls)
-            )
 
-        self.patches.add(OPTIMIZER, (target,), make)
+            def created(args: Arguments, *outcome: object) -> None:
+                hook.calls -= 1  # doctor counts the updates
+                cover(type(args[0]))
+
+            return around(original, self.framework, hook, None, created)
+
+        self.patches.add(OPTIMIZER, (target,), make, f"each optimizer's {' and '.join(methods)}")
 
     def checkpoint(self, *targets: str, unless: Pick = lambda args, kwargs: False) -> None:
         """The call saves a checkpoint."""
@@ -143,15 +147,7 @@ class Hooks:
 
     def compute(self, *targets: str, describe: Callable[[Arguments, Keywords], Staged], title: str = "") -> None:
         """The call runs a compiled function."""
-        staging = self._staging
-
-        def make(original: Any, hook: Hook) -> Any:
-            def enter(args: Arguments, kwargs: Keywords) -> object:
-                return staging.enter(hook, describe(args, kwargs), args, kwargs)
-
-            return around(original, self.framework, hook, enter, staging.leave)
-
-        self.patches.add(COMPUTE, targets, make, title)
+        self._around(COMPUTE, targets, self._staging.entering(describe), self._staging.leave, title)
 
     def derive(
         self, target: str, *, source: Callable[[Arguments], object] = lambda args: args[0], title: str = ""
@@ -165,30 +161,47 @@ class Hooks:
         def note(args: Arguments, kwargs: Keywords) -> None:
             local.seen.bits |= does
 
-        self._around(COMPUTE, (target,), note)
+        self._around(COMPUTE, (target,), note, None)
 
     # Loops that the framework runs, and announces the steps of
 
     def driver(self, *targets: str) -> None:
         """Inside the call, the steps are the batches that are announced, and none is inferred."""
 
+        def enter(args: Arguments, kwargs: Keywords) -> Journal | None:
+            if (journal := current_journal()) is not None:
+                journal.write(Loop.drive)
+            return journal
+
         def leave(journal: Journal, result: Any, error: BaseException | None) -> None:
             journal.write(Loop.end_drive, None if error is None else Failure.of(error))
 
-        self._around(STEP, targets, lambda args, kwargs: _write(Loop.drive), leave)
+        self._around(STEP, targets, enter, leave)
 
     def batch_begins(self, target: str, kind: str) -> None:
         """When the call returns, a batch of this kind, `train` or `eval`, begins."""
-        name = self.framework.name
-        self._around(STEP, (target,), lambda args, kwargs: True, lambda *_: _write(Loop.begin_batch, kind, name))
+        facts = kind, self.framework.name
 
-    def batch_ends(self, target: str, *, steps: Callable[[], int]) -> None:
+        def begin(*outcome: object) -> None:
+            journal: Any = local.journal
+            if journal.live:  # else no driver is running
+                journal.entries.append((Loop.begin_batch, perf_counter_ns(), facts, None))
+
+        self._around(STEP, (target,), None, begin)
+
+    def batch_ends(self, target: str, *, steps: Callable[[Arguments], int]) -> None:
         """The call says that the batch has ended. It held so many `steps`."""
-        self._around(STEP, (target,), lambda args, kwargs: _write(Loop.end_batch, steps()))
+
+        def end(args: Arguments, kwargs: Keywords) -> None:
+            journal: Any = local.journal
+            if journal.live:
+                journal.write(Loop.end_batch, steps(args))
+
+        self._around(STEP, (target,), end, None)
 
     def no_batch(self, target: str) -> None:
         """What was begun or fetched since the last batch ended is no step: the data ran out, or was only looked at."""
-        self.batch_ends(target, steps=lambda: 0)
+        self.batch_ends(target, steps=lambda args: 0)
 
     # Anything else
 
@@ -203,11 +216,11 @@ class Hooks:
             local.journal, local.seen = creators(args[0]) or (local.journal, local.seen)
 
         self.watch(f"{thread_class}.__init__", after=created)
-        self._around(STEP, (f"{thread_class}.run",), started)
+        self._around(STEP, (f"{thread_class}.run",), started, None)
 
     def watch(self, *targets: str, after: Callable[[Arguments], None], purpose: str = STEP) -> None:
         """`after` is given the call's arguments when it has returned."""
-        self._around(purpose, targets, lambda args, kwargs: args, lambda args, _, error: None if error else after(args))
+        self._around(purpose, targets, None, lambda args, _, error: None if error else after(args))
 
     def replace(self, *targets: str, make: Callable[[Any], Any], purpose: str = STEP) -> None:
         """`make` is given the original, and returns what takes its place. Its code runs unguarded."""
@@ -232,20 +245,8 @@ class Hooks:
         )
 
     def _around(
-        self, purpose: str, targets: tuple[str, ...], enter: Pick, leave: Leave = lambda *_: None, title: str = ""
+        self, purpose: str, targets: tuple[str, ...], enter: Pick | None, leave: Leave | None, title: str = ""
     ) -> None:
-        def make(original: Any, hook: Hook) -> Any:
-            def counted(args: Arguments, kwargs: Keywords) -> object:
-                hook.calls += 1
-                return enter(args, kwargs)
-
-            return around(original, self.framework, hook, counted, leave)
-
-        self.patches.add(purpose, targets, make, title)
-
-
-def _write(action: Callable[..., Any], *facts: Any) -> Journal | None:
-    journal = current_journal()
-    if journal is not None:
-        journal.write(action, *facts)
-    return journal
+        self.patches.add(
+            purpose, targets, lambda original, hook: around(original, self.framework, hook, enter, leave), title
+        )

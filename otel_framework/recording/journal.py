@@ -42,16 +42,14 @@ class Journal:
             self.follow()
         return entry
 
-    def hold(self, action: Callable[..., Any], facts: list[Any]) -> Entry:
-        """Write an entry whose first fact is not known yet. Nothing from here on is followed until `let_go`."""
-        self.loop.recorder.wake()
-        self.held = entry = action, perf_counter_ns(), facts, None
+    def hold(self, action: Callable[..., Any]) -> Entry:
+        """Write an entry whose list of facts is filled in later. Nothing is followed past it while it is `held`."""
+        if not self.patience:
+            self.loop.recorder.wake()
+        entry: Entry = action, perf_counter_ns(), [], None
+        self.held = entry
         self.entries.append(entry)
         return entry
-
-    def let_go(self, fact: Any) -> None:
-        if self.held is not None:
-            self.held[2][0], self.held = fact, None
 
     def follow(self) -> None:
         """Bring the loop up to date. Any thread may call it."""
@@ -82,14 +80,15 @@ class Journal:
                 if opening is None:
                     if (frame := action(loop, *facts)) is not None:
                         frame.opening = entry
-                    continue
-                for frame in reversed(stack):
-                    if frame.opening is opening:
-                        action(loop, frame, *facts)
-                        break
+                        continue
+                else:
+                    for frame in reversed(stack):
+                        if frame.opening is opening:
+                            action(loop, frame, *facts)
+                            break
                 if loop.last is not last and (last := loop.last) is not None:  # a step has been counted
-                    previous, period = period, done - boundary
-                    if period == previous and (skipped := skip_repeats(loop, entries, done, end, period)):
+                    previous, period = period, 0 if loop.batches else done - boundary
+                    if 0 < period == previous and (skipped := skip_repeats(loop, entries, done, end, period)):
                         done, period = done + skipped, 0
                     boundary = done
         except Exception as error:
@@ -100,6 +99,8 @@ class Journal:
 
     def finish(self, failure: Failure | None = None, at: int = 0) -> None:
         """Nothing more will come for now: the thread, the notebook cell or the job has ended, perhaps by `failure`."""
-        self.let_go(0)
+        with self._lock:
+            if (held := self.held) is not None:  # the call will never return
+                self.entries[:], self.held = [entry for entry in self.entries if entry is not held], None
         self.write(Loop.finish, failure, at)
         self.follow()

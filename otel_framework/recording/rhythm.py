@@ -20,11 +20,12 @@ def skip_repeats(loop: Loop, entries: list[Any], at: int, limit: int, period: in
     Returns how many more are dealt with, of those before `limit`.
     """
     step = loop.last
-    if step is None or step.troubled or loop.stack or loop.draft or loop.batches or loop.recorder.explicit:
+    if step is None or step.troubled or loop.stack or loop.draft or loop.recorder.explicit:
         return 0
-    if period != 2 * len(step.spans) or step.start != _time(entries[at - period]) or any(s[3] for s in step.spans):
+    if step.count > 1 or step.dropped_spans or COMPILE in step.times or any(span[3] for span in step.spans):
         return 0  # it is more than a row of phases
-    if COMPILE in step.times:
+    places = {time: place for place, time in enumerate(map(_time, entries[at - period : at]))}
+    if len(places) != period or places.get(step.start) != 0:
         return 0
     pattern, end = list(map(_shape, entries[at - period : at])), at - 2 * period
     while end + period <= limit and list(map(_shape, entries[end : end + period])) == pattern:
@@ -35,9 +36,9 @@ def skip_repeats(loop: Loop, entries: list[Any], at: int, limit: int, period: in
     times = list(map(_time, entries[at:end]))
     starts = times[::period]
     phases: dict[Account, list[int]] = {}
-    for index, span in enumerate(step.spans):
-        spent = list(map(sub, times[2 * index + 1 :: period], times[2 * index :: period]))
-        phases[span[0]] = list(map(add, phases[span[0]], spent)) if span[0] in phases else spent
+    for phase, start, stop, *_ in step.spans:
+        spent = list(map(sub, times[places[stop] :: period], times[places[start] :: period]))
+        phases[phase] = list(map(add, phases[phase], spent)) if phase in phases else spent
     step.end = starts[0]
     loop.close_last()
     return period * loop.recorder.count_repeats(step, list(map(sub, starts[1:], starts)), phases)

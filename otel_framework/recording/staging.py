@@ -12,9 +12,10 @@ from otel_framework.recording.loop import Loop
 from otel_framework.recording.memo import Memo
 from otel_framework.recording.recorder import current_journal, local
 from otel_framework.recording.timeline import BITS, COVERS
-from otel_framework.recording.wrapping import Arguments, Hook, Keywords
+from otel_framework.recording.wrapping import Arguments, Keywords
 
 VARIANTS = 32
+_BIT = BITS[COMPUTE]
 _WORK = Does.FORWARD | Does.BACKWARD | Does.UPDATE
 
 
@@ -37,7 +38,10 @@ class _Habits:
         self._by_flags: dict[Arguments, int] = {}
 
     def learn(self, args: Arguments, kwargs: Keywords, seen: int) -> int:
-        flags = tuple([each for each in (*args, *kwargs.values()) if type(each) is bool or type(each) is str])
+        flags: Arguments = ()
+        for each in (*args, *kwargs.values()):
+            if type(each) is bool or type(each) is str:
+                flags += (each,)
         does = seen & _WORK or self._by_flags.get(flags)
         if does is None:
             does = 0 if seen & BITS[COMPILE] and self._by_flags else self.latest
@@ -50,49 +54,50 @@ class _Habits:
 _habits = Memo(lambda function: _Habits())  # outlives instrumenting again, as the traces do
 
 
-class _Call(NamedTuple):
-    staged: Staged
-    args: Arguments
-    kwargs: Keywords
-    outer_seen: int
-    opened: tuple[Journal, Entry, int] | None
+# The call, its arguments, what its caller had seen and, if it is recorded, its journal, entry and outer cover.
+_Call = tuple[Staged, Arguments, Keywords, int, tuple[Journal, Entry, int] | None]
 
 
 class Staging:
     def __init__(self, framework: Framework, step_functions: Collection[str]) -> None:
         self._framework, self._step_functions = framework, step_functions
 
-    def enter(self, hook: Hook, staged: Staged, args: Arguments, kwargs: Keywords) -> _Call:
-        framework, opened = self._framework, None
-        if not (local.journal.covered & BITS[COMPUTE] or framework.tracing()):
-            journal = current_journal()
-            if journal is not None and not journal.covered & BITS[COMPUTE]:
-                hook.calls += 1
-                mode = framework.mode(staged.model, args, kwargs)
-                size = None if staged.inputs is None else batch_size(staged.inputs, framework.rows)
-                entry = journal.hold(Loop.compute, [0, framework.label, staged.key, staged.name, mode, size])
-                opened = journal, entry, journal.covered
-                journal.covered |= COVERS[COMPUTE]
-        call = _Call(staged, args, kwargs, local.seen.bits, opened)
-        local.seen.bits = 0
-        return call
+    def entering(self, describe: Callable[[Arguments, Keywords], Staged]) -> Callable[[Arguments, Keywords], _Call]:
+        tracing = self._framework.tracing
+
+        def enter(args: Arguments, kwargs: Keywords) -> _Call:
+            staged, opened, seen = describe(args, kwargs), None, local.seen
+            journal: Any = local.journal
+            if not (journal.covered & _BIT or tracing()):
+                journal = journal if journal.live else current_journal()
+                if journal is not None and not journal.covered & _BIT:
+                    opened = journal, journal.hold(Loop.compute), journal.covered
+                    journal.covered |= COVERS[COMPUTE]
+            outer_seen, seen.bits = seen.bits, 0
+            return staged, args, kwargs, outer_seen, opened
+
+        return enter
 
     def leave(self, call: _Call, result: Any, error: BaseException | None) -> None:
-        staged, does = call.staged, 0
+        (function, name, key, inputs, known, model), args, kwargs, outer_seen, opened = call
+        framework, seen, does, mode, size = self._framework, local.seen, 0, None, None
         try:
-            does = _habits(staged.function).learn(call.args, call.kwargs, local.seen.bits) | staged.does
-            local.seen.bits = call.outer_seen | does
-            if self._framework.gradient_is_a_step and does & Does.BACKWARD:
+            does = _habits(function).learn(args, kwargs, seen.bits) | known
+            seen.bits = outer_seen | does
+            if name in self._step_functions or (framework.gradient_is_a_step and does & Does.BACKWARD):
                 does |= Does.UPDATE
-            if staged.name in self._step_functions:
-                does |= Does.UPDATE
-            elif self._step_functions and does & Does.UPDATE:
-                does ^= Does.UPDATE
+            if self._step_functions and name not in self._step_functions:
+                does &= ~Does.UPDATE
+            if opened is not None and does == Does.FORWARD:
+                mode = framework.mode(model, args, kwargs)
+            if opened is not None and does and inputs is not None and not opened[0].has_sized_batch:
+                size = batch_size(inputs, framework.rows)
         finally:
-            if call.opened is not None:
-                journal, entry, outer = call.opened
+            if opened is not None:
+                journal, entry, outer = opened
                 journal.covered &= outer
-                journal.let_go(does)
+                journal.has_sized_batch &= not does
+                entry[2][:], journal.held = (does, framework.label, key, name, mode, size), None
                 failure = None if error is None else Failure.of(error)
                 journal.write(Loop.updated if does & Does.UPDATE else Loop.pop, failure, opening=entry)
 

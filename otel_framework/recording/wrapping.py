@@ -17,6 +17,7 @@ FAILURES_ALLOWED = 3
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 Facts = tuple[Any, ...]
+Enter = Callable[[Arguments, Keywords], Any]
 Leave = Callable[[Any, Any, BaseException | None], object]
 
 _WELL: Facts = (None,)  # no failure
@@ -124,36 +125,41 @@ def wrap(original: Any, framework: Framework, hook: Hook, reading: Reading) -> C
 
 
 def around(
-    original: Any, framework: Framework, hook: Hook, enter: Callable[[Arguments, Keywords], Any], leave: Leave
+    original: Any, framework: Framework, hook: Hook, enter: Enter | None, leave: Leave | None
 ) -> Callable[..., Any]:
-    """For hooks that are no plain phase. Unless `enter` gives None, `leave` gets that, the result and the error."""
+    """For hooks that are no plain phase. `leave` gets what `enter` gave, or the arguments, with the outcome."""
     compiling = framework.compiling
-
-    def guarded(function: Callable[..., Any], *facts: Any) -> Any:
-        try:
-            return function(*facts)
-        except Exception as error:
-            hook.failed(error)
-            return None
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if compiling():
             return original(*args, **kwargs)
-        token = guarded(enter, args, kwargs) if hook.on else None
+        token = None
+        if hook.on:
+            hook.calls += 1
+            try:
+                token = enter(args, kwargs) if enter else args
+            except Exception as error:
+                hook.failed(error)
+        result = raised = None
         try:
             result = original(*args, **kwargs)
+            return result
         except BaseException as error:
-            _hide_our_frame(error)
-            if token is not None:
-                guarded(leave, token, None, error)
+            _hide_our_frame(raised := error)
             raise
-        if token is not None:
-            guarded(leave, token, result, None)
-        return result
+        finally:
+            try:
+                if leave and token is not None:
+                    leave(token, result, raised)
+            except Exception as error:
+                hook.failed(error)
+            del raised  # it would hold this frame, which holds it
 
     framework.shield(wrapper, callees=False)
-    framework.shield(guarded, callees=True)
+    callees: list[Any] = [enter, leave]
+    for callee in filter(None, callees):
+        framework.shield(callee, callees=True)
     return wrapper
 
 

@@ -32,14 +32,23 @@ CALLS = {
     "P": (Loop.update, ("x", 2, "Adam"), Loop.updated, (None,)),
     "C": (Loop.compute, (Does.BACKWARD | Does.UPDATE, "x", 3, "step", None, 8), Loop.updated, (None,)),
     "G": (Loop.compute, (Does.BACKWARD, "x", 4, "gradient", None, 8), Loop.pop, (None,)),
+    "[": (Loop.drive, ()),
+    "]": (Loop.end_drive, (None,)),
+    "<": (Loop.begin_batch, ("train", "x")),
+    ">": (Loop.end_batch, (1,)),
+    "3": (Loop.end_batch, (3,)),
+    "0": (Loop.end_batch, (0,)),
+    "h": (Loop.compute, (0, "x", 5, "helper", None, None), Loop.pop, (None,)),
     "S": (Loop.aside, ("checkpoint",), Loop.end_aside, (None,)),
     "U": (Loop.aside, ("mine", None, True), Loop.end_aside, (None,)),
 }
-words = st.text(sorted(CALLS), max_size=6) | st.sampled_from(
-    ["DFBO", "FBO", "DFLBO", "DFBDFBO", "DDFBO", "UFBO", "C", "DC"]
+words = st.text(sorted(CALLS.keys() - {"["}), max_size=6) | st.sampled_from(
+    ["DFBO", "FBO", "DFLBO", "DFBDFBO", "DDFBO", "UFBO", "C", "DC", "DhC", "[<C>]", "<DC>", "D<FBO>", "<C3"]
 )
-programs = st.lists(st.tuples(words, st.integers(1, 30)), max_size=5).map(
-    lambda parts: "".join(w * n for w, n in parts)
+programs = st.builds(
+    lambda first, parts: first + "".join(word * times for word, times in parts),
+    st.sampled_from(["", "["]),
+    st.lists(st.tuples(words, st.integers(1, 30)), max_size=5),
 )
 
 
@@ -47,10 +56,11 @@ def follow(program, keep="auto", *, batch=10**9, spent=lambda index: MS + index 
     ledger = Ledger(keep)
     journal, now = Journal(Loop(Recorder(ledger, bool, bool, bool))), 1
     for index, letter in enumerate(program):
-        begin, before, end, after = CALLS[letter]
-        opening = begin, now, before, None
-        now += spent(index)
-        journal.entries += [opening, (end, now, after, opening)]
+        begin, before, *ending = CALLS[letter]
+        journal.entries.append(opening := (begin, now, before, None))
+        if ending:
+            now += spent(index)
+            journal.entries.append((ending[0], now, ending[1], opening))
         now += 1000
         if len(journal.entries) >= batch:
             journal.follow()
@@ -75,10 +85,11 @@ def test_the_short_cut_for_regular_steps_changes_no_total(program, batch):
     assert figures(follow(program, batch=batch)[0]) == figures(follow(program, "all", batch=1)[0])
 
 
-def test_regular_steps_take_the_short_cut(monkeypatch):
+@pytest.mark.parametrize(("first", "step"), [("", "DFBO"), ("", "C"), ("[", "<DC>")])
+def test_regular_steps_take_the_short_cut(monkeypatch, first, step):
     closed, close = [], Ledger.close
     monkeypatch.setattr(Ledger, "close", lambda ledger, step: (closed.append(step), close(ledger, step)))
-    assert follow("DFBO" * 500)[0]["train"].steps == 500
+    assert follow(first + step * 500)[0]["train"].steps == 500
     assert len(closed) < 30
 
 
@@ -88,7 +99,8 @@ def test_steps_never_overlap_and_hold_their_phases(program):
     assert all(one.end <= other.start for one, other in pairwise(steps))
     assert all(step.start <= start <= end <= step.end for step in steps for _, start, end, *_ in step.spans)
     for kind, tally in tallies.items():
-        assert [step.number for step in steps if step.kind == kind] == list(range(tally.steps))
+        numbers = [step.number + more for step in steps if step.kind == kind for more in range(step.count)]
+        assert numbers == list(range(tally.steps))
         assert sum(phase.total for phase in tally.phases.values()) == tally.duration.total
 
 
