@@ -10,7 +10,7 @@ MINDSPORE := $(ENVS)/mindspore
 # Without bytecode, each test process would take many seconds to import its framework.
 INSTALL := @"$(UV)" pip install --quiet --compile-bytecode
 PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
-THE_REST := cases or tensorflow or keras or paddle or jax or mindspore
+THE_REST := apis or cases or tensorflow or keras or paddle or jax or mindspore
 export STOCK_DISTRO := $(ENVS)/stock-distro
 
 .PHONY: demo test test-all test-rest bench lint docs torch-env test-env frameworks-env lint-env

@@ -7,6 +7,8 @@ from typing import Any
 
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
+from otel_framework.calls.lines import Named, Tensor
+from otel_framework.calls.operations import Operations
 from otel_framework.diagnostics import guard
 from otel_framework.distro import session
 from otel_framework.recording.batches import batch_size
@@ -14,17 +16,22 @@ from otel_framework.recording.framework import Does, Framework, Mode, Placement,
 from otel_framework.recording.hooks import Hooks
 from otel_framework.recording.memo import Memo
 from otel_framework.recording.staging import Staged
+from otel_framework.recording.wrapping import Hook
 
 __all__ = [
     "Does",
     "Framework",
     "FrameworkInstrumentor",
+    "Hook",
     "Hooks",
     "Memo",
     "Mode",
+    "Named",
+    "Operations",
     "Placement",
     "Role",
     "Staged",
+    "Tensor",
     "batch_size",
     "subclasses",
 ]
@@ -46,7 +53,7 @@ class _Unsupported(Framework):
         super().__init__()
 
     def attach(self, hooks: Hooks) -> None:
-        hooks.patches.skip("optimizer", self.name, self._reason)
+        hooks.patches.begin("optimizer", self.name).turn_off(self._reason)
 
 
 class FrameworkInstrumentor(BaseInstrumentor):
@@ -54,6 +61,8 @@ class FrameworkInstrumentor(BaseInstrumentor):
 
     module: str
     adapter: str  # `package.module:Class`, a Framework
+    operations = ""  # likewise, an Operations; without it, no API can be traced or replayed
+    aliases: Collection[str] = ()  # what users also call the module
 
     _request: object | None = None
     _attached: Framework | None = None
@@ -73,7 +82,7 @@ class FrameworkInstrumentor(BaseInstrumentor):
                 if self._request is request:  # an import hook cannot be taken back
                     with guard(f"instrumenting {self.module}"):
                         self._attached = self._load(module)
-                        running.attach(self._attached)
+                        running.attach(self._attached, self.operations)
 
             wrapt.register_post_import_hook(attach, self.module)
 

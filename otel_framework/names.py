@@ -36,7 +36,7 @@ STEP_KEPT = _attribute(
 )
 STEP_SAMPLES = _attribute("ml.step.samples", "step spans", "Samples in the step. Absent where unknown.")
 STEP_COUNT = _attribute("ml.step.count", "step spans", "The steps in this span, where one call ran several.")
-STEP_DROPPED = _attribute("ml.step.dropped_spans", "step spans", "Phase spans past the cap of one step.")
+STEP_DROPPED = _attribute("ml.step.dropped_spans", "step spans", "Phase and API spans past the caps of one step.")
 FRAMEWORK = _attribute("ml.framework", "step spans", "The framework that ran the step.")
 PHASE = _attribute("ml.phase", "`ml.phase.duration`, findings", "The phase; `other` is the rest of the step.")
 PHASE_PARENT = _attribute("ml.phase.parent", "`ml.phase.duration`", "`data`, on a phase of yours inside a fetch.")
@@ -45,6 +45,9 @@ PHASE_TARGET = _attribute(
     "phase spans, `ml.recompile.duration`",
     "The model's or optimizer's class, or the compiled function.",
 )
+API_NAME = _attribute("ml.api.name", "API metrics", "The API's dotted name, or a layer's path.")
+API_ARGUMENTS = _attribute("ml.api.arguments", "API spans", "Shapes, dtypes and scalars, as in a call line.")
+DEVICE = _attribute("ml.device", "API spans", "Where its first tensor is. Absent where unknown.")
 DROP_REASON = _attribute("ml.drop.reason", "`ml.telemetry.dropped`", "Which limit or fault dropped it.")
 RUN_STATUS = _attribute("ml.run.status", "`ml.run.end`", "`finished`, `failed`, `interrupted` or `exited`.")
 FINDING_KIND = _attribute("ml.finding.kind", "`ml.finding`", "The kind of finding, as in `summary --json`.")
@@ -67,8 +70,10 @@ PHASE_DURATION = Metric(
 RECOMPILE_DURATION = Metric(
     "ml.recompile.duration", "histogram", "s", "Time that a step spent compiling what an earlier step had compiled."
 )
+API_CALLS = Metric("ml.api.calls", "counter", "{call}", "Calls of each traced API.")
+API_DURATION = Metric("ml.api.duration", "histogram", "s", "Host time of every such call, with the calls inside it.")
 DROPPED = Metric("ml.telemetry.dropped", "counter", "{item}", "Spans, points and log records that were dropped.")
-METRICS = (STEPS, SAMPLES, STEP_DURATION, PHASE_DURATION, RECOMPILE_DURATION, DROPPED)
+METRICS = (STEPS, SAMPLES, STEP_DURATION, PHASE_DURATION, RECOMPILE_DURATION, API_CALLS, API_DURATION, DROPPED)
 
 RUN_START = "ml.run.start"
 RUN_END = "ml.run.end"

@@ -96,6 +96,18 @@ class Settings:
         "",
         "The exact name of the compiled function whose call ends a training step, or several. Unset: inferred.",
     )
+    apis: str = _setting(
+        "OTEL_FRAMEWORK_APIS",
+        str,
+        "",
+        "The APIs to trace: a YAML file, or names, globs and presets, with commas between.",
+    )
+    calls_file: str = _setting(
+        "OTEL_FRAMEWORK_CALLS_FILE",
+        os.path.expanduser,
+        "",
+        "Where distinct API calls are appended; `none` for nowhere. Unset: `calls.txt` in the run folder.",
+    )
     summary: bool = _setting("OTEL_FRAMEWORK_SUMMARY", boolean, "true", "Print a few lines on stderr at exit.")
     log_level: str = _setting(
         "OTEL_FRAMEWORK_LOG_LEVEL",

@@ -12,6 +12,7 @@ import pytest
 from support.job import Job
 from support.telemetry import Stored
 
+PRESETS = "torch, tensorflow, keras, paddle, mindspore, jax, layers"
 SCENARIOS = Path(__file__).with_name("scenarios")
 
 
@@ -34,9 +35,9 @@ def shortened(tree):
 @pytest.fixture(scope="session")
 def folder_of(tmp_path_factory):
     @cache
-    def run(module, launcher):
+    def run(module, launcher, apis):
         with closing(Job(tmp_path_factory.mktemp(module[0]))) as job:
-            variables = {"KERAS_BACKEND": module[1], "OTEL_FRAMEWORK_STEPS": "all"}
+            variables = {"KERAS_BACKEND": module[1], "OTEL_FRAMEWORK_STEPS": "all", "OTEL_FRAMEWORK_APIS": apis}
             process = job.start(SCENARIOS / "harness.py", module[0], launcher=launcher, **variables)
             try:
                 job.finish(process)
@@ -44,8 +45,8 @@ def folder_of(tmp_path_factory):
                 return error  # or each of the module's tests would run it again
             return job.folder
 
-    def get(module, launcher):
-        if isinstance(found := run(module, launcher), AssertionError):
+    def get(module, launcher, apis=""):
+        if isinstance(found := run(module, launcher, apis), AssertionError):
             raise found
         return found
 
@@ -80,3 +81,15 @@ def test_scenario(module, name, folder_of):
     if "train" in expected:
         expected = {"steps": len(expected["train"]), "eval_steps": len(expected.get("eval", ()))} | expected
     assert {key: recorded[key] for key in expected} == expected
+
+
+@pytest.mark.apis
+@pytest.mark.parametrize(("module", "name"), list(collect()))
+def test_scenario_with_the_presets(module, name, folder_of):
+    folders = folder_of(module, False), folder_of(module, True, PRESETS)
+    alone, traced = (json.loads((folder / f"{name}.json").read_text()) for folder in folders)
+    if "skip" in alone:
+        pytest.skip(alone["skip"])
+    assert traced["outcome"] == alone["outcome"]
+    if "steps" in traced["expected"]:
+        assert Stored(*folders[1].glob(f"otel-runs/*/*-{traced['pid']}-????")).steps() == traced["expected"]["steps"]

@@ -8,3 +8,4 @@ __all__ = ["JaxInstrumentor"]
 class JaxInstrumentor(FrameworkInstrumentor):
     module = "jax"
     adapter = "otel_framework_jax.adapter:Jax"
+    operations = "otel_framework_jax.operations:JaxOperations"

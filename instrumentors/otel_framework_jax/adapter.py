@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax._src import core, source_info_util, traceback_util, xla_bridge
+from jax._src import api, core, source_info_util, traceback_util, xla_bridge
 
 from otel_framework.instrumentor import Does, Framework, Hooks, Mode, Staged
 from otel_framework_jax.jitted import forwarding
@@ -37,8 +37,9 @@ class Jax(Framework):
         hooks.derive("jax:stages.Lowered.compile")
         hooks.compute("jax:stages.Compiled.__call__", describe=self._compiled)
         # The two halves of every reverse-mode gradient, jitted or not.
-        hooks.forward("jax._src.interpreters.ad:linearize")
-        hooks.compute("jax._src.api:VJP.__call__", describe=lambda args, kwargs: _GRADIENT)
+        hooks.forward("jax._src.interpreters.ad:linearize", layers=False)
+        pullback = "VJP.__call__" if hasattr(api, "VJP") else "_vjp_pullback_wrapper"
+        hooks.compute(f"jax._src.api:{pullback}", describe=lambda args, kwargs: _GRADIENT)
         hooks.compile_block("jax._src.dispatch:log_elapsed_time", describe=_compiled_function)
         # So that a jitted call that only runs a model is evaluation. NNX modules share no method to hook.
         hooks.sign("flax.linen:Module.apply", Does.FORWARD)

@@ -8,3 +8,4 @@ __all__ = ["KerasInstrumentor"]
 class KerasInstrumentor(FrameworkInstrumentor):
     module = "keras"
     adapter = "otel_framework_keras.adapter:Keras"
+    operations = "otel_framework_keras.operations:KerasOperations"

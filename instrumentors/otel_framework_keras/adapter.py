@@ -9,7 +9,7 @@ from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 from otel_framework.instrumentor import Framework, Hooks, Mode, subclasses
 from otel_framework_keras.executions import Executions
 
-_BACK_ENDS = {"tensorflow": "TensorFlow", "jax": "Jax", "torch": "Torch"}
+BACK_ENDS = {"tensorflow": "TensorFlow", "jax": "Jax", "torch": "Torch"}
 _CALLBACKS = "keras:callbacks.CallbackList"
 
 
@@ -22,8 +22,8 @@ class Keras(Framework):
         super().__init__()
         self._on = self.label = keras.backend.backend()
         self._beneath = Framework()
-        if self._on in _BACK_ENDS:
-            self._beneath = pkgutil.resolve_name(f"otel_framework_{self._on}.adapter:{_BACK_ENDS[self._on]}")()
+        if self._on in BACK_ENDS:
+            self._beneath = pkgutil.resolve_name(f"otel_framework_{self._on}.adapter:{BACK_ENDS[self._on]}")()
         self.compiling = self._beneath.compiling
 
     def attach(self, hooks: Hooks) -> None:
@@ -58,6 +58,9 @@ class Keras(Framework):
 
     def _has_weights(self, model: Any) -> bool:
         return bool(model.weights)
+
+    def parts(self, model: Any) -> list[tuple[str, Any]]:
+        return [(layer.name, layer) for layer in getattr(model, "_layers", ())]
 
     def _is_symbolic(self, value: Any) -> bool:
         if isinstance(value, list | tuple | dict):

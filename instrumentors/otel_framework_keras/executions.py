@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
+from keras.src.trainers.data_adapters import data_adapter_utils
 
 from otel_framework.instrumentor import Hooks, batch_size
 
@@ -18,6 +19,7 @@ _LAZY_ITERATORS = {
     "tensorflow": "keras.src.backend.tensorflow.trainer:TFEpochIterator",
     "jax": "keras.src.backend.jax.trainer:JAXEpochIterator",
 }
+_STACKS = hasattr(data_adapter_utils, "PartialBatchList")  # older versions hand JAX one batch at a time
 
 
 class _Latest(threading.local):
@@ -63,7 +65,7 @@ class Executions:
         epoch = args[0]
         beyond = epoch._steps_seen - epoch._num_batches if epoch._num_batches else 0
         self._latest.steps = max(1, epoch.steps_per_execution - max(0, beyond))
-        self._latest.stacked = epoch.steps_per_execution > 1
+        self._latest.stacked = _STACKS and epoch.steps_per_execution > 1
 
     def _listed(self, batches: list[Any]) -> int | None:
         self._latest.steps = len(batches)

@@ -8,3 +8,4 @@ __all__ = ["MindSporeInstrumentor"]
 class MindSporeInstrumentor(FrameworkInstrumentor):
     module = "mindspore"
     adapter = "otel_framework_mindspore.adapter:MindSpore"
+    operations = "otel_framework_mindspore.operations:MindSporeOperations"

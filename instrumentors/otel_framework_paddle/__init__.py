@@ -8,3 +8,4 @@ __all__ = ["PaddleInstrumentor"]
 class PaddleInstrumentor(FrameworkInstrumentor):
     module = "paddle"
     adapter = "otel_framework_paddle.adapter:Paddle"
+    operations = "otel_framework_paddle.operations:PaddleOperations"

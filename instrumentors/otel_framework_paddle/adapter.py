@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import paddle
+from paddle import in_dynamic_mode, is_grad_enabled  # as they are now, whichever APIs are traced later
 
 from otel_framework.instrumentor import Does, Framework, Hooks, Staged, subclasses
 
@@ -56,10 +57,10 @@ class Paddle(Framework):
         hooks.watch("paddle.jit.sot:symbolic_translate", after=step_aside, purpose="compile")
 
     def records_gradients(self) -> bool:
-        return bool(paddle.is_grad_enabled())
+        return bool(is_grad_enabled())
 
     def tracing(self) -> bool:
-        return not paddle.in_dynamic_mode()
+        return not in_dynamic_mode()
 
     def asynchronous(self) -> str | None:
         place = paddle.base.framework._global_expected_place_

@@ -8,3 +8,5 @@ __all__ = ["TensorFlowInstrumentor"]
 class TensorFlowInstrumentor(FrameworkInstrumentor):
     module = "tensorflow"
     adapter = "otel_framework_tensorflow.adapter:TensorFlow"
+    operations = "otel_framework_tensorflow.operations:TensorFlowOperations"
+    aliases = ("tf",)

@@ -8,3 +8,4 @@ __all__ = ["TorchInstrumentor"]
 class TorchInstrumentor(FrameworkInstrumentor):
     module = "torch"
     adapter = "otel_framework_torch.adapter:Torch"
+    operations = "otel_framework_torch.operations:TorchOperations"

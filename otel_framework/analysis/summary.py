@@ -63,6 +63,8 @@ class Summary:
     dropped: dict[str, int]
     exports: list[dict[str, Any]]
     notes: list[str]
+    apis: list[dict[str, Any]]  # the dearest first, each with its dearest `arguments`
+    calls_file: str | None
     profiles: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -101,6 +103,8 @@ def summarize(run: Run) -> Summary:
         dropped=dict(sum((Counter(process.totals.dropped) for process in run.processes), Counter[str]())),
         exports=state.exports,
         notes=notes,
+        apis=state.apis,
+        calls_file=state.calls_file,
     )
 
 

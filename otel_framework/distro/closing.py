@@ -18,6 +18,8 @@ def close(process: Process, ending: Ending, at: int, export_wait: float) -> None
     session = process.session
     process.ending = ending
     process.stop_recording(ending, at)
+    if session.api_calls is not None:
+        session.api_calls.tracer.report_unknown()
     # A launcher imports its framework too, but it is the ranks that have something to say.
     explains = session.is_root and not process.recorder.awake and not _children_recorded(process)
     if not process.awake:

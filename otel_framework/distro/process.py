@@ -11,6 +11,7 @@ from otel_framework import diagnostics
 from otel_framework.diagnostics import guard
 from otel_framework.failure import Failure
 from otel_framework.pipeline import events
+from otel_framework.pipeline.histogram import Histogram
 from otel_framework.pipeline.identity import Identity
 from otel_framework.pipeline.intake import Intake
 from otel_framework.pipeline.ledger import Ledger
@@ -32,6 +33,7 @@ class Process:
         self.ledger = Ledger(session.settings.steps)
         self.intake = Intake(self.ledger.drop, session.providers.readers)
         self.recorder = recorder.Recorder(self.ledger, self._prepare, self.wake, self._settle)
+        self.recorder.eager = bool(session.settings.apis)
         self.pipeline: Pipeline | None = None
         self.awake = False
         self.ending: Ending | None = None
@@ -85,12 +87,18 @@ class Process:
         if self.ending is None:
             self.session.end_watch.find_main_frame()
         self.recorder.follow()
+        if (api_calls := self.session.api_calls) is not None:
+            api_calls.capture(last_chance=self.ending is not None)
         if self.announced or not (self.recorder.awake or self.session.is_root):
             return []
         self.announced = True
         return [events.run_start()]
 
+    def api_durations(self) -> dict[str, Histogram]:
+        return self.session.api_calls.table.totals() if self.session.api_calls else {}
+
     def state(self) -> ProcessState:
+        api_calls = self.session.api_calls
         identity, position = self.identity, self._last_position or self.recorder.position()
         return ProcessState(
             run_id=identity.run_id,
@@ -108,5 +116,7 @@ class Process:
             ending=self.ending,
             frameworks=self.session.describe_frameworks(),
             exports=[outbox.report() for outbox in self.pipeline.outboxes] if self.pipeline else [],
+            apis=api_calls.table.dearest() if api_calls else [],
+            calls_file=str(api_calls.file.path) if api_calls and api_calls.file else None,
             warnings=list(diagnostics.warned.values()),
         )

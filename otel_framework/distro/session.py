@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from otel_framework import diagnostics, settings
+from otel_framework.calls.choice import adopt_paddle_flag
 from otel_framework.diagnostics import guard
 from otel_framework.recording import recorder
 from otel_framework.recording.framework import Framework
@@ -18,6 +19,7 @@ from otel_framework.recording.hooks import Hooks
 from otel_framework.recording.markers import shield_markers
 
 if TYPE_CHECKING:
+    from otel_framework.distro.api_calls import ApiCalls
     from otel_framework.runs.layout import Ending
 
 EXPORT_WAIT_SECONDS = 1.2
@@ -32,8 +34,10 @@ def start(*, replace_providers: bool = False) -> "Session | None":
     global _started, _session
     if not _started:
         _started = True
-        chosen, problems = settings.load()
-        if not chosen.disabled:
+        if not settings.load()[0].disabled:
+            problems = adopt_paddle_flag()
+            chosen, bad_values = settings.load()
+            problems += bad_values
             _session = Session(chosen, problems, replace_providers)
     return _session
 
@@ -56,6 +60,11 @@ class Session:
             self.identifier = Identifier(origin, chosen.run_id)
             self.providers = Providers(self)
             self.process = Process(self)
+            self.api_calls: ApiCalls | None = None
+            if chosen.apis:
+                from otel_framework.distro import api_calls
+
+                self.api_calls = api_calls.ApiCalls(self, Path(origin.directory), problems)
             self.end_watch = EndWatch(self._hard_exit)
             self._hooks: dict[str, Hooks] = {}
             self._ended: tuple[Ending, int] | None = None
@@ -81,13 +90,16 @@ class Session:
         self.process.wake()
         self.process.intake.put(signal, item)
 
-    def attach(self, framework: Framework) -> None:
+    def attach(self, framework: Framework, operations: str) -> None:
         recorder.frameworks[framework.name] = framework
         self._hooks[framework.name] = hooks = Hooks(framework, self.settings.step_functions)
         self.end_watch.find_main_frame()
         with suppress(AttributeError):  # not in this version; each hook finds that out too, and tells `doctor`
             shield_markers(framework)
-        framework.attach(hooks)
+        if self.api_calls is not None and operations:
+            self.api_calls.attach(hooks, operations)
+        else:
+            framework.attach(hooks)
 
     def detach(self, framework: Framework) -> None:
         if recorder.frameworks.pop(framework.name, None) is not None:
@@ -130,6 +142,8 @@ class Session:
             for hooks in self._hooks.values():
                 for hook in hooks.patches.hooks:
                     hook.calls = 0
+            if self.api_calls is not None:
+                self.api_calls.table.reset()
             self.end_watch.forked()
             recorder.activate(self.process.recorder)
             self.providers.forked()

@@ -11,6 +11,7 @@ def _bounds(per_decade: tuple[int, ...]) -> tuple[int, ...]:
 _R20 = (100, 112, 125, 140, 160, 180, 200, 224, 250, 280, 315, 355, 400, 450, 500, 560, 630, 710, 800, 900)
 STEP_BOUNDS = (10_000, 16_000, 25_000, 40_000, 63_000, *_bounds(_R20))
 PHASE_BOUNDS = _bounds((100, 160, 250, 400, 630))
+API_BOUNDS = tuple(step * 10**power for power in range(3, 11) for step in (1, 2, 5))  # from 1 µs
 
 
 class Histogram:

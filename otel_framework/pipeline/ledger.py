@@ -6,16 +6,18 @@ exact whatever the load.
 
 import threading
 from collections import Counter, deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from operator import sub
 
 from otel_framework.names import COMPILE, EVAL, OTHER, TRAIN
 from otel_framework.pipeline.histogram import PHASE_BOUNDS, STEP_BOUNDS, Histogram
 from otel_framework.pipeline.keep import KeepRule
-from otel_framework.recording.step import Account, Span, Step
+from otel_framework.recording.step import Account, ApiCall, Loose, Span, Step
 
 QUEUED_SPANS = 30_000
 STEP_WEIGHT = 4  # a step's own memory, in spans
+LOOSE_CALLS = 5000
 PHASE_NAMES = 48
 COMPILED_NAMES = 4096
 UNSORTED_STEPS = 256
@@ -41,8 +43,9 @@ class Ledger:
         self._tallies = {TRAIN: Tally(), EVAL: Tally()}
         self._rules = {TRAIN: KeepRule(), EVAL: KeepRule()}
         self._dropped: Counter[str] = Counter()
-        self._queue: deque[Step | list[Span]] = deque()
+        self._queue: deque[Step | Loose] = deque()
         self._queued = 0
+        self._loose_calls_left = LOOSE_CALLS
         self._newest: dict[str, Step] = {}
 
     def count(self, step: Step) -> None:
@@ -127,10 +130,14 @@ class Ledger:
             for histogram in (tally.duration, *tally.phases.values()):
                 histogram.settle()
 
-    def loose(self, spans: list[Span]) -> None:
+    def loose(self, spans: list[Span], calls: Sequence[ApiCall] = (), dropped_calls: int = 0) -> None:
         if self._keep != "none":
             with self._lock:
-                self._enqueue(spans, len(spans))
+                taken = calls[: self._loose_calls_left]
+                self._loose_calls_left -= len(taken)
+                self.drop("calls outside steps", dropped_calls + len(calls) - len(taken))
+                if spans or taken:
+                    self._enqueue(Loose(spans, taken), len(spans) + len(taken))
 
     def keep_last(self) -> None:
         """Keep the newest step of each kind, even if the queue is full."""
@@ -142,12 +149,12 @@ class Ledger:
 
     def _enqueue_step(self, step: Step, reason: str, *, force: bool = False) -> None:
         step.kept = "failed" if step.failure else reason
-        if not self._enqueue(step, len(step.spans) + 1, force=force):
+        if not self._enqueue(step, len(step.spans) + len(step.calls) + 1, force=force):
             step.kept = ""
         elif step.dropped_spans:
             self.drop("spans in a step", step.dropped_spans)
 
-    def _enqueue(self, item: Step | list[Span], spans: int, *, force: bool = False) -> bool:
+    def _enqueue(self, item: Step | Loose, spans: int, *, force: bool = False) -> bool:
         if self._queued > QUEUED_SPANS and not force:
             self.drop("step queue", spans)
             return False
@@ -155,7 +162,7 @@ class Ledger:
         self._queue.append(item)
         return True
 
-    def take(self) -> Step | list[Span] | None:
+    def take(self) -> Step | Loose | None:
         with self._lock:
             if not self._queue:
                 return None
@@ -182,5 +189,5 @@ class Ledger:
             return tallies, dict(self._dropped)
 
 
-def _weight(item: Step | list[Span]) -> int:
-    return STEP_WEIGHT + len(item.spans if isinstance(item, Step) else item)
+def _weight(item: Step | Loose) -> int:
+    return STEP_WEIGHT + len(item.spans) + len(item.calls)

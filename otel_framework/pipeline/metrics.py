@@ -14,45 +14,49 @@ from otel_framework.pipeline.ledger import Ledger
 _CUMULATIVE = sdk.AggregationTemporality.CUMULATIVE
 
 
+class _Points:
+    def __init__(self, since: int) -> None:
+        self._since, self._now = since, max(time_ns(), since)
+        self._points: dict[names.Metric, list[Any]] = {metric: [] for metric in names.METRICS}
+
+    def add(self, metric: names.Metric, value: int | Histogram, attributes: dict[str, str]) -> None:
+        if isinstance(value, Histogram) and (count := sum(value.counts)):
+            bounds = [bound / 1e9 for bound in value.bounds]
+            seconds = value.total / 1e9, value.counts, bounds, value.least / 1e9, value.most / 1e9
+            self._points[metric].append(sdk.HistogramDataPoint(attributes, self._since, self._now, count, *seconds))
+        elif isinstance(value, int) and value:
+            self._points[metric].append(sdk.NumberDataPoint(attributes, self._since, self._now, value))
+
+    def scopes(self) -> list[sdk.ScopeMetrics]:
+        metrics = [_metric(metric, found) for metric, found in self._points.items() if found]
+        return [sdk.ScopeMetrics(OUR_SCOPE, metrics, "")] if metrics else []
+
+
 def step_metrics(ledger: Ledger, since: int) -> list[sdk.ScopeMetrics]:
-    tallies, dropped = ledger.snapshot()
-    now = max(time_ns(), since)
-
-    def number(value: int, attributes: dict[str, str]) -> sdk.NumberDataPoint:
-        return sdk.NumberDataPoint(attributes, since, now, value)
-
-    def distribution(histogram: Histogram, attributes: dict[str, str]) -> sdk.HistogramDataPoint:
-        return sdk.HistogramDataPoint(
-            attributes,
-            since,
-            now,
-            count=sum(histogram.counts),
-            sum=histogram.total / 1e9,
-            bucket_counts=histogram.counts,
-            explicit_bounds=[bound / 1e9 for bound in histogram.bounds],
-            min=histogram.least / 1e9,
-            max=histogram.most / 1e9,
-        )
-
-    points: dict[names.Metric, list[Any]] = {metric: [] for metric in names.METRICS}
+    (tallies, dropped), points = ledger.snapshot(), _Points(since)
     for kind, tally in tallies.items():
         of_kind = {names.STEP_KIND: kind}
-        if tally.steps:
-            points[names.STEPS].append(number(tally.steps, of_kind))
-        if tally.samples:
-            points[names.SAMPLES].append(number(tally.samples, of_kind))
-        if any(tally.duration.counts):
-            points[names.STEP_DURATION].append(distribution(tally.duration, of_kind))
-            for account, histogram in tally.phases.items():
-                phase = zip(
-                    (names.PHASE, names.PHASE_PARENT), [account] if isinstance(account, str) else account, strict=False
-                )
-                points[names.PHASE_DURATION].append(distribution(histogram, {**of_kind, **dict(phase)}))
+        points.add(names.STEPS, tally.steps, of_kind)
+        points.add(names.SAMPLES, tally.samples, of_kind)
+        points.add(names.STEP_DURATION, tally.duration, of_kind)
+        for account, histogram in tally.phases.items():
+            phase = zip(
+                (names.PHASE, names.PHASE_PARENT), [account] if isinstance(account, str) else account, strict=False
+            )
+            points.add(names.PHASE_DURATION, histogram, {**of_kind, **dict(phase)})
         for target, histogram in tally.recompiles.items():
-            points[names.RECOMPILE_DURATION].append(distribution(histogram, {**of_kind, names.PHASE_TARGET: target}))
-    points[names.DROPPED] = [number(count, {names.DROP_REASON: reason}) for reason, count in dropped.items()]
-    metrics = [_metric(metric, found) for metric, found in points.items() if found]
-    return [sdk.ScopeMetrics(OUR_SCOPE, metrics, "")] if metrics else []
+            points.add(names.RECOMPILE_DURATION, histogram, {**of_kind, names.PHASE_TARGET: target})
+    for reason, count in dropped.items():
+        points.add(names.DROPPED, count, {names.DROP_REASON: reason})
+    return points.scopes()
+
+
+def api_metrics(durations: dict[str, Histogram], since: int) -> list[sdk.ScopeMetrics]:
+    points = _Points(since)
+    for name, histogram in durations.items():
+        points.add(names.API_CALLS, sum(histogram.counts), {names.API_NAME: name})
+        points.add(names.API_DURATION, histogram, {names.API_NAME: name})
+    return points.scopes()
 
 
 def _metric(metric: names.Metric, points: Sequence[Any]) -> sdk.Metric:

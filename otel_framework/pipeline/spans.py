@@ -13,10 +13,11 @@ from otel_framework import names
 from otel_framework.failure import Failure
 from otel_framework.pipeline.identity import OUR_SCOPE, Identity
 from otel_framework.pipeline.ids import PrivateIds, step_trace_id
-from otel_framework.recording.step import Span, Step
+from otel_framework.recording.step import Loose, Step
 
 CLOCK_JUMP_NS = 50 * 10**6
 
+_DEEPEST = 2**31
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 _UNSET = Status(StatusCode.UNSET)
 
@@ -34,10 +35,10 @@ class SpanBuilder:
         if after - before < 10**6 and abs(wall - after - self._epoch) > CLOCK_JUMP_NS:
             self._epoch = wall - after
 
-    def build(self, item: Step | list[Span], identity: Identity) -> Iterator[ReadableSpan]:
+    def build(self, item: Step | Loose, identity: Identity) -> Iterator[ReadableSpan]:
         if isinstance(item, Step):
             return self._step(item, identity)
-        return self._phases(item, None, identity)
+        return self._inside(item, None, identity)
 
     def _step(self, step: Step, identity: Identity) -> Iterator[ReadableSpan]:
         name = f"{step.kind}.step"
@@ -55,21 +56,27 @@ class SpanBuilder:
         trace_id = step_trace_id(identity.run_id, identity.job, identity.attempt, step.kind, step.number)
         if context := self._root(trace_id, name, attributes):
             yield self._span(name, context, None, step.start, step.end, attributes, step.failure, identity)
-            yield from self._phases(step.spans, context, identity)
+            yield from self._inside(step, context, identity)
 
-    def _phases(self, spans: list[Span], root: SpanContext | None, identity: Identity) -> Iterator[ReadableSpan]:
-        # Backwards, each span comes after its parent.
-        ancestors: list[tuple[int, int, SpanContext | None]] = []
-        for name, start, end, depth, target, failure in reversed(spans):
-            while ancestors and (ancestors[-1][0] >= depth or ancestors[-1][1] > start):
+    def _inside(self, item: Step | Loose, root: SpanContext | None, identity: Identity) -> Iterator[ReadableSpan]:
+        """Phases and API calls, each under the innermost of them that it ran in."""
+        parts = [
+            (start, end, depth, name, {names.PHASE_TARGET: target} if target else {}, failure)
+            for name, start, end, depth, target, failure in item.spans
+        ]
+        parts += [
+            (start, end, _DEEPEST, call.name, call.attributes(), failure) for end, start, call, failure in item.calls
+        ]
+        ancestors: list[tuple[int, SpanContext | None]] = []
+        for start, end, _, name, attributes, failure in sorted(parts, key=lambda part: (part[0], -part[1], part[2])):
+            while ancestors and ancestors[-1][0] < end:
                 ancestors.pop()
-            attributes = {names.PHASE_TARGET: target} if target else {}
-            parent = ancestors[-1][2] if ancestors else root
+            parent = ancestors[-1][1] if ancestors else root
             if parent is not None:
                 context: SpanContext | None = self._context(parent.trace_id)
             else:
                 context = None if ancestors else self._root(self._ids.generate_trace_id(), name, attributes)
-            ancestors.append((depth, start, context))
+            ancestors.append((end, context))
             if context is not None:
                 yield self._span(name, context, parent, start, end, attributes, failure, identity)
 

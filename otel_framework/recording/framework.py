@@ -71,8 +71,13 @@ class Framework:
 
     def _has_weights(self, model: Any) -> bool:
         own = (weight for table in self.weight_tables for weight in getattr(model, table, {}).values())
-        parts = getattr(model, self.child_table, {}).values()
-        return any(weight is not None for weight in own) or any(map(self._has_weights, parts))
+        return any(weight is not None for weight in own) or any(
+            self._has_weights(part) for _, part in self.parts(model)
+        )
+
+    def parts(self, model: Any) -> Collection[tuple[str, Any]]:
+        """The layers directly inside a model, with their names."""
+        return getattr(model, self.child_table, {}).items()
 
     def tracing(self) -> bool:
         """Whether calls on this thread build a graph instead of doing work."""

@@ -31,6 +31,7 @@ class Hooks:
     def __init__(self, framework: Framework, step_functions: Collection[str]) -> None:
         self.framework = framework
         self.patches = Patches()
+        self.inside_forward: Callable[[Any], Any] | None = None  # wraps a model's call, where layers are traced
         self._staging = Staging(framework, step_functions)
 
     # Phases
@@ -50,8 +51,8 @@ class Hooks:
         """The call starts a pass over the data."""
         self._add(DATA, targets, Reading(Loop.restart, Loop.end_fetch))
 
-    def forward(self, *targets: str, unless: Pick | None = None) -> Hook:
-        """The method calls a model. Only the outermost call is a phase."""
+    def forward(self, *targets: str, unless: Pick | None = None, layers: bool = True) -> Hook:
+        """The method calls a model. Only the outermost call is a phase; the rest are its `layers`."""
         label, mode, rows = self.framework.label, self.framework.mode, self.framework.rows
 
         def before(journal: Journal, args: Arguments, kwargs: Keywords) -> Facts | None:
@@ -62,7 +63,11 @@ class Hooks:
             journal.has_sized_batch = False
             return label, id(model), type(model).__name__, mode(model, args, kwargs), size
 
-        return self._add(FORWARD, targets, Reading(Loop.forward, Loop.pop, before))
+        def make(original: Any, hook: Hook) -> Any:
+            inner = self.inside_forward(original) if self.inside_forward and layers else original
+            return wrap(inner, self.framework, hook, Reading(Loop.forward, Loop.pop, before))
+
+        return self.patches.add(FORWARD, targets, make)
 
     def backward(self, *targets: str) -> None:
         self._add(BACKWARD, targets, Reading(Loop.backward, Loop.pop, (self.framework.label,)))

@@ -64,8 +64,15 @@ class Journal:
                 self._following = False
         # The first records start the pipeline and settle the process's identity, which cannot wait.
         recorder = self.loop.recorder
-        if recorder.settled or (recorder.awake and self._followed > EAGER_ENTRIES):
+        if not recorder.eager and (recorder.settled or (recorder.awake and self._followed > EAGER_ENTRIES)):
             self.patience = BATCH
+
+    def tidy(self) -> None:
+        """API calls outside any step need not wait for one."""
+        with self._lock:
+            self.follow()
+            if self.loop.draft is None and self.loop.last is None and not (self.entries or self._following):
+                self.loop.file_calls(None, perf_counter_ns())
 
     def _replay(self) -> None:
         loop, entries, stack = self.loop, self.entries, self.loop.stack

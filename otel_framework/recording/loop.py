@@ -22,6 +22,7 @@ class Loop(Inference):
                 self.cut(self.now)
             if draft is not None or self.last is not None:
                 self.release()
+            self.file_calls(None, self.now)
             draft = self.draft = Step(self.now, self.now)
         draft.kind, draft.worked = kind, True
         draft.number = self.recorder.claim(kind, number)
@@ -102,6 +103,7 @@ class Loop(Inference):
         elif draft is not None and draft.evaluates:
             self.count(draft, EVAL)
         self.release()
+        self.file_calls(None, self.now)
 
     def _fail(self, draft: Step, failure: Failure) -> None:
         """A step that never reached its update is traced, and not counted."""
@@ -112,7 +114,7 @@ class Loop(Inference):
             draft.number = self.recorder.claim(draft.kind, None)
         self.recorder.wake()
         self.recorder.failed = draft
-        self.recorder.sink.close(draft)
+        self.close(draft)
 
     def position(self) -> tuple[str, int] | None:
         """The kind and number of the step in progress. Safe to ask from any thread."""

@@ -16,6 +16,7 @@ class Patches:
     def __init__(self) -> None:
         self.hooks: list[Hook] = []
         self._made: dict[Hook, list[tuple[Any, str, Any, Any]]] = {}
+        self._undoings: dict[Hook, list[Callable[[], None]]] = {}
         self._undone = False
 
     def add(self, purpose: str, targets: tuple[str, ...], make: Callable[[Any, Hook], Any], title: str = "") -> Hook:
@@ -40,15 +41,20 @@ class Patches:
             except Exception as error:
                 hook.turn_off(f"not as expected in this version: {error}")
 
-        if _may_be_imported(module := targets[0].partition(":")[0]):
+        if may_be_imported(module := targets[0].partition(":")[0]):
             wrapt.register_post_import_hook(apply, module)
         else:
             hook.turn_off(f"not as expected in this version: there is no module {module}")
         return hook
 
-    def skip(self, purpose: str, title: str, reason: str) -> None:
-        self.hooks.append(Hook(purpose, title))
-        self.hooks[-1].turn_off(reason)
+    def begin(self, purpose: str, title: str) -> Hook:
+        """A hook whose replacements are made one by one, with `set`."""
+        self.hooks.append(hook := Hook(purpose, title))
+        hook.turn_on()
+        return hook
+
+    def on_withdrawal(self, hook: Hook, undo: Callable[[], None]) -> None:
+        self._undoings.setdefault(hook, []).append(undo)
 
     def set(self, owner: Any, name: str, replacement: Any, hook: Hook) -> None:
         if self._undone:
@@ -66,6 +72,8 @@ class Patches:
 
     def withdraw(self, hook: Hook, reason: str) -> None:
         hook.turn_off(reason)
+        for undo in self._undoings.pop(hook, []):
+            undo()
         for owner, name, original, replacement in reversed(self._made.pop(hook, [])):
             if vars(owner).get(name) is not replacement:
                 continue  # someone has wrapped ours, which now only passes calls through
@@ -75,7 +83,7 @@ class Patches:
                 setattr(owner, name, original)
 
 
-def _may_be_imported(module: str) -> bool:
+def may_be_imported(module: str) -> bool:
     """False if its package is loaded, and has no such file. Imports nothing."""
     package, *parts = module.split(".")
     if module in sys.modules or package not in sys.modules:

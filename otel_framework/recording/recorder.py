@@ -30,6 +30,7 @@ class Recorder:
         self._journals: dict[threading.Thread, Journal] = {}
         self.settled = False
         self.awake = False
+        self.eager = False  # follow each entry at once, since API calls are capped step by step
         self.explicit = False  # step() has been used, so nothing is inferred any more
         self.latest_kind: str | None = None
         self.failed: Step | None = None  # the latest step that an exception ended
@@ -110,7 +111,7 @@ class Recorder:
         """Bring every loop up to date, and finish those whose threads have ended."""
         for thread, journal in list(self._journals.items()):
             if thread.is_alive():
-                journal.follow()
+                journal.tidy()
             elif self._journals.pop(thread, None) is not None:
                 journal.finish()
 

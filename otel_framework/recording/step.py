@@ -1,18 +1,29 @@
 """What is recorded about one step. Times are `perf_counter_ns` readings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from otel_framework.failure import Failure
 from otel_framework.names import TRAIN
 from otel_framework.recording.framework import Mode
 
 SPANS_PER_STEP = 512
+CALLS_PER_STEP = 1000
 
 # Phase, start, end, depth, target, failure. A child precedes its parent.
 Span = tuple[str, int, int, int, str | None, Failure | None]
 # A phase's name, or its name and `data` where the user marked it inside a fetch.
 Account = str | tuple[str, str]
+
+
+class Called(Protocol):
+    name: str
+
+    def attributes(self) -> dict[str, str]: ...
+
+
+ApiCall = tuple[int, int, Called, Failure | None]  # its end, and then its start
 
 
 @dataclass(slots=True, eq=False)
@@ -21,6 +32,7 @@ class Step:
     end: int
     times: dict[Account, int] = field(default_factory=dict)
     spans: list[Span] = field(default_factory=list)
+    calls: Sequence[ApiCall] = ()
     kind: str = TRAIN
     number: int | None = None
     count: int = 1  # the steps that it stands for, where one call ran several
@@ -63,6 +75,13 @@ class Step:
         self.end = max(self.end, later.end)
 
 
+class Loose(NamedTuple):
+    """What ran outside any step."""
+
+    spans: list[Span]
+    calls: Sequence[ApiCall]
+
+
 class Sink(Protocol):
     """May be called on the training thread, so it must be quick."""
 
@@ -78,5 +97,5 @@ class Sink(Protocol):
         Those are now counted and closed.
         """
 
-    def loose(self, spans: list[Span]) -> None:
-        """These phases ran outside any step."""
+    def loose(self, spans: list[Span], calls: Sequence[ApiCall] = (), dropped_calls: int = 0) -> None:
+        """These phases and API calls ran outside any step."""

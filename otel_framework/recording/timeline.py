@@ -1,11 +1,13 @@
 """One thread's open phases, and the step that their time is charged to."""
 
+from bisect import bisect_right
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from otel_framework.failure import Failure
 from otel_framework.names import BACKWARD, CHECKPOINT, COMPILE, COMPUTE, DATA, FORWARD, OPTIMIZER
 from otel_framework.recording.framework import Does
-from otel_framework.recording.step import SPANS_PER_STEP, Account, Step
+from otel_framework.recording.step import CALLS_PER_STEP, SPANS_PER_STEP, Account, ApiCall, Step
 
 if TYPE_CHECKING:
     from otel_framework.recording.recorder import Recorder
@@ -64,6 +66,8 @@ class Timeline:
         self.last: Step | None = None
         self.draft: Step | None = None
         self.has_counted = False
+        self.calls: list[ApiCall] = []  # wrappers append to it; the steps take theirs by the clock
+        self.dropped_calls = 0
 
     def push(self, phase: str, target: str | None, covers: int) -> Frame:
         frame = Frame()
@@ -123,6 +127,7 @@ class Timeline:
                     break
                 at = frame.start
             self.cut(at)
+        self.file_calls(self.last, at)
         self.draft = Step(at, at)
         return self.draft
 
@@ -132,7 +137,26 @@ class Timeline:
         if last is not None:
             if self.draft is not None:
                 last.end = self.draft.start
-            self.recorder.sink.close(last)
+            self.close(last)
+
+    def close(self, step: Step) -> None:
+        self.file_calls(step, step.end)
+        self.recorder.sink.close(step)
+
+    def file_calls(self, step: Step | None, until: int) -> None:
+        """Hand the API calls that had ended by then to the step, or to none."""
+        if not self.calls:
+            return
+        ended = self.calls[: bisect_right(self.calls, until, key=itemgetter(0))]
+        del self.calls[: len(ended)]
+        dropped, self.dropped_calls = self.dropped_calls, 0
+        if step is not None:
+            inside = [call for call in ended if call[1] >= step.start]
+            ended, room = [call for call in ended if call[1] < step.start], CALLS_PER_STEP - len(step.calls)
+            step.calls = [*step.calls, *inside[:room]]
+            step.dropped_spans, dropped = step.dropped_spans + dropped + len(inside[room:]), 0
+        if ended or dropped:
+            self.recorder.sink.loose([], ended, dropped)
 
     def count(self, draft: Step, kind: str) -> None:
         if self.last is not None:

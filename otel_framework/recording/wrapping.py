@@ -98,7 +98,7 @@ def wrap(original: Any, framework: Framework, hook: Hook, reading: Reading) -> C
         try:
             result = original(*args, **kwargs)
         except BaseException as error:
-            _hide_our_frame(error)
+            hide_our_frames(error)
             if opening is not None:
                 journal.covered &= outer
                 _write_failure(journal, end, opening, error)
@@ -118,7 +118,7 @@ def wrap(original: Any, framework: Framework, hook: Hook, reading: Reading) -> C
         return result
 
     framework.shield(wrapper, callees=False)
-    for callee in (tracing, describe, after, _bind, _hide_our_frame, _write_failure, Hook.failed, Journal.follow):
+    for callee in (tracing, describe, after, _bind, hide_our_frames, _write_failure, Hook.failed, Journal.follow):
         if callee is not None:
             framework.shield(callee, callees=True)
     return wrapper
@@ -146,7 +146,7 @@ def around(
             result = original(*args, **kwargs)
             return result
         except BaseException as error:
-            _hide_our_frame(raised := error)
+            hide_our_frames(raised := error)
             raise
         finally:
             try:
@@ -163,7 +163,7 @@ def around(
     return wrapper
 
 
-def _hide_our_frame(error: BaseException) -> None:
+def hide_our_frames(error: BaseException) -> None:
     rest = error.__traceback__
     while rest is not None and rest.tb_frame.f_globals.get("__name__", "").startswith("otel_framework"):
         rest = rest.tb_next

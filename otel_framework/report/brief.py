@@ -7,7 +7,7 @@ from otel_framework.analysis.no_steps import NO_FRAMEWORK
 from otel_framework.analysis.summary import Summary
 from otel_framework.report import sentences
 
-PHASES_SHOWN = 6
+PHASES_SHOWN, APIS_SHOWN = 6, 3
 
 
 def brief(summary: Summary, run: Path | None) -> str:
@@ -16,6 +16,9 @@ def brief(summary: Summary, run: Path | None) -> str:
     if timing := summary.train or summary.eval:
         phases = (f"{sentences.phase_name(p)} {wording.share(p.share)}" for p in timing.phases[:PHASES_SHOWN])
         lines += [f"{sentences.rates(timing)}; step time {sentences.percentiles(timing)}", ", ".join(phases)]
+    if summary.apis:
+        dearest = (f"{api['name']} {wording.duration(api['total_s'])}" for api in summary.apis[:APIS_SHOWN])
+        lines.append(f"Most time in APIs: {', '.join(dearest)}")
     if summary.why_no_steps:
         lines.append(sentences.no_steps(summary))
     for finding in summary.findings:
@@ -23,7 +26,9 @@ def brief(summary: Summary, run: Path | None) -> str:
     lines += sentences.caveats(summary)
     if run is not None:
         lines += filter(None, [sentences.send_advice(summary, run) if timing else None])
-        lines.append(f"Next: {sentences.command('summary' if timing or summary.findings else 'doctor', run)}")
+        lines.append(
+            f"Next: {sentences.command('summary' if timing or summary.findings or summary.apis else 'doctor', run)}"
+        )
     elif not summary.exports:
         lines.append("Nothing was stored. To send to Jaeger: OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4318")
     return _block(f"{summary.program} {sentences.outcome(summary)}: {sentences.counts(summary)}", lines)

@@ -1,6 +1,8 @@
 """`summary`, drawn with rich."""
 
+import re
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.padding import Padding
@@ -15,6 +17,7 @@ from otel_framework.runs import layout
 BAR_WIDTH = 24
 FINDINGS_SHOWN = 5
 STACK_LINES_SHOWN = 4
+APIS_SHOWN, ARGUMENTS_SHOWN = 8, 2
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -32,9 +35,15 @@ def show_summary(console: Console, summary: Summary, run: Path) -> None:
     for title, timing in (("Training", summary.train), ("Evaluation", summary.eval)):
         if timing is not None:
             _show_timing(console, title, timing)
+    if summary.apis:
+        _show_apis(console, summary)
     console.print()
     if summary.ranks < summary.world_size:
         console.print(plain(f"This folder holds {summary.ranks} of {summary.world_size} ranks.", "dim"))
+    if summary.apis and summary.calls_file and Path(summary.calls_file).exists():
+        console.print(
+            plain(f"To run the calls again: {sentences.command('replay', Path(summary.calls_file))}"), soft_wrap=True
+        )
     for line in sentences.caveats(summary):
         console.print(plain(line, "dim"))
     advice = sentences.send_advice(summary, run) if summary.train or summary.eval else None
@@ -71,3 +80,24 @@ def _show_timing(console: Console, title: str, timing: Timing) -> None:
             Text(mark * round(phase.share * BAR_WIDTH), "blue"),
         )
     console.print(table)
+
+
+def _show_apis(console: Console, summary: Summary) -> None:
+    def figures(row: dict[str, Any]) -> tuple[str, ...]:
+        return f"{row['calls']:,}", wording.duration(row["total_s"] / row["calls"]), wording.duration(row["total_s"])
+
+    console.print(plain("\nAPIs: ", "bold") + plain("host time, with that of the calls inside"))
+    columns = (Column(heading, justify="right", no_wrap=True) for heading in ("calls", "each", "in all"))
+    name = Column("", no_wrap=True, max_width=max(20, console.width - 34))
+    table = Table(*columns, name, box=None, header_style="dim", padding=(0, 0, 0, 2))
+    for api in summary.apis[:APIS_SHOWN]:
+        table.add_row(*figures(api), plain(api["name"]))
+        for each in api["arguments"][:ARGUMENTS_SHOWN]:
+            alone = each["calls"] == api["calls"]
+            table.add_row(*(("",) * 3 if alone else figures(each)), plain(f"  {_short(each['text'])}"), style="dim")
+    console.print(table)
+
+
+def _short(arguments: str) -> str:
+    """`Tensor([8, 3],"float32")` as `float32[8, 3]`."""
+    return re.sub(r'Tensor\((\[[^]]*\]),"([^"]*)"\)', r"\2\1", arguments).removesuffix(", ")

@@ -13,6 +13,7 @@ LINE_BYTES = 2**20 - 1024  # the Collector's file receiver splits a line of 1 Mi
 STATE_FILE = "process.json"
 LATEST_METRICS_FILE = "metrics-latest.jsonl"
 EVENTS_FILE = "logs-events.jsonl"
+CALLS_FILE = "calls.txt"  # beside the processes' folders
 LOG_FILE = "diagnostics.log"
 
 RUNNING, FINISHED, FAILED, INTERRUPTED, EXITED, LOST = "running", "finished", "failed", "interrupted", "exited", "lost"
@@ -57,5 +58,7 @@ class ProcessState:
     ending: Ending | None = None
     frameworks: list[dict[str, Any]] = field(default_factory=list)
     exports: list[dict[str, Any]] = field(default_factory=list)
+    apis: list[dict[str, Any]] = field(default_factory=list)  # those that took the most time
+    calls_file: str | None = None
     warnings: list[str] = field(default_factory=list)
     format: int = FORMAT

@@ -199,7 +199,7 @@ def keeps_no_array_and_no_function():
     return w.is_deleted(), [reference() is None for reference in references]
 
 
-@scenario()
+@scenario("Python 3.10 puts the frame back" if sys.version_info < (3, 11) else "")
 def errors_name_the_jobs_lines():
     try:
         jax.jit(lambda w, x: jax.grad(lambda w: 1.0 if w.sum() else 0.0)(w))(*arrays())

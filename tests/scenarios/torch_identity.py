@@ -98,7 +98,7 @@ def warnings_name_the_jobs_line():
     return [each.filename for each in caught]
 
 
-@scenario()
+@scenario("Python 3.10 puts the frame back" if sys.version_info < (3, 11) else "")
 def tracebacks_hold_none_of_our_frames():
     import traceback
 

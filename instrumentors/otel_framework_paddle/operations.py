@@ -1,0 +1,60 @@
+"""PaddlePaddle's tensor operations: which they are, how to spell their arguments, and how to rebuild them."""
+
+import inspect
+from typing import Any
+
+import paddle
+from paddle import in_dynamic_mode
+from paddle.base import core
+
+from otel_framework.instrumentor import Named, Operations, Tensor
+
+
+def _key(tensor: Any) -> Any:
+    return tuple(tensor.shape), tensor.dtype, repr(tensor.place)
+
+
+class PaddleOperations(Operations):
+    root = "paddle"
+    namespaces = ("", "nn.functional", "linalg", "fft", "signal")
+    homes = ("paddle.tensor.", "paddle.nn.functional.", "paddle.fft", "paddle.signal")
+    preset = {
+        "": """add add_n subtract multiply divide matmul bmm einsum concat stack split flatten reshape transpose squeeze
+            unsqueeze cast gather index_select where sum mean max min argmax topk sort cumsum exp log sqrt rsqrt pow abs
+            square clip tanh tril triu""",
+        "nn.functional": """linear conv1d conv2d conv3d conv2d_transpose embedding relu gelu silu sigmoid tanh softmax
+            log_softmax layer_norm batch_norm normalize dropout max_pool2d avg_pool2d adaptive_avg_pool2d interpolate
+            pad one_hot scaled_dot_product_attention cross_entropy mse_loss l1_loss binary_cross_entropy
+            binary_cross_entropy_with_logits""",
+        "Tensor": """__add__ __sub__ __mul__ __truediv__ __matmul__ __eq__ __ne__ matmul sum mean reshape transpose
+            astype""",
+    }
+    keys = dict.fromkeys((paddle.Tensor, paddle.base.framework.EagerParamBase), _key)
+    watched = staticmethod(lambda: not in_dynamic_mode())
+
+    def describe(self, value: Any) -> Tensor | Named | None:
+        if isinstance(value, paddle.Tensor):
+            return Tensor(tuple(value.shape), _name(value.dtype), _place(value.place))
+        if isinstance(value, core.DataType | core.VarDesc.VarType):
+            return Named("Dtype" if isinstance(value, core.DataType) else "VarType", _name(value))
+        return Named("Place", _place(value)) if isinstance(value, core.Place) else None
+
+    def defines(self, function: Any) -> bool:
+        return super().defines(function) or (inspect.isbuiltin(function) and hasattr(paddle._C_ops, function.__name__))
+
+    def seed(self, seed: int) -> None:
+        paddle.seed(seed)
+
+    def tensor(self, array: Any, dtype: str, device: str | None) -> Any:
+        return paddle.to_tensor(array, place=device).astype(dtype)
+
+    def array(self, value: Any) -> Any:
+        return (value.astype("float32") if value.dtype == paddle.bfloat16 else value).numpy()
+
+
+def _name(dtype: Any) -> str:
+    return str(dtype).rpartition(".")[2]
+
+
+def _place(place: Any) -> str:
+    return str(place).removeprefix("Place(").removesuffix(")")

@@ -1,0 +1,59 @@
+"""Appends distinct calls to the call file, which several ranks, and several runs, may share."""
+
+import fcntl
+import time
+from collections import deque
+from pathlib import Path
+
+from otel_framework import diagnostics
+
+REMEMBERED_LINES = 500_000
+LAST_ATTEMPTS = 20
+
+
+class CallFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._held: set[int] = set()  # hashes of the lines in the file
+        self._read = 0
+
+    def append(self, lines: deque[str], *, last_chance: bool) -> None:
+        """Lines stay in `lines` while another process has the file, or the disk fails."""
+        for _ in range(LAST_ATTEMPTS if last_chance else 1):
+            try:
+                if lines:
+                    self._append(lines)
+                return
+            except BlockingIOError:
+                time.sleep(0.05)
+            except OSError as error:
+                diagnostics.warn_once("disk", f"cannot write to {self.path} ({error.strerror}); the job goes on")
+                return
+
+    def _append(self, lines: deque[str]) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        # Unbuffered, and with the kind of lock that a forked child does not inherit.
+        with self.path.open("a+b", buffering=0) as file:
+            try:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                raise BlockingIOError from None
+            except OSError:
+                pass  # a file system without locks: one write is still whole, though two ranks may repeat a line
+            file.seek(self._read)
+            others = file.readall() if len(self._held) < REMEMBERED_LINES else b""
+            self._held.update(map(hash, others.splitlines()))
+            waiting = [line.encode() for line in list(lines)]
+            new = b"".join(line + b"\n" for line in dict.fromkeys(waiting) if hash(line) not in self._held)
+            if others and not others.endswith(b"\n"):
+                new = b"\n" + new
+            self._read = file.tell()
+            try:
+                rest = memoryview(new)
+                while rest:
+                    rest = rest[file.write(rest) :]
+            except OSError:
+                file.truncate(self._read)
+                raise
+        for _ in waiting:
+            lines.popleft()

@@ -1,0 +1,51 @@
+"""Reads which APIs to trace, from OTEL_FRAMEWORK_APIS or Paddle's own flag."""
+
+import os
+import sys
+from pathlib import Path
+
+APIS, CALLS_FILE, PADDLE_FLAG = "OTEL_FRAMEWORK_APIS", "OTEL_FRAMEWORK_CALLS_FILE", "FLAGS_trace_api"
+LAYERS = "layers"
+FILE_BYTES = 2**20
+
+
+def adopt_paddle_flag() -> list[str]:
+    """Turn the flag into our settings, and take it away, so that Paddle's tracer stays off. Returns any problem."""
+    if "paddle" in sys.modules or not (flag := os.environ.pop(PADDLE_FLAG, "").strip()):
+        return []
+    listing, _, output = (part.strip() for part in flag.partition(","))
+    if not listing or not output:
+        return [f"{PADDLE_FLAG}={flag!r:.80} is not two paths, as in api.yaml,calls.txt; it is ignored"]
+    os.environ[APIS] = ",".join(filter(None, [os.environ.get(APIS), os.path.abspath(listing)]))
+    os.environ.setdefault(CALLS_FILE, os.path.abspath(output))
+    return []
+
+
+def read_choice(setting: str, directory: Path) -> tuple[list[str], list[str]]:
+    """The names, globs and presets that the setting lists or points to, and a line about each file that is no use."""
+    chosen, problems = [], []
+    for item in filter(None, map(str.strip, setting.split(","))):
+        if not (item.lower().endswith((".yaml", ".yml")) or os.sep in item):
+            chosen += item.split()
+            continue
+        try:
+            chosen += _listed(directory / os.path.expanduser(item))
+        except (OSError, ValueError) as error:
+            problems.append(f"{APIS}: cannot use {item} ({' '.join(str(error).split()):.200})")
+    return list(dict.fromkeys(name if "." in name else name.lower() for name in chosen)), problems
+
+
+def _listed(path: Path) -> list[str]:
+    import yaml
+
+    if path.stat().st_size > FILE_BYTES:
+        raise ValueError("it is over 1 MiB")
+    try:
+        content = yaml.load(path.read_bytes(), yaml.BaseLoader)  # every scalar stays text
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+    if isinstance(content, dict):
+        content = next((value for key, value in content.items() if key.strip().lower() == "apis"), None)
+    if not isinstance(content, list) or not all(isinstance(name, str) for name in content):
+        raise ValueError("it needs `apis:` and a list of dotted names")
+    return list(filter(None, map(str.strip, content)))

@@ -1,0 +1,141 @@
+"""The wrapper of a traced API. It passes for the function itself wherever Python allows."""
+
+import copy
+import pkgutil
+from collections.abc import Callable
+from time import perf_counter_ns
+from typing import Any
+
+import wrapt
+
+from otel_framework.calls.lines import NUMBERS_IN_A_LIST, STRING_CHARS, Speller
+from otel_framework.calls.operations import Operations
+from otel_framework.calls.table import Api, Signature, Table
+from otel_framework.failure import Failure
+from otel_framework.recording.framework import Framework
+from otel_framework.recording.recorder import current_journal, local
+from otel_framework.recording.step import CALLS_PER_STEP
+from otel_framework.recording.wrapping import Arguments, Hook, Keywords, hide_our_frames
+
+UNSETTLED_CALLS = 512
+
+
+class _Bound(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
+    autograph_info__ = None
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self._self_instance is None:
+            return self._self_parent.__reduce_ex__(protocol)
+        return getattr, (self._self_instance, self.__name__)
+
+    def __copy__(self) -> Any:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self if self._self_instance is None else getattr(copy.deepcopy(self._self_instance, memo), self.__name__)
+
+
+class Traced(wrapt.FunctionWrapper):  # type: ignore[type-arg]
+    """It equals the original and hashes alike, which is how compilers and dispatch tables still know it."""
+
+    _self_address: str
+    __bound_function_wrapper__ = _Bound
+    autograph_info__ = None  # tells a source converter to leave it alone
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return pkgutil.resolve_name, (self._self_address,)  # so a pickle names the API, and nothing of ours
+
+    def __copy__(self) -> Any:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self
+
+
+class Wrappers:
+    def __init__(self, framework: Framework, operations: Operations, table: Table, hook: Hook) -> None:
+        self._framework, self._operations, self._table, self._hook = framework, operations, table, hook
+
+        def items(value: Any) -> Arguments:
+            if len(value) > NUMBERS_IN_A_LIST:
+                raise KeyError
+            return type(value), *[keys[type(item)](item) for item in value]
+
+        keys: dict[type, Callable[[Any], Any]] = dict.fromkeys((int, float, bool, type(None), type(...)), repr)
+        keys |= {list: items, tuple: items, str: lambda text: (text[: STRING_CHARS + 1],)}
+        keys |= {slice: lambda part: (slice, items((part.start, part.stop, part.step))), **operations.keys}
+        self._keys = keys
+        ours: Any = (self.signature, self.failed, record, table.settle, current_journal, hide_our_frames, hook.failed)
+        for function in (*ours, operations.watched, *keys.values()):
+            if hasattr(function, "__code__"):
+                framework.shield(function, callees=True)
+
+    def wrap(self, original: Any, name: str, address: str) -> Traced:
+        api, hook, keys = self._table.api(name, captured=True), self._hook, self._keys
+        compiling, watched, known = self._framework.compiling, self._operations.watched, api.by_key
+
+        # Around an op of a few microseconds, so a call that has been seen before makes no other Python call.
+        def traced(wrapped: Any, instance: Any, args: Arguments, kwargs: Keywords) -> Any:
+            if compiling() or not hook.on:
+                return wrapped(*args, **kwargs)
+            key: Any = None
+            values = args if instance is None else (instance, *args)
+            try:
+                if not watched():
+                    key = ()
+                    for value in values:
+                        key += (keys[type(value)](value),)
+                    for keyword in kwargs:
+                        key += (keyword, None, keys[type(value := kwargs[keyword])](value))
+            except (KeyError, RuntimeError, ValueError):  # a type that has no key, or a tensor without a shape
+                key = None
+            signature = known.get(key) or self.signature(api, values, kwargs, key)
+            start = perf_counter_ns()
+            try:
+                result = wrapped(*args, **kwargs)
+            except BaseException as error:
+                hide_our_frames(error)
+                self.failed(signature, start, error)
+                raise
+            end = perf_counter_ns()
+            if signature is not None:
+                journal: Any = local.journal
+                if not journal.live:
+                    record(signature, start, end, None)
+                else:
+                    signature.waiting.append(end - start)
+                    if len((loop := journal.loop).calls) < CALLS_PER_STEP:
+                        loop.calls.append((end, start, signature, None))
+                    else:
+                        loop.dropped_calls += 1
+                if len(signature.waiting) > UNSETTLED_CALLS:
+                    self._table.settle(api, signature)
+            return result
+
+        self._framework.shield(traced, callees=False)
+        wrapper = Traced(original, traced)
+        wrapper._self_address = address
+        return wrapper
+
+    def signature(self, api: Api, args: Arguments, kwargs: Keywords, key: Any) -> Signature | None:
+        try:
+            if self._framework.tracing() and not self._operations.sees_traces:
+                return None
+            speller = Speller(self._operations.describe)
+            return self._table.signature(api, speller.arguments(args, kwargs), speller.device, key)
+        except Exception as error:
+            self._hook.failed(error)
+            return None
+
+    def failed(self, signature: Signature | None, start: int, error: BaseException) -> None:
+        if signature is not None:
+            record(signature, start, perf_counter_ns(), Failure.of(error))
+
+
+def record(signature: Signature, start: int, end: int, failure: Failure | None) -> None:
+    signature.waiting.append(end - start)
+    if (journal := current_journal()) is not None:
+        if len(journal.loop.calls) < CALLS_PER_STEP:
+            journal.loop.calls.append((end, start, signature, failure))
+        else:
+            journal.loop.dropped_calls += 1

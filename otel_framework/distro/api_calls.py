@@ -1,0 +1,47 @@
+"""A session's API tracing, where it was asked for."""
+
+import pkgutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from otel_framework.calls.capture import CallFile
+from otel_framework.calls.choice import read_choice
+from otel_framework.calls.table import Table
+from otel_framework.calls.tracer import Tracer
+from otel_framework.distro.manual import api_roots
+from otel_framework.recording.hooks import Hooks
+from otel_framework.runs.layout import CALLS_FILE, folder_name
+
+if TYPE_CHECKING:
+    from otel_framework.distro.session import Session
+
+
+class ApiCalls:
+    def __init__(self, session: "Session", directory: Path, problems: list[str]) -> None:
+        chosen, unreadable = read_choice(session.settings.apis, directory)
+        problems += unreadable
+        self.table = Table(session.wake, lambda reason: session.process.ledger.drop(reason))
+        self.tracer = Tracer(chosen, api_roots(), self.table)
+        self.file: CallFile | None = None
+        if (named := session.settings.calls_file).lower() not in ("", "none"):
+            self.file = CallFile(directory / named)
+        elif not named and session.runs is not None:
+            self.file = CallFile(session.runs / folder_name(session.identifier.run_id) / CALLS_FILE)
+
+    def attach(self, hooks: Hooks, operations_class: str) -> None:
+        """In place of `Framework.attach`."""
+        try:
+            operations = pkgutil.resolve_name(operations_class)()
+        except (ImportError, AttributeError, KeyError) as error:
+            hooks.patches.begin("api", hooks.framework.name).turn_off(f"not as expected in this version: {error}")
+            hooks.framework.attach(hooks)
+        else:
+            self.tracer.prepare(hooks, operations)
+            hooks.framework.attach(hooks)
+            self.tracer.attach(hooks, operations)
+
+    def capture(self, *, last_chance: bool) -> None:
+        if self.file is None:
+            self.table.uncaptured.clear()
+        else:
+            self.file.append(self.table.uncaptured, last_chance=last_chance)

@@ -1,0 +1,1 @@
+"""Runs the calls of a call file again, in a process that may crash."""

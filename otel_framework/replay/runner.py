@@ -1,0 +1,98 @@
+"""Hands each line of a call file to its framework's worker, and outlasts whatever that does."""
+
+import multiprocessing
+import signal
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+from otel_framework.calls.lines import Call
+from otel_framework.calls.parsing import parse
+from otel_framework.replay.worker import FAILED, PASSED, SKIPPED, Options, serve
+
+LOAD_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Outcome:
+    line: int
+    call: str
+    status: str
+    reason: str
+
+
+class _Worker:
+    def __init__(self, operations_class: str, options: Options) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._options = options
+        self._connection, theirs = context.Pipe()
+        self._process = context.Process(target=serve, args=(theirs, operations_class, options), daemon=True)
+        self._process.start()
+        theirs.close()
+        self.alive, self._most_bytes = True, float("inf")
+        status, self.trouble = self._answer(LOAD_SECONDS)
+        if status == PASSED:
+            self._most_bytes = self._resident() + options.max_bytes
+
+    def run(self, call: Call) -> tuple[str, str]:
+        with suppress(OSError):  # it has died, which the answer will say
+            self._connection.send(call)
+        return self._answer(self._options.timeout)
+
+    def _answer(self, seconds: float) -> tuple[str, str]:
+        deadline = time.monotonic() + seconds
+        while not self._connection.poll(0.05):
+            if self._resident() > self._most_bytes:
+                return self._end("it took too much memory; --max-memory raises the limit")
+            if time.monotonic() > deadline:
+                return self._end(f"no result in {seconds:g} s; --timeout raises the limit")
+        try:
+            status, reason = self._connection.recv()
+        except (EOFError, OSError):
+            self._process.join(5)
+            code = self._process.exitcode or 0
+            return self._end(f"it crashed the process ({signal.strsignal(-code) if code < 0 else f'status {code}'})")
+        return status, reason
+
+    def _resident(self) -> int:
+        try:
+            return psutil.Process(self._process.pid).memory_info().rss
+        except psutil.Error:
+            return 0
+
+    def _end(self, reason: str) -> tuple[str, str]:
+        self.close()
+        return FAILED, reason
+
+    def close(self) -> None:
+        self.alive = False
+        self._process.kill()
+        self._process.join()
+
+
+def replay(lines: Iterable[str], frameworks: Mapping[str, str], options: Options) -> Iterator[Outcome]:
+    """`frameworks` gives the Operations class for each first part of an API's name."""
+    workers: dict[str, _Worker] = {}
+
+    def run(text: str) -> tuple[str, str]:
+        try:
+            call = parse(text)
+        except ValueError as error:
+            return FAILED, f"cannot be read: {error}"
+        if (chosen := frameworks.get(call.api.partition(".")[0])) is None:
+            return SKIPPED, "it is no API of a supported framework"
+        worker = workers.get(chosen)
+        if worker is None or not (worker.alive or worker.trouble):
+            worker = workers[chosen] = _Worker(chosen, options)
+        return (SKIPPED, worker.trouble) if worker.trouble else worker.run(call)
+
+    try:
+        for number, line in enumerate(lines, 1):
+            if (text := line.strip()) and not text.startswith("#"):
+                yield Outcome(number, text, *run(text))
+    finally:
+        for worker in workers.values():
+            worker.close()
