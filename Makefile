@@ -34,6 +34,7 @@ test-rest: frameworks-env
 bench: frameworks-env
 	"$(MAIN)/bin/python" benchmarks/step_overhead.py torch tensorflow keras paddle jax
 	"$(MINDSPORE)/bin/python" benchmarks/step_overhead.py mindspore
+	"$(MAIN)/bin/python" benchmarks/api_overhead.py
 	"$(MAIN)/bin/python" benchmarks/exit_delay.py
 
 lint: lint-env

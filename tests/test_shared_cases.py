@@ -1,10 +1,14 @@
 """The uninstrumented programs in ../shared/cases print and end the same under the launcher, and are counted exactly."""
 
+import json
+import re
+
 import pytest
 
 from support.job import ROOT
 
 CASES = ROOT.parent / "shared" / "cases"
+PADDLE_CALLS = CASES.with_name("samples") / "paddle_api"
 STEPS = {
     "torch_compile_breaks": 6,
     "torch_compile_fullgraph": 0,
@@ -47,6 +51,31 @@ def test_case(job, name):
         summary = job.summary()
         assert summary["steps"] == STEPS[name]
         assert name not in EVAL_STEPS or summary["eval_steps"] == EVAL_STEPS[name]
+
+
+@pytest.mark.parametrize("name", list(map(marked, STEPS)))
+def test_case_with_its_preset(job, name):
+    alone = job.run(CASES / f"{name}.py", launcher=False)
+    traced = job.run(CASES / f"{name}.py", OTEL_FRAMEWORK_APIS=f"{name.partition('_')[0]}, layers")
+    assert traced.stdout == alone.stdout
+
+
+@pytest.mark.paddle
+def test_our_lines_are_the_distinct_lines_of_paddles_tracer(job):
+    names = {line.partition("(")[0] for line in (PADDLE_CALLS / "paddle_loop_3.3.1.txt").read_text().splitlines()}
+    (job.folder / "api.yaml").write_text("apis:\n" + "".join(f"  - {name}\n" for name in names))
+    job.run(CASES / "paddle_loop.py", launcher=False, FLAGS_trace_api="api.yaml,theirs.txt")
+    job.run(CASES / "paddle_loop.py", FLAGS_trace_api="api.yaml,ours.txt")
+    theirs = re.sub(r"paddle\.Size\((.*?)\)", r"\1", (job.folder / "theirs.txt").read_text()).splitlines()
+    assert sorted((job.folder / "ours.txt").read_text().splitlines()) == sorted(set(theirs))
+    assert len(set(theirs)) == 12
+
+
+@pytest.mark.paddle
+@pytest.mark.parametrize(("file", "failing"), [("paddle_loop_3.3.1.txt", []), ("edge_cases_3.3.1.txt", [14, 15])])
+def test_what_paddles_tracer_wrote_replays(job, file, failing):
+    report = json.loads(job.cli("replay", PADDLE_CALLS / file, "--json", code=int(bool(failing))).stdout)
+    assert [call["line"] for call in report["calls"] if call["status"] != "passed"] == failing  # it tore a line in two
 
 
 @pytest.mark.torch

@@ -11,7 +11,7 @@ from otel_framework.instrumentor import Named, Operations, Tensor
 
 
 def _key(tensor: Any) -> Any:
-    return tuple(tensor.shape), tensor.dtype, repr(tensor.place)
+    return tuple(tensor.shape), tensor.dtype.value, tensor._place_str
 
 
 class PaddleOperations(Operations):

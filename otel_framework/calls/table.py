@@ -10,6 +10,7 @@ from otel_framework import names
 from otel_framework.pipeline.histogram import API_BOUNDS, Histogram
 
 SIGNATURES_OF_AN_API = 1000
+SHORT_CUTS_OF_AN_API = 2000  # arguments in all; a call that has none is spelt each time
 SIGNATURES = 20_000
 SIGNATURE_CHARS = 2**23  # of all together
 APIS = 4000
@@ -35,11 +36,12 @@ class Signature:
 class Api:
     def __init__(self, name: str, captured: bool) -> None:
         self.name, self.captured = name, captured
-        self.by_key: dict[Any, Signature] = {}  # a wrapper's short cut to `signatures`
+        self.short_cuts: dict[Any, Any] = {}  # a wrapper's way to `signatures`: a tree, with a level for each argument
         self.reset()
 
     def reset(self) -> None:
-        self.by_key.clear()
+        self.short_cuts.clear()
+        self.short_cuts_left = SHORT_CUTS_OF_AN_API
         self.signatures: dict[tuple[str, str | None], Signature] = {}
         self.rest = Signature(self.name, "", None)  # takes the durations of those past the limit
         self.durations = Histogram(API_BOUNDS)
@@ -66,7 +68,7 @@ class Table:
             name = "other layers"
         return self._apis.get(name) or self._apis.setdefault(name, Api(name, captured))
 
-    def signature(self, api: Api, arguments: str, device: str | None, key: Any = None) -> Signature:
+    def signature(self, api: Api, arguments: str, device: str | None) -> Signature:
         if (signature := api.signatures.get((arguments, device))) is None:
             self._wake()
             with self._lock:
@@ -81,8 +83,6 @@ class Table:
                 self._signatures, self._chars = self._signatures + 1, self._chars + len(arguments)
                 if api.captured:
                     self.uncaptured.append(f"{api.name}({arguments})")
-        if key is not None and len(api.by_key) < 2 * SIGNATURES_OF_AN_API:
-            api.by_key[key] = signature
         return signature
 
     def settle(self, api: Api, signature: Signature) -> None:

@@ -14,10 +14,12 @@ from otel_framework.calls.table import Api, Signature, Table
 from otel_framework.failure import Failure
 from otel_framework.recording.framework import Framework
 from otel_framework.recording.recorder import current_journal, local
-from otel_framework.recording.step import CALLS_PER_STEP
 from otel_framework.recording.wrapping import Arguments, Hook, Keywords, hide_our_frames
 
 UNSETTLED_CALLS = 512
+KEYWORD, END = object(), object()
+# A new call, a type that has no key, a tensor without a shape, or a version without the attribute.
+_NO_KEY = (KeyError, RuntimeError, ValueError, AttributeError)
 
 
 class _Bound(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
@@ -72,24 +74,24 @@ class Wrappers:
 
     def wrap(self, original: Any, name: str, address: str) -> Traced:
         api, hook, keys = self._table.api(name, captured=True), self._hook, self._keys
-        compiling, watched, known = self._framework.compiling, self._operations.watched, api.by_key
+        compiling, watched, known = self._framework.compiling, self._operations.watched, api.short_cuts
 
         # Around an op of a few microseconds, so a call that has been seen before makes no other Python call.
         def traced(wrapped: Any, instance: Any, args: Arguments, kwargs: Keywords) -> Any:
             if compiling() or not hook.on:
                 return wrapped(*args, **kwargs)
-            key: Any = None
-            values = args if instance is None else (instance, *args)
+            values, node = args if instance is None else (instance, *args), known
             try:
-                if not watched():
-                    key = ()
-                    for value in values:
-                        key += (keys[type(value)](value),)
+                if watched():
+                    raise KeyError
+                for value in values:
+                    node = node[keys[type(value)](value)]
+                if kwargs:
                     for keyword in kwargs:
-                        key += (keyword, None, keys[type(value := kwargs[keyword])](value))
-            except (KeyError, RuntimeError, ValueError):  # a type that has no key, or a tensor without a shape
-                key = None
-            signature = known.get(key) or self.signature(api, values, kwargs, key)
+                        node = node[KEYWORD, keyword][keys[type(value := kwargs[keyword])](value)]
+                signature = node[END]
+            except _NO_KEY:
+                signature = self.signature(api, values, kwargs)
             start = perf_counter_ns()
             try:
                 result = wrapped(*args, **kwargs)
@@ -104,7 +106,7 @@ class Wrappers:
                     record(signature, start, end, None)
                 else:
                     signature.waiting.append(end - start)
-                    if len((loop := journal.loop).calls) < CALLS_PER_STEP:
+                    if len((loop := journal.loop).calls) < loop.most_calls:
                         loop.calls.append((end, start, signature, None))
                     else:
                         loop.dropped_calls += 1
@@ -117,15 +119,31 @@ class Wrappers:
         wrapper._self_address = address
         return wrapper
 
-    def signature(self, api: Api, args: Arguments, kwargs: Keywords, key: Any) -> Signature | None:
+    def signature(self, api: Api, args: Arguments, kwargs: Keywords) -> Signature | None:
         try:
             if self._framework.tracing() and not self._operations.sees_traces:
                 return None
             speller = Speller(self._operations.describe)
-            return self._table.signature(api, speller.arguments(args, kwargs), speller.device, key)
+            signature = self._table.signature(api, speller.arguments(args, kwargs), speller.device)
+            if api.short_cuts_left > 0 and signature.waiting is not api.rest.waiting and not self._operations.watched():
+                self._remember(api, args, kwargs, signature)
+            return signature
         except Exception as error:
             self._hook.failed(error)
             return None
+
+    def _remember(self, api: Api, args: Arguments, kwargs: Keywords, signature: Signature) -> None:
+        node, keys = api.short_cuts, self._keys
+        try:
+            path = [keys[type(value)](value) for value in args]
+            for keyword, value in kwargs.items():
+                path += (KEYWORD, keyword), keys[type(value)](value)
+        except _NO_KEY:
+            return
+        api.short_cuts_left -= len(path)
+        for key in path:
+            node = node.setdefault(key, {})
+        node[END] = signature
 
     def failed(self, signature: Signature | None, start: int, error: BaseException) -> None:
         if signature is not None:
@@ -135,7 +153,7 @@ class Wrappers:
 def record(signature: Signature, start: int, end: int, failure: Failure | None) -> None:
     signature.waiting.append(end - start)
     if (journal := current_journal()) is not None:
-        if len(journal.loop.calls) < CALLS_PER_STEP:
+        if len(journal.loop.calls) < journal.loop.most_calls:
             journal.loop.calls.append((end, start, signature, failure))
         else:
             journal.loop.dropped_calls += 1

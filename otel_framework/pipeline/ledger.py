@@ -13,11 +13,10 @@ from operator import sub
 from otel_framework.names import COMPILE, EVAL, OTHER, TRAIN
 from otel_framework.pipeline.histogram import PHASE_BOUNDS, STEP_BOUNDS, Histogram
 from otel_framework.pipeline.keep import KeepRule
-from otel_framework.recording.step import Account, ApiCall, Loose, Span, Step
+from otel_framework.recording.step import LOOSE_CALLS, Account, ApiCall, Loose, Span, Step
 
 QUEUED_SPANS = 30_000
 STEP_WEIGHT = 4  # a step's own memory, in spans
-LOOSE_CALLS = 5000
 PHASE_NAMES = 48
 COMPILED_NAMES = 4096
 UNSORTED_STEPS = 256

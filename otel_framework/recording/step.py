@@ -10,6 +10,7 @@ from otel_framework.recording.framework import Mode
 
 SPANS_PER_STEP = 512
 CALLS_PER_STEP = 1000
+LOOSE_CALLS = 5000  # of a process, outside any step
 
 # Phase, start, end, depth, target, failure. A child precedes its parent.
 Span = tuple[str, int, int, int, str | None, Failure | None]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from otel_framework.failure import Failure
 from otel_framework.names import BACKWARD, CHECKPOINT, COMPILE, COMPUTE, DATA, FORWARD, OPTIMIZER
 from otel_framework.recording.framework import Does
-from otel_framework.recording.step import CALLS_PER_STEP, SPANS_PER_STEP, Account, ApiCall, Step
+from otel_framework.recording.step import CALLS_PER_STEP, LOOSE_CALLS, SPANS_PER_STEP, Account, ApiCall, Step
 
 if TYPE_CHECKING:
     from otel_framework.recording.recorder import Recorder
@@ -67,7 +67,7 @@ class Timeline:
         self.draft: Step | None = None
         self.has_counted = False
         self.calls: list[ApiCall] = []  # wrappers append to it; the steps take theirs by the clock
-        self.dropped_calls = 0
+        self.most_calls, self.dropped_calls = LOOSE_CALLS, 0
 
     def push(self, phase: str, target: str | None, covers: int) -> Frame:
         frame = Frame()
@@ -149,10 +149,12 @@ class Timeline:
             return
         ended = self.calls[: bisect_right(self.calls, until, key=itemgetter(0))]
         del self.calls[: len(ended)]
-        dropped, self.dropped_calls = self.dropped_calls, 0
+        dropped = 0 if self.calls else self.dropped_calls  # they came after the last one that there was room for
+        self.dropped_calls -= dropped
         if step is not None:
-            inside = [call for call in ended if call[1] >= step.start]
-            ended, room = [call for call in ended if call[1] < step.start], CALLS_PER_STEP - len(step.calls)
+            start, room = step.start, CALLS_PER_STEP - len(step.calls)
+            before = [call for call in ended if call[1] < start]
+            inside, ended = [call for call in ended if call[1] >= start] if before else ended, before
             step.calls = [*step.calls, *inside[:room]]
             step.dropped_spans, dropped = step.dropped_spans + dropped + len(inside[room:]), 0
         if ended or dropped:
@@ -163,6 +165,7 @@ class Timeline:
             self.close_last()
         draft.kind = kind
         self.last, self.draft, self.has_counted = draft, None, True
+        self.most_calls = CALLS_PER_STEP
         self.recorder.count(draft)
 
     def release(self) -> None:

@@ -1,0 +1,100 @@
+import json
+
+import numpy as np
+import pytest
+
+pytestmark = pytest.mark.torch
+
+GOOD = 'torch.add(Tensor([2, 3],"float32"), Tensor(paddle.Size([3]),"float32"), alpha=2, )'
+
+
+def replay(job, lines, *options, code):
+    (job.folder / "calls.txt").write_text("\n".join(lines))
+    return json.loads(job.cli("replay", "calls.txt", "--json", *options, code=code).stdout)
+
+
+def outcomes(report):
+    return [(call["status"], call["reason"]) for call in report["calls"]]
+
+
+def test_inputs_are_valid_for_the_op(job):
+    lines = [
+        'torch.nn.functional.embedding(Tensor([64, 9],"int64"), Tensor([5, 16],"float32"), )',
+        'torch.nn.functional.cross_entropy(Tensor([64, 3],"float32"), Tensor([64],"int64"), )',
+        'torch.nn.functional.binary_cross_entropy(Tensor([64],"float32"), Tensor([64],"float32"), )',
+        'torch.nn.functional.one_hot(Tensor([64],"int64"), 3, )',
+        'torch.gather(Tensor([64, 2],"bfloat16"), 1, Tensor([64, 50],"int64"), )',
+        'torch.Tensor.masked_fill(Tensor([4, 4],"float16"), Tensor([4, 4],"bool"), -math.inf, )',
+        'torch.Tensor.__getitem__(Tensor([3, 4],"float32"), tuple(Tensor([64],"int64"),slice(None,2,None),), )',
+        'torch.remainder(Tensor([64],"int32"), Tensor([64],"int32"), )',
+        'torch.linalg.cholesky(Tensor([2, 8, 8],"float64"), )',
+        "torch.zeros(list[2,3,], dtype=Dtype(int8), device=Place(cpu), )",
+    ]
+    assert outcomes(replay(job, lines, code=0)) == [("passed", "")] * len(lines)
+
+
+def test_a_bad_line_is_reported_with_its_number_and_the_others_run(job):
+    lines = ["\ufeff# Ours\r", "", "torch.add(1 +", 'torch.mm(Tensor([2],"float32"), )', "torch.nope(1, )", GOOD + "\r"]
+    report = replay(job, lines, code=1)
+    assert (report["passed"], report["failed"], report["skipped"]) == (1, 3, 0)
+    shown = job.cli("replay", "calls.txt", code=1).stdout
+    for line in ("line 3: failed: cannot be read", "line 4: failed: TypeError", "line 5: failed: this version has no"):
+        assert line in shown
+    assert shown.endswith("1 passed, 3 failed, 0 skipped\n")
+
+
+def test_only_tensor_operations_of_a_bounded_size_are_run(job):
+    lines = [
+        'torch.save(Tensor([1],"float32"), "made", )',
+        'torch.from_file("made", shared=True, size=4, )',
+        'torch.os.mkdir("made", )',
+        'torch.serialization.os.mkdir("made", )',
+        'torch.Tensor.__reduce_ex__(Tensor([1],"float32"), 2, )',
+        'os.mkdir("made", )',
+        "torch.zeros(list[1,], dtype=Dtype(save), )",
+        'torch.abs(Tensor([100000, 100000],"float32"), )',
+        "torch.ones(100000, 100000, )",
+    ]
+    report = replay(job, lines, code=0)
+    assert (report["skipped"], (job.folder / "made").exists()) == (len(lines), False)
+    assert "--max-elements" in report["calls"][-1]["reason"]
+    assert replay(job, lines[:1], "--allow", "torch.sav?", code=0)["passed"] == 1
+    assert (job.folder / "made").exists()
+
+
+def test_a_crash_a_hang_or_a_glutton_ends_no_other_call(job):
+    lines = [
+        "torch.os.abort()",
+        'torch.Tensor.repeat(Tensor([1000],"float32"), 500000, )',
+        "torch.distributed.distributed_c10d.time.sleep(600, )",
+        GOOD,
+    ]
+    options = "--allow", "torch.os.abort", "--allow", "*.sleep", "--timeout", "10", "--max-memory", "0.2"
+    crashed, fat, hung, last = outcomes(replay(job, lines, *options, code=1))
+    assert crashed == ("failed", "it crashed the process (Aborted)")
+    assert fat == ("failed", "it took too much memory; --max-memory raises the limit")
+    assert hung == ("failed", "no result in 10 s; --timeout raises the limit")
+    assert last == ("passed", "")
+
+
+def test_results_are_saved_and_compared_within_a_tolerance(job):
+    dropout = 'torch.nn.functional.dropout(Tensor([64],"float32"), 0.5, )'
+    replay(job, [GOOD], "--save", "before", code=0)
+    (file,) = (job.folder / "before").iterdir()
+    np.savez(file, np.load(file)["arr_0"] + np.float32(0.01))
+    replay(job, [dropout], "--save", "before", code=0)
+
+    lines = [dropout, GOOD.replace("paddle.Size([3])", "[3]"), GOOD.replace("2, )", "3, )")]
+    assert outcomes(replay(job, lines, "--compare", "before", code=1)) == [
+        ("passed", ""),
+        ("failed", "6 of 6 values differ from the saved result, by up to 0.01"),
+        ("skipped", "it ran, but there is no saved result to compare with"),
+    ]
+    assert replay(job, [GOOD], "--compare", "before", "--atol", "0.02", code=0)["passed"] == 1
+
+
+@pytest.mark.parametrize(("content", "cause"), [(b"\n# nothing\n", "holds no call"), (b"\xff\xfet\0", "UTF-8")])
+def test_a_file_that_is_no_use_gives_one_clear_line(job, content, cause):
+    (job.folder / "calls.txt").write_bytes(content)
+    (line,) = job.cli("replay", "calls.txt", code=1).stderr.splitlines()
+    assert cause in line
