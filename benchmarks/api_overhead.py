@@ -1,7 +1,7 @@
 """What one traced call gains, beside a stock exported span, torch.profiler and Paddle's own tracer.
 
 Each variant is a process of its own, which times short turns of the same call with its tracing and without. The
-processes take turns, since the machine's speed drifts. Exporting comes in bursts, so its CPU time is from one long turn.
+processes take turns, since the machine's speed drifts. Exporting comes in bursts, so its cost is from one long turn.
 """
 
 import json

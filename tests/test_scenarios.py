@@ -13,6 +13,7 @@ from support.job import Job
 from support.telemetry import Stored
 
 PRESETS = "torch, tensorflow, keras, paddle, mindspore, jax, layers"
+DIFFER_WITH_PRESETS = {"warnings_name_the_jobs_line"}  # docs/api-calls.md says so
 SCENARIOS = Path(__file__).with_name("scenarios")
 
 
@@ -90,6 +91,6 @@ def test_scenario_with_the_presets(module, name, folder_of):
     alone, traced = (json.loads((folder / f"{name}.json").read_text()) for folder in folders)
     if "skip" in alone:
         pytest.skip(alone["skip"])
-    assert traced["outcome"] == alone["outcome"]
+    assert (traced["outcome"] == alone["outcome"]) != (name in DIFFER_WITH_PRESETS), traced["outcome"]
     if "steps" in traced["expected"]:
         assert Stored(*folders[1].glob(f"otel-runs/*/*-{traced['pid']}-????")).steps() == traced["expected"]["steps"]

@@ -36,6 +36,8 @@ STEPS = {
     **dict.fromkeys(["jax_aot", "jax_fastpath", "jax_late_config", "jax_user_profiler"]),  # they state no count
 }
 EVAL_STEPS = {"torch_eval_only": 6, "tf_fit": 10, "tf_function_loop": 5, "paddle_loop": 4}
+# With a preset, as docs/api-calls.md lists: an `is` check, the bytes of a pickle, and where a warning points.
+KNOWN_DIFFERENCES = r"table_\w+: \('\w+', \w+|pickle_tensor_sum: \('\w+', \w+|pickle_\w+: \('\w+'|warning_location: \S+"
 
 pytestmark = [pytest.mark.cases, pytest.mark.skipif(not CASES.is_dir(), reason="../shared/cases is absent")]
 
@@ -46,18 +48,13 @@ def marked(name):
 
 @pytest.mark.parametrize("name", list(map(marked, STEPS)))
 def test_case(job, name):
-    job.run_both(CASES / f"{name}.py")
+    printed = job.run_both(CASES / f"{name}.py").stdout
     if STEPS[name] is not None:
         summary = job.summary()
         assert summary["steps"] == STEPS[name]
         assert name not in EVAL_STEPS or summary["eval_steps"] == EVAL_STEPS[name]
-
-
-@pytest.mark.parametrize("name", list(map(marked, STEPS)))
-def test_case_with_its_preset(job, name):
-    alone = job.run(CASES / f"{name}.py", launcher=False)
-    traced = job.run(CASES / f"{name}.py", OTEL_FRAMEWORK_APIS=f"{name.partition('_')[0]}, layers")
-    assert traced.stdout == alone.stdout
+    with_preset = job.run(CASES / f"{name}.py", OTEL_FRAMEWORK_APIS=f"{name.partition('_')[0]}, layers").stdout
+    assert re.sub(KNOWN_DIFFERENCES, "", with_preset) == re.sub(KNOWN_DIFFERENCES, "", printed)
 
 
 @pytest.mark.paddle

@@ -12,7 +12,9 @@ from otel_framework.instrumentor import Named, Operations, Tensor
 class JaxOperations(Operations):
     root, tensor_class = "jax", "Array"
     namespaces = ("numpy", "numpy.linalg", "numpy.fft", "nn", "lax", "random")
-    homes = ("jax.numpy", "jax._src.numpy", "jax._src.nn", "jax._src.lax", "jax._src.random", "jax._src.ops.special")
+    homes = tuple(
+        f"jax.{src}{home}" for home in ("numpy", "nn", "lax", "random", "ops.special") for src in ("", "_src.")
+    )
     preset = {
         "numpy": """add subtract multiply divide matmul dot einsum tensordot concatenate stack split reshape transpose
             squeeze expand_dims take take_along_axis where sum mean var max min argmax cumsum exp log sqrt square power

@@ -9,7 +9,7 @@ from otel_framework.instrumentor import Hook, Hooks, Named, Operations, Tensor
 _FUNCTIONS = ("math", "array", "nn", "random", "linalg", "clip")
 _COMMON = """add sub mul div matmul bmm einsum cat stack split flatten reshape transpose permute squeeze unsqueeze
     gather where sum mean max min argmax topk cumsum exp log sqrt rsqrt square pow abs clamp tanh tril triu """
-_NETWORK = """dense linear conv2d embedding relu gelu silu sigmoid softmax log_softmax layer_norm batch_norm dropout
+_NETWORK = """conv2d embedding relu gelu silu sigmoid softmax log_softmax layer_norm batch_norm dropout
     max_pool2d avg_pool2d pad one_hot cross_entropy mse_loss l1_loss binary_cross_entropy_with_logits"""
 
 
@@ -20,9 +20,11 @@ class MindSporeOperations(Operations):
         *(f"mindspore.ops.function.{family}_func" for family in _FUNCTIONS),
         "mindspore.ops.auto_generate",
         "mindspore.ops.functional_overload",
+        "mindspore.ops.operations.manually_defined",
+        "mindspore.graph._check_supported",  # the decorator of its view ops
         "mindspore.mint",
     )
-    preset = {"ops": _COMMON + _NETWORK, "mint": _COMMON, "mint.nn.functional": _NETWORK}
+    preset = {"ops": f"{_COMMON}{_NETWORK} dense", "mint": _COMMON, "mint.nn.functional": f"{_NETWORK} linear"}
 
     def describe(self, value: Any) -> Tensor | Named | None:
         if isinstance(value, mindspore.Tensor):

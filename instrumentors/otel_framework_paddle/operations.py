@@ -17,7 +17,7 @@ def _key(tensor: Any) -> Any:
 class PaddleOperations(Operations):
     root = "paddle"
     namespaces = ("", "nn.functional", "linalg", "fft", "signal")
-    homes = ("paddle.tensor.", "paddle.nn.functional.", "paddle.fft", "paddle.signal")
+    homes = ("paddle.tensor.", "paddle.nn.functional.", "paddle.fft", "paddle.signal", "paddle.base.dygraph.generated")
     preset = {
         "": """add add_n subtract multiply divide matmul bmm einsum concat stack split flatten reshape transpose squeeze
             unsqueeze cast gather index_select where sum mean max min argmax topk sort cumsum exp log sqrt rsqrt pow abs

@@ -8,13 +8,13 @@ from tensorflow.python.ops import variables
 
 from otel_framework.instrumentor import Named, Operations, Tensor
 
-_FAMILIES = ("math", "array", "nn", "linalg", "clip", "random", "stateless_random", "special_math", "sort", "embedding")
+_FAMILIES = "math array nn linalg clip random stateless_random special_math sort embedding signal spectral ctc"
 
 
 class TensorFlowOperations(Operations):
     root = "tensorflow"
     namespaces = ("", "math", "nn", "linalg", "signal", "random")
-    homes = tuple(f"tensorflow.python.ops.{gen}{family}" for family in (*_FAMILIES, "signal") for gen in ("", "gen_"))
+    homes = tuple(f"tensorflow.python.ops.{gen}{family}" for family in _FAMILIES.split() for gen in ("", "gen_"))
     preset = {
         "": """add subtract multiply divide matmul einsum tensordot concat stack split reshape transpose squeeze
             expand_dims cast gather where one_hot reduce_sum reduce_mean reduce_max reduce_min argmax cumsum exp sqrt

@@ -18,7 +18,8 @@ OPERATORS = frozenset(f"__{name}__" for name in (*_BINARY, *(f"r{name}" for name
 # Methods that no function is named after.
 _METHODS = frozenset({"view", "to", "astype", "contiguous", "expand", "expand_as", "repeat", "float", "long", "copy_"})
 _BEYOND_TENSORS = re.compile(
-    "load|save|file|dump|print|hook|memory|storage|dlpack|buffer|callback|feed|^is_|^[sg]et_|^enable|^disable|seed|state"
+    "load|save|file|dump|print|hook|memory|storage|dlpack|buffer|callback|feed|seed|state(?!less)"
+    "|^is_|^[sg]et_|^enable|^disable"
 )
 
 

@@ -7,17 +7,8 @@ from support.job import ROOT
 EXAMPLES = {file.stem.removeprefix("train_"): file for file in sorted((ROOT / "examples").glob("train_*.py"))}
 
 
-pytestmark = pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=getattr(pytest.mark, name)) for name in EXAMPLES]
-)
-
-
-def test_each_example_trains_for_300_steps(job, name):
-    job.run(EXAMPLES[name])
-    assert job.summary()["steps"] == 300
-
-
-def test_the_calls_of_each_example_replay(job, name):
+@pytest.mark.parametrize("name", [pytest.param(name, marks=getattr(pytest.mark, name)) for name in EXAMPLES])
+def test_each_example_trains_for_300_steps_and_its_calls_replay(job, name):
     preset = "keras, tensorflow" if name == "keras" else name
     job.run(EXAMPLES[name], OTEL_FRAMEWORK_APIS=preset, OTEL_FRAMEWORK_CALLS_FILE="calls.txt")
     assert job.summary()["steps"] == 300

@@ -106,7 +106,8 @@ def on_batch_methods():
 @scenario(steps=5, eval_steps=5)
 def a_callback_that_predicts():
     model = compiled()
-    peek = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: model.predict(X[:2], verbose=0))
+    other = compiled() if BACK_END == "jax" else model  # there, a model cannot predict inside its own fit
+    peek = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: other.predict(X[:2], verbose=0))
     model.fit(X, Y, callbacks=[peek], **QUIET)
 
 

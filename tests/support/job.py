@@ -16,6 +16,7 @@ from support.telemetry import Stored
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[2]
 WARNING = "otel-framework: warning: "
+FIXED = {"COLUMNS": "200", "OMP_NUM_THREADS": "1"}  # tests run side by side, where spinning threads are slow
 PATIENCE = 600  # seconds; only for a test that would otherwise hang
 
 STEPS = """
@@ -67,7 +68,7 @@ class Job:
         process = subprocess.Popen(
             command,
             cwd=self.folder,
-            env=inherited | {"COLUMNS": "200"} | {name: str(value) for name, value in variables.items()},
+            env=inherited | FIXED | {name: str(value) for name, value in variables.items()},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
