@@ -12,10 +12,11 @@ data = ms.dataset.NumpySlicesDataset((x, np.sin(x)), ["x", "y"]).batch(32)
 class Network(nn.Cell):
     def __init__(self):
         super().__init__()
-        self.hidden, self.out = nn.Dense(1, 64), nn.Dense(64, 1)
+        self.hidden, self.out = nn.Dense(2, 64), nn.Dense(64, 1)
 
     def construct(self, x):
-        return self.out(ops.tanh(self.hidden(x)))
+        features = ops.cat((x, ops.pow(x / 3, 3)), axis=1)
+        return self.out(ops.tanh(self.hidden(features)))
 
 
 network = Network()

@@ -7,6 +7,7 @@ import inspect
 import os
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import wrapt
@@ -77,7 +78,7 @@ class _Finder:
         if not path:
             found = [(space, each) for space, listed in operations.preset.items() for each in listed.split()]
         elif set(path) & set("*?["):
-            found = list(self._matching(namespace, name))
+            found = list(self._matching(path))
         else:
             return self._trace_name(root, namespace, name)
         found = [each for each in found if operations.is_operation(*each) and operations.can_wrap(".".join(each))]
@@ -85,12 +86,11 @@ class _Finder:
             self._wrap(*each)
         return None if found else [f"{root}.{space}.*".replace("..", ".") for space in operations.namespaces]
 
-    def _matching(self, namespace: str, pattern: str) -> Iterator[tuple[str, str]]:
-        for space in fnmatch.filter([*self._operations.namespaces, self._operations.tensor_class], namespace):
-            try:
-                yield from ((space, name) for name in fnmatch.filter(dir(self._operations.owner(space)), pattern))
-            except AttributeError:
-                continue  # not in this version
+    def _matching(self, pattern: str) -> Iterator[tuple[str, str]]:
+        for space in (*self._operations.namespaces, self._operations.tensor_class):
+            with suppress(AttributeError):  # not in this version
+                names = dir(self._operations.owner(space))
+                yield from ((space, name) for name in names if fnmatch.fnmatch(f"{space}.{name}".lstrip("."), pattern))
 
     def _trace_name(self, root: str, namespace: str, name: str) -> list[str] | None:
         try:

@@ -110,7 +110,7 @@ def test_a_missing_private_hook_is_off_and_doctor_says_why(job, script):
     assert "not as expected in this version" in problem
 
 
-def test_the_widest_globs_change_no_result_and_the_whole_preset_exists(job, script):
+def test_the_widest_glob_changes_no_result_and_the_whole_preset_exists(job, script):
     lines = [
         "load(); print(program.train(3))",
         "import pkgutil; from otel_framework.distro.manual import api_roots",
@@ -118,5 +118,5 @@ def test_the_widest_globs_change_no_result_and_the_whole_preset_exists(job, scri
         "preset = [(space, name) for space, names in known.preset.items() for name in names.split()]",
         "assert not (missing := [each for each in preset if not known.is_operation(*each)]), missing",
     ]
-    job.run_both(script(*lines), OTEL_FRAMEWORK_APIS=f"{script.name}.*, {script.name}.*.*, layers")
+    job.run_both(script(*lines), OTEL_FRAMEWORK_APIS=f"{script.name}.*, layers")
     assert job.stored().steps() == 3
