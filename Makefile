@@ -13,7 +13,7 @@ PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
 THE_REST := apis or cases or tensorflow or keras or paddle or jax or mindspore
 export STOCK_DISTRO := $(ENVS)/stock-distro
 
-.PHONY: demo test test-all test-rest bench lint docs torch-env test-env frameworks-env lint-env
+.PHONY: demo test test-all test-rest test-gpu bench lint docs torch-env test-env frameworks-env lint-env
 
 demo: torch-env
 	"$(MAIN)/bin/opentelemetry-instrument" "$(MAIN)/bin/python" examples/train_torch.py
@@ -31,10 +31,14 @@ test-rest: frameworks-env
 	"$(MAIN)/bin/python" $(PYTEST) -m "($(THE_REST)) and not mindspore"
 	"$(MINDSPORE)/bin/python" $(PYTEST) -m mindspore
 
+test-gpu: test-env
+	"$(MAIN)/bin/python" -m pytest -q tests/gpu
+
 bench: frameworks-env
 	"$(MAIN)/bin/python" benchmarks/step_overhead.py torch tensorflow keras paddle jax
 	"$(MINDSPORE)/bin/python" benchmarks/step_overhead.py mindspore
 	"$(MAIN)/bin/python" benchmarks/api_overhead.py
+	"$(MAIN)/bin/python" benchmarks/stat_overhead.py
 	"$(MAIN)/bin/python" benchmarks/exit_delay.py
 
 lint: lint-env

@@ -1,10 +1,14 @@
 """An exception reduced to text, so that remembering it keeps no frame or tensor alive."""
 
+import re
 import traceback
 from dataclasses import dataclass
 
 MESSAGE_CHARS = 1000
 STACK_FRAMES = 50
+_NO_MEMORY = re.compile(
+    "MemoryError|out of memory|(can't|cannot) allocate|OOM when|memory (isn't|is not|not) enough", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,10 @@ class Failure:
         frames = list(traceback.walk_tb(error.__traceback__))[-STACK_FRAMES:]
         stack = "\n".join(f'File "{f.f_code.co_filename}", line {line}, in {f.f_code.co_name}' for f, line in frames)
         return cls(type(error).__qualname__, message, stack.encode(errors="backslashreplace").decode())
+
+    @property
+    def out_of_memory(self) -> bool:
+        return bool(_NO_MEMORY.search(str(self)))
 
     def attributes(self) -> dict[str, str]:
         return {"exception.type": self.type, "exception.message": self.message, "exception.stacktrace": self.stack}

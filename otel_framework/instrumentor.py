@@ -11,20 +11,25 @@ from otel_framework.calls.lines import Named, Tensor
 from otel_framework.calls.operations import Operations
 from otel_framework.diagnostics import guard
 from otel_framework.distro import session
+from otel_framework.names import Measurement, Metric
 from otel_framework.recording.batches import batch_size
-from otel_framework.recording.framework import Does, Framework, Mode, Placement, Role
+from otel_framework.recording.framework import Allocator, DeviceClock, Does, Framework, Mode, Placement, Role
 from otel_framework.recording.hooks import Hooks
 from otel_framework.recording.memo import Memo
 from otel_framework.recording.staging import Staged
 from otel_framework.recording.wrapping import Hook
 
 __all__ = [
+    "Allocator",
+    "DeviceClock",
     "Does",
     "Framework",
     "FrameworkInstrumentor",
     "Hook",
     "Hooks",
+    "Measurement",
     "Memo",
+    "Metric",
     "Mode",
     "Named",
     "Operations",
@@ -63,6 +68,7 @@ class FrameworkInstrumentor(BaseInstrumentor):
     adapter: str  # `package.module:Class`, a Framework
     operations = ""  # likewise, an Operations; without it, no API can be traced or replayed
     aliases: Collection[str] = ()  # what users also call the module
+    metrics: Collection[Metric] = ()  # those that `Framework.counters` gives, for the reference
 
     _request: object | None = None
     _attached: Framework | None = None

@@ -1,8 +1,11 @@
 """Every telemetry name, declared once. Users' queries depend on them, so none may change."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 SCOPE = "otel_framework"
+STATS_SCOPE = "otel_framework.stats"
 
 TRAIN = "train"
 EVAL = "eval"
@@ -37,7 +40,9 @@ STEP_KEPT = _attribute(
 STEP_SAMPLES = _attribute("ml.step.samples", "step spans", "Samples in the step. Absent where unknown.")
 STEP_COUNT = _attribute("ml.step.count", "step spans", "The steps in this span, where one call ran several.")
 STEP_DROPPED = _attribute("ml.step.dropped_spans", "step spans", "Phase and API spans past the caps of one step.")
-FRAMEWORK = _attribute("ml.framework", "step spans", "The framework that ran the step.")
+FRAMEWORK = _attribute(
+    "ml.framework", "step spans, `ml.memory.*`", "The framework that ran the step, or owns the memory."
+)
 PHASE = _attribute("ml.phase", "`ml.phase.duration`, findings", "The phase; `other` is the rest of the step.")
 PHASE_PARENT = _attribute("ml.phase.parent", "`ml.phase.duration`", "`data`, on a phase of yours inside a fetch.")
 PHASE_TARGET = _attribute(
@@ -47,7 +52,21 @@ PHASE_TARGET = _attribute(
 )
 API_NAME = _attribute("ml.api.name", "API metrics", "The API's dotted name, or a layer's path.")
 API_ARGUMENTS = _attribute("ml.api.arguments", "API spans", "Shapes, dtypes and scalars, as in a call line.")
-DEVICE = _attribute("ml.device", "API spans", "Where its first tensor is. Absent where unknown.")
+DEVICE = _attribute("ml.device", "API and step spans, `ml.memory.*`", "Where a call's first tensor, or the memory, is.")
+ALLOCATED_CHANGE = _attribute("ml.memory.allocated.change", "step spans", "Bytes gained since the previous update.")
+RESIDENT_CHANGE = _attribute("ml.process.memory.change", "step spans", "The same, for `process.memory.usage`.")
+EXHAUSTED = _attribute("ml.memory.exhausted", "step spans", "True if it ran out of memory, caught or not.")
+PROCESS_PART = _attribute("ml.process.part", "`process.*`", "`main`, or its loader `workers` together.")
+CPU_MODE = _attribute("cpu.mode", "`process.cpu.time`", "`user` or `system`.")
+HW_ID = _attribute("hw.id", "GPU metrics", "The UUID of the GPU or MIG instance.")
+HW_NAME = _attribute("hw.name", "GPU metrics", "Such as `GPU 0`, as `nvidia-smi` counts.")
+HW_MODEL = _attribute("hw.model", "GPU metrics", "The product's name.")
+HW_TYPE = _attribute("hw.type", "GPU metrics", "`gpu`.")
+HW_PARENT = _attribute("hw.parent", "GPU metrics", "The UUID of a MIG instance's card.")
+HW_STATE = _attribute("hw.state", "`hw.status`", "`ok` or `degraded`.")
+GPU_TASK = _attribute("hw.gpu.task", "`hw.gpu.utilization`", "`general`.")
+THROTTLE_REASON = _attribute("ml.gpu.throttle.reason", "`ml.gpu.throttled`", "`power_cap`, `thermal` or `hardware`.")
+ERROR_TYPE = _attribute("error.type", "`hw.errors`", "`corrected` or `uncorrected`.")
 DROP_REASON = _attribute("ml.drop.reason", "`ml.telemetry.dropped`", "Which limit or fault dropped it.")
 RUN_STATUS = _attribute("ml.run.status", "`ml.run.end`", "`finished`, `failed`, `interrupted` or `exited`.")
 FINDING_KIND = _attribute("ml.finding.kind", "`ml.finding`", "The kind of finding, as in `summary --json`.")
@@ -61,19 +80,66 @@ class Metric:
     meaning: str
 
 
-STEPS = Metric("ml.steps", "counter", "{step}", "Steps; one counts when its update ends.")
-SAMPLES = Metric("ml.samples", "counter", "{sample}", "Samples in the counted steps.")
-STEP_DURATION = Metric("ml.step.duration", "histogram", "s", "Host time of every step.")
-PHASE_DURATION = Metric(
+class Measurement(NamedTuple):
+    metric: Metric
+    value: float
+    attributes: Mapping[str, str | int]
+    since: int = 0  # for a counter that has started again, when; in nanoseconds since the epoch
+
+
+def label(name: str, attributes: tuple[tuple[str, object], ...]) -> str:
+    """One series of a stat, as `name{key=value}`."""
+    return f"{name}{{{','.join(f'{key}={value}' for key, value in attributes)}}}" if attributes else name
+
+
+METRICS: list[Metric] = []
+
+
+def _metric(name: str, instrument: str, unit: str, meaning: str) -> Metric:
+    METRICS.append(Metric(name, instrument, unit, meaning))
+    return METRICS[-1]
+
+
+STEPS = _metric("ml.steps", "counter", "{step}", "Steps; one counts when its update ends.")
+SAMPLES = _metric("ml.samples", "counter", "{sample}", "Samples in the counted steps.")
+STEP_DURATION = _metric("ml.step.duration", "histogram", "s", "Host time of every step.")
+PHASE_DURATION = _metric(
     "ml.phase.duration", "histogram", "s", "Host time that a step spent in a phase, less the phases inside it."
 )
-RECOMPILE_DURATION = Metric(
+DEVICE_DURATION = _metric(
+    "ml.phase.device.duration", "histogram", "s", "The same on the device's clock, for watched steps only."
+)
+RECOMPILE_DURATION = _metric(
     "ml.recompile.duration", "histogram", "s", "Time that a step spent compiling what an earlier step had compiled."
 )
-API_CALLS = Metric("ml.api.calls", "counter", "{call}", "Calls of each traced API.")
-API_DURATION = Metric("ml.api.duration", "histogram", "s", "Host time of every such call, with the calls inside it.")
-DROPPED = Metric("ml.telemetry.dropped", "counter", "{item}", "Spans, points and log records that were dropped.")
-METRICS = (STEPS, SAMPLES, STEP_DURATION, PHASE_DURATION, RECOMPILE_DURATION, API_CALLS, API_DURATION, DROPPED)
+API_CALLS = _metric("ml.api.calls", "counter", "{call}", "Calls of each traced API.")
+API_DURATION = _metric("ml.api.duration", "histogram", "s", "Host time of every such call, with the calls inside it.")
+DROPPED = _metric("ml.telemetry.dropped", "counter", "{item}", "Spans, points and log records that were dropped.")
+
+ALLOCATED = _metric(
+    "ml.memory.allocated", "updowncounter", "By", "What the framework's allocator has given to tensors."
+)
+RESERVED = _metric("ml.memory.reserved", "updowncounter", "By", "What it holds, in use or not.")
+PEAK = _metric("ml.memory.peak", "gauge", "By", "The most that was allocated, since you last reset that.")
+LIMIT = _metric("ml.memory.limit", "updowncounter", "By", "The most that it could have.")
+ALLOCATOR_METRICS = (ALLOCATED, RESERVED, PEAK, LIMIT)
+PROCESS_MEMORY = _metric(
+    "process.memory.usage", "updowncounter", "By", "Resident host memory; for workers, what they don't share."
+)
+PROCESS_CPU = _metric("process.cpu.time", "counter", "s", "CPU time; for workers, with every child that has ended.")
+PROCESS_GPU_MEMORY = _metric(
+    "ml.process.gpu.memory.usage", "updowncounter", "By", "What the process and its workers hold on a GPU."
+)
+GPU_MEMORY = _metric("hw.gpu.memory.usage", "updowncounter", "By", "What all processes hold on it.")
+GPU_MEMORY_LIMIT = _metric("hw.gpu.memory.limit", "updowncounter", "By", "Its size.")
+GPU_MEMORY_SHARE = _metric("hw.gpu.memory.utilization", "gauge", "1", "The share of that in use.")
+GPU_BUSY = _metric("hw.gpu.utilization", "gauge", "1", "The share of the last moment in which a kernel ran.")
+POWER = _metric("hw.power", "gauge", "W", "Power drawn.")
+ENERGY = _metric("hw.energy", "counter", "J", "Energy used since the driver was loaded.")
+TEMPERATURE = _metric("hw.temperature", "gauge", "Cel", "Of the chip.")
+HW_ERRORS = _metric("hw.errors", "counter", "{error}", "ECC errors since the driver was loaded.")
+HW_STATUS = _metric("hw.status", "updowncounter", "1", "1 for its state: `degraded` while heat or hardware slows it.")
+THROTTLED = _metric("ml.gpu.throttled", "gauge", "", "1 while its clocks are lowered for this reason.")
 
 RUN_START = "ml.run.start"
 RUN_END = "ml.run.end"

@@ -77,9 +77,17 @@ def test_what_paddles_tracer_wrote_replays(job, file, failing):
 
 @pytest.mark.torch
 @pytest.mark.parametrize(
-    ("variables", "findings"), [({}, []), ({"WORKERS": 2}, []), ({"PROBLEM": "loader"}, ["input_bound"])]
+    ("variables", "findings"),
+    [
+        ({}, []),
+        ({"WORKERS": 2}, []),
+        ({"PROBLEM": "loader"}, ["input_bound"]),
+        ({"PROBLEM": "leak"}, ["memory_growth"]),
+    ],
 )
 def test_planted(job, variables, findings):
     job.run(CASES / "planted.py", **variables)
     summary = job.summary()
     assert (summary["steps"], [finding["kind"] for finding in summary["findings"]]) == (120, findings)
+    if findings == ["memory_growth"]:
+        assert summary["findings"][0]["evidence"]["bytes_per_step"] == pytest.approx(4 * 2**20, 0.2)

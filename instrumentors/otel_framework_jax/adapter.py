@@ -1,13 +1,13 @@
 """Where JAX's steps are: in the jitted calls that took a gradient while they were traced."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 from jax._src import api, core, source_info_util, traceback_util, xla_bridge
 
-from otel_framework.instrumentor import Does, Framework, Hooks, Mode, Staged
+from otel_framework.instrumentor import Allocator, Does, Framework, Hooks, Mode, Staged
 from otel_framework_jax.jitted import forwarding
 
 _JITTED = "otel_framework_jax.jitted:Jitted"
@@ -62,6 +62,16 @@ class Jax(Framework):
 
     def tracing(self) -> bool:
         return not core.trace_state_clean()
+
+    def allocators(self) -> Iterator[Allocator]:
+        # Not jax.devices(), which would start the back ends, or wait for another thread that is starting them.
+        if (back_end := xla_bridge._default_backend) is None:
+            raise LookupError("its back end was not started")
+        for device in back_end.local_devices():
+            if not (stats := device.memory_stats()):
+                raise LookupError(f"it keeps no figures for the {device.platform.upper()}")
+            figures = map(stats.get, ("pool_bytes", "peak_bytes_in_use", "bytes_limit"))
+            yield Allocator(f"{device.platform}:{device.id}", stats["bytes_in_use"], *figures)
 
     def asynchronous(self) -> str | None:
         return "JAX" if xla_bridge._backends else None

@@ -1,11 +1,12 @@
 """Where MindSpore's phases are."""
 
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import mindspore
 
-from otel_framework.instrumentor import Does, Framework, Hooks, Memo, Mode, Staged
+from otel_framework.instrumentor import Allocator, Does, Framework, Hooks, Memo, Mode, Staged
 from otel_framework_mindspore.contents import does
 
 # The older name gives a warning wherever the newer exists.
@@ -17,6 +18,7 @@ class MindSpore(Framework):
     version = mindspore.__version__
     tensor = mindspore.Tensor
     weight_tables, child_table = ("_params",), "_cells"
+    allocators_wait = True  # for the host's queue of ops to be launched
 
     def __init__(self) -> None:
         super().__init__()
@@ -68,6 +70,15 @@ class MindSpore(Framework):
 
     def records_gradients(self) -> bool:
         return bool(sys.modules[_API]._pynative_executor.grad_flag())
+
+    def allocators(self) -> Iterator[Allocator]:
+        target, index = mindspore.get_current_device()
+        if target == "CPU":
+            raise LookupError("it keeps no figures for the CPU")
+        device = mindspore._c_expression.DeviceContextManager.get_instance().get_device_context(target)
+        if device is not None and device.initialized():
+            keys = "total_allocated_memory", "total_reserved_memory", "max_allocated_memory"
+            yield Allocator(f"{target}:{index}", *map(mindspore.runtime.memory_stats().__getitem__, keys))
 
     def asynchronous(self) -> str | None:
         return "MindSpore"  # on the CPU too

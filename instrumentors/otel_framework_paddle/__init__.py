@@ -1,6 +1,7 @@
 """The PaddlePaddle instrumentor. Importing it does not import paddle."""
 
 from otel_framework.instrumentor import FrameworkInstrumentor
+from otel_framework_paddle.metrics import METRICS
 
 __all__ = ["PaddleInstrumentor"]
 
@@ -9,3 +10,4 @@ class PaddleInstrumentor(FrameworkInstrumentor):
     module = "paddle"
     adapter = "otel_framework_paddle.adapter:Paddle"
     operations = "otel_framework_paddle.operations:PaddleOperations"
+    metrics = METRICS

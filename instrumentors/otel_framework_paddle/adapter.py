@@ -8,6 +8,7 @@ import paddle
 from paddle import in_dynamic_mode, is_grad_enabled  # as they are now, whichever APIs are traced later
 
 from otel_framework.instrumentor import Does, Framework, Hooks, Staged, subclasses
+from otel_framework_paddle import readings
 
 _TRANSLATOR = "paddle.jit.dy2static.program_translator"
 
@@ -20,6 +21,7 @@ class Paddle(Framework):
     traced = ("forward", "backward", "optimizer")
     stages = True
     compiling = staticmethod(paddle.base.dygraph.base.in_sot_simulation_mode)
+    allocators, counters = staticmethod(readings.allocators), staticmethod(readings.counters)
 
     def attach(self, hooks: Hooks) -> None:
         hooks.restart("paddle:io.DataLoader.__iter__")

@@ -6,6 +6,7 @@ from tensorflow.python.eager import context, record
 from tensorflow.python.framework import ops, versions
 
 from otel_framework.instrumentor import Framework, Hooks, Mode, Staged
+from otel_framework_tensorflow import readings
 
 _DATA = "tensorflow.python.data.ops"
 _DISTRIBUTE = "tensorflow.python.distribute"
@@ -17,6 +18,7 @@ class TensorFlow(Framework):
     name = "tensorflow"
     version = versions.__version__
     stages = True
+    allocators, counters = staticmethod(readings.allocators), staticmethod(readings.counters)
 
     def attach(self, hooks: Hooks) -> None:
         hooks.restart(f"{_DATA}.dataset_ops:DatasetV2.__iter__")

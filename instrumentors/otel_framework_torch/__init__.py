@@ -1,6 +1,7 @@
 """The PyTorch instrumentor. Importing it does not import torch."""
 
 from otel_framework.instrumentor import FrameworkInstrumentor
+from otel_framework_torch.metrics import METRICS
 
 __all__ = ["TorchInstrumentor"]
 
@@ -9,3 +10,4 @@ class TorchInstrumentor(FrameworkInstrumentor):
     module = "torch"
     adapter = "otel_framework_torch.adapter:Torch"
     operations = "otel_framework_torch.operations:TorchOperations"
+    metrics = METRICS

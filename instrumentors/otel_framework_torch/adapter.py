@@ -9,6 +9,7 @@ from torch._C import _has_torch_function_unary
 
 import torch
 from otel_framework.instrumentor import Framework, Hooks, Placement, Role, subclasses
+from otel_framework_torch import readings
 from torch import Tensor, is_grad_enabled
 
 
@@ -18,6 +19,8 @@ class Torch(Framework):
     weight_tables, child_table = ("_parameters", "_buffers"), "_modules"
     traced = ("forward",)
     compiling = staticmethod(torch.compiler.is_dynamo_compiling)
+    allocators, counters = staticmethod(readings.allocators), staticmethod(readings.counters)
+    device_clock = staticmethod(readings.device_clock)
 
     def attach(self, hooks: Hooks) -> None:
         hooks.restart("torch:utils.data.DataLoader.__iter__")

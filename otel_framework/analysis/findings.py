@@ -1,10 +1,12 @@
 """What is wrong with a job: each finding has its evidence, and what to try next."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from otel_framework.analysis import wording
+from otel_framework.analysis.growth import find_growth
 from otel_framework.names import COMPILE, DATA
-from otel_framework.runs.layout import FAILED
+from otel_framework.runs.layout import FAILED, HOST, WORKERS
 from otel_framework.runs.reader import Process
 from otel_framework.runs.totals import Distribution
 
@@ -24,6 +26,7 @@ class Finding:
     step: int | None = None
     phase: str | None = None
     stack: str | None = None
+    evidence: dict[str, Any] | None = None
 
 
 def find(ranks: list[Process]) -> list[Finding]:
@@ -31,7 +34,11 @@ def find(ranks: list[Process]) -> list[Finding]:
     by_end = sorted(ranks, key=lambda process: process.state.ending.time if process.state.ending else 0)
     by_wait = sorted(ranks, key=lambda process: -_input_wait(process)[0])
     by_compiling = sorted(ranks, key=lambda process: -sum(spent.total for _, spent in _recompiles(process)))
-    return list(filter(None, [*map(_crash, by_end), *map(_recompiling, by_compiling), *map(_input_bound, by_wait)]))
+    growing = sorted(
+        filter(None, map(_memory_growth, ranks)), key=lambda each: -(each.evidence or {})["bytes_per_step"]
+    )
+    found = [*map(_crash, by_end), *growing, *map(_recompiling, by_compiling), *map(_input_bound, by_wait)]
+    return list(filter(None, found))
 
 
 def _crash(process: Process) -> Finding | None:
@@ -40,9 +47,24 @@ def _crash(process: Process) -> Finding | None:
         return None
     where = state.position or {}
     during = f" in {where['kind']} step {where['number']}" if where else ""
-    return Finding(
-        "crash", f"The job died{during} of {error}", None, state.rank, where.get("number"), None, error.stack
-    )
+    advice = "Use smaller batches with accumulation, activation checkpointing or a narrower dtype."
+    message, number = f"The job died{during} of {error}", where.get("number")
+    return Finding("crash", message, advice if error.out_of_memory else None, state.rank, number, None, error.stack)
+
+
+def _memory_growth(process: Process) -> Finding | None:
+    if (growth := find_growth(process.state.memory)) is None:
+        return None
+    owner = {HOST: "Host memory", WORKERS: "The loader workers' memory"}.get(growth.owner, f"Memory on {growth.owner}")
+    message = f"{owner} grows by {wording.size(growth.bytes_per_step)} a step, and is at {wording.size(growth.used)}."
+    if growth.steps_left is not None:
+        message += (
+            f" At that rate, the limit is about {wording.count(int(float(f'{growth.steps_left:.2g}')), 'step')} away."
+        )
+    advice = "Look for a list, total or cache that keeps something of each step. Keep a loss as a number, not a tensor."
+    if growth.owner == WORKERS:
+        advice = "Keep the dataset's index in arrays, not Python lists: workers copy each object that they touch."
+    return Finding("memory_growth", message, advice, process.state.rank, evidence=growth._asdict())
 
 
 def _input_wait(process: Process) -> tuple[float, float]:
@@ -61,7 +83,13 @@ def _input_bound(process: Process) -> Finding | None:
     if share < INPUT_BOUND_SHARE or each < INPUT_BOUND_SECONDS:
         return None
     message = f"{wording.share(share)} of a usual step is spent waiting for data ({wording.duration(each)} a step)."
-    if device := process.asynchronous:
+    train = process.totals.train
+    if waits := [train.device_seconds(key) or 0 for key in train.on_device if DATA in key]:
+        # The device passes a fetch in no time, unless it has run out of work.
+        if sum(waits) / each * share < INPUT_BOUND_SHARE:
+            return None
+        message += f" By its own clock, the device waits {wording.duration(sum(waits))} a step."
+    elif device := process.asynchronous:
         message += f" Unconfirmed: this is host time, and {device} may be busy meanwhile."
     advice = "Load in parallel (num_workers, num_parallel_calls), fetch ahead, or cache the preprocessed samples."
     return Finding("input_bound", message, advice, process.state.rank, phase=DATA)

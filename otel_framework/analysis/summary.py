@@ -1,5 +1,6 @@
 """The figures and the verdict of a run. `summary --json` prints this as it is, so its fields are a promise."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +24,7 @@ class PhaseTime:
     share: float
     total_s: float
     per_step_s: float
+    device_per_step_s: float | None  # over the watched steps
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class Summary:
     notes: list[str]
     apis: list[dict[str, Any]]  # the dearest first, each with its dearest `arguments`
     calls_file: str | None
+    memory: dict[str, Any]  # `allocators`, `host` and `gpus`
+    stats: list[dict[str, Any]]  # a value that is not finite is text, as JSON needs
     profiles: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -105,6 +109,11 @@ def summarize(run: Run) -> Summary:
         notes=notes,
         apis=state.apis,
         calls_file=state.calls_file,
+        memory={layer: state.memory[layer] for layer in ("allocators", "host", "gpus") if layer in state.memory},
+        stats=[
+            {"name": name, "value": value if math.isfinite(value) else str(value), "unit": unit}
+            for name, (value, unit) in sorted(totals.stats.items())
+        ],
     )
 
 
@@ -135,8 +144,8 @@ def _timing(totals: KindTotals) -> Timing | None:
     if steps is None or not steps.total:
         return None
     phases = [
-        PhaseTime(name, parent, spent.total / steps.total, spent.total, spent.total / steps.count)
-        for (name, parent), spent in totals.phases.items()
+        PhaseTime(*key, spent.total / steps.total, spent.total, spent.total / steps.count, totals.device_seconds(key))
+        for key, spent in totals.phases.items()
     ]
     rate = steps.count / steps.total
     return Timing(

@@ -11,6 +11,11 @@ def duration(seconds: float) -> str:
     return f"{number(seconds * 1e3)} ms" if seconds >= 0.0009995 else f"{number(seconds * 1e6)} µs"
 
 
+def size(amount: float) -> str:
+    power = max(0, min(4, (int(abs(amount) * 1.024).bit_length() - 1) // 10))
+    return f"{number(amount / 1024**power)} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:.3g}"
 

@@ -60,10 +60,27 @@ def _environment() -> Iterator[Check]:
         yield Check(NOTE, "setting", "OTEL_SDK_DISABLED is set, so nothing is recorded")
     yield from (Check(PROBLEM, "setting", problem) for problem in problems + plan.problems)
     yield _folder(chosen.folder)
+    yield from _gpus()
     yield from map(_probe, plan.endpoints)
     yield from (Check(OK, signal, f"the {entry.name} exporter") for signal, entry in plan.exporters)
     if not plan.endpoints and not plan.problems:
         yield Check(NOTE, "endpoint", "none; set OTEL_EXPORTER_OTLP_ENDPOINT to export while a job runs")
+
+
+def _gpus() -> Iterator[Check]:
+    from otel_framework.devices.gpus import Gpus
+    from otel_framework.names import HW_ID, HW_MODEL, HW_NAME
+
+    gpus = Gpus(PROBE_SECONDS, list, lambda device: True)
+    gpus.finish(4 * PROBE_SECONDS)
+    sample = gpus.latest()
+    for about in {each.attributes[HW_ID]: each.attributes for each in sample.measurements}.values():
+        yield Check(OK, str(about[HW_NAME]), f"{about[HW_MODEL]}, {about[HW_ID]}")
+    yield from _absent({what: why for what, why in sample.absent.items() if "this process" not in what})
+
+
+def _absent(reasons: dict[str, str]) -> Iterator[Check]:
+    return (Check(NOTE, "not read", f"{what}: {why}") for what, why in reasons.items())
 
 
 def _folder(name: str | None) -> Check:
@@ -106,6 +123,7 @@ def _recorded(run: Run, every_hook: bool) -> Iterator[Check]:
             else:
                 verdict = NOTE if hook["state"] == "waiting" else PROBLEM
                 yield Check(verdict, f"  {hook['purpose']}", f"{hook['target']}: skipped; {hook['reason']}")
+    yield from _absent(ranks[0].state.memory.get("absent", {}))
     if summary.why_no_steps:
         yield Check(NOTE, "steps", f"none: {summary.why_no_steps}")
     for export in summary.exports:

@@ -24,13 +24,15 @@ def close(process: Process, ending: Ending, at: int, export_wait: float) -> None
     explains = session.is_root and not process.recorder.awake and not _children_recorded(process)
     if not process.awake:
         process.intake.collect_metrics()  # an observable's first measurement wakes the process
-    if explains and recorder.frameworks:
+    if (explains and recorder.frameworks) or process.stats.has_work():
         process.wake()
     if process.pipeline is None:
         if explains and session.settings.summary:
             diagnostics.say(nothing_recorded())
         return
+    process.finish_readings()
     process.pipeline.stop(lambda: _last_events(process, ending), export_wait=export_wait)
+    process.stats.close()
     if session.settings.summary and (explains or _speaks_for_the_job(process)):
         _print_summary(process)
 

@@ -29,6 +29,7 @@ class Origin:
     generated_id: str
     directory: str  # a relative OTEL_FRAMEWORK_DIR starts here, wherever a child moves to
     reported: list[str]  # bad settings that have had their warning
+    temporary: str = "/tmp"  # likewise fixed, whatever a child's TMPDIR is
 
     @classmethod
     def inherited(cls) -> "Origin | None":
@@ -43,7 +44,7 @@ class Origin:
         generated = (
             f"torchrun-{_digest(launch)}" if launch else f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
         )
-        return cls(generated, os.getcwd(), [])
+        return cls(generated, os.getcwd(), [], os.path.abspath(os.environ.get("TMPDIR") or cls.temporary))
 
     def hand_down(self) -> None:
         os.environ[_HANDED_DOWN] = json.dumps(asdict(self))

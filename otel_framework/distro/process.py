@@ -7,18 +7,21 @@ import time
 import uuid
 from typing import TYPE_CHECKING
 
+from opentelemetry.sdk.metrics.export import ScopeMetrics
+
 from otel_framework import diagnostics
 from otel_framework.diagnostics import guard
 from otel_framework.failure import Failure
-from otel_framework.pipeline import events
-from otel_framework.pipeline.histogram import Histogram
+from otel_framework.pipeline import events, metrics
 from otel_framework.pipeline.identity import Identity
 from otel_framework.pipeline.intake import Intake
 from otel_framework.pipeline.ledger import Ledger
 from otel_framework.recording import recorder
 from otel_framework.runs.layout import Ending, ProcessState
+from otel_framework.stats._publishing import Publisher
 
 if TYPE_CHECKING:
+    from otel_framework.devices.memory import Memory
     from otel_framework.distro.session import Session
     from otel_framework.pipeline.outbox import Destination
     from otel_framework.pipeline.worker import Pipeline
@@ -32,8 +35,10 @@ class Process:
         self.pid, self.instance, self.started = os.getpid(), uuid.uuid4(), time.time()
         self.ledger = Ledger(session.settings.steps)
         self.intake = Intake(self.ledger.drop, session.providers.readers)
-        self.recorder = recorder.Recorder(self.ledger, self._prepare, self.wake, self._settle)
+        self.recorder = recorder.Recorder(self.ledger, self._prepare, self._first_record, self._settle)
         self.recorder.eager = bool(session.settings.apis)
+        self.stats = Publisher(session.scratch.workers_folder, self.wake, self.ledger.drop)
+        self.memory: Memory | None = None
         self.pipeline: Pipeline | None = None
         self.awake = False
         self.ending: Ending | None = None
@@ -50,6 +55,28 @@ class Process:
                 from otel_framework.distro import assembly
 
                 self._destinations = assembly.destinations(self.session.plan)
+                self._load_memory()
+
+    def _load_memory(self) -> "Memory":
+        from otel_framework.devices.memory import Memory
+
+        self.recorder.gauges = self.memory = self.memory or Memory()
+        return self.memory
+
+    def _first_record(self) -> None:
+        self.wake()
+        with guard("reading memory"):
+            if memory := self._readings():
+                memory.before_the_first_step()
+
+    def _readings(self) -> "Memory | None":
+        """A worker has none: its parent counts it in."""
+        if self.memory is None or not (self.recorder.awake or self.session.is_root):
+            return None
+        period = self.session.settings.metric_interval_ms / 1000
+        with self._lock:
+            self.memory.start(period, lambda device: self.session.scratch.claims(self.identity, device))
+        return self.memory
 
     def wake(self) -> None:
         """Until its first record, a process has no thread and no folder."""
@@ -83,10 +110,22 @@ class Process:
         self._last_position = self.recorder.finish(ending.exception, at)
         self.ledger.keep_last()
 
+    def last_look(self) -> None:
+        with guard("reading memory"):
+            self._load_memory().last_look()
+
+    def finish_readings(self) -> None:
+        with guard("reading memory"):
+            if memory := self._readings():
+                memory.finish()
+
     def tick(self) -> list[events.Event]:
         if self.ending is None:
             self.session.end_watch.find_main_frame()
         self.recorder.follow()
+        with guard("reading memory"):
+            if memory := self._readings():
+                memory.tick()
         if (api_calls := self.session.api_calls) is not None:
             api_calls.capture(last_chance=self.ending is not None)
         if self.announced or not (self.recorder.awake or self.session.is_root):
@@ -94,8 +133,13 @@ class Process:
         self.announced = True
         return [events.run_start()]
 
-    def api_durations(self) -> dict[str, Histogram]:
-        return self.session.api_calls.table.totals() if self.session.api_calls else {}
+    def other_metrics(self, since: int) -> list[ScopeMetrics]:
+        scopes = self.intake.collect_metrics()
+        with guard("publishing stats"):
+            scopes += metrics.measured(self.stats.measurements(), since, metrics.STATS_SCOPE)
+        if self.session.api_calls is not None:
+            scopes += metrics.api_metrics(self.session.api_calls.table.totals(), since)
+        return scopes + metrics.measured(self.memory.measurements() if self.memory else (), since)
 
     def state(self) -> ProcessState:
         api_calls = self.session.api_calls
@@ -118,5 +162,6 @@ class Process:
             exports=[outbox.report() for outbox in self.pipeline.outboxes] if self.pipeline else [],
             apis=api_calls.table.dearest() if api_calls else [],
             calls_file=str(api_calls.file.path) if api_calls and api_calls.file else None,
+            memory=self.memory.describe() if self.memory else {},
             warnings=list(diagnostics.warned.values()),
         )

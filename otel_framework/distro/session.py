@@ -51,6 +51,7 @@ class Session:
             from otel_framework.distro.origin import Identifier, Origin
             from otel_framework.distro.process import Process
             from otel_framework.distro.providers import Providers
+            from otel_framework.distro.scratch import Scratch
 
             diagnostics.log.setLevel(chosen.log_level.upper())
             inherited = Origin.inherited()
@@ -58,6 +59,7 @@ class Session:
             self.settings, self.plan, self.is_root = chosen, read_plan(), inherited is None
             self.runs = None if chosen.folder is None else Path(origin.directory, chosen.folder)
             self.identifier = Identifier(origin, chosen.run_id)
+            self.scratch = Scratch(origin.temporary, origin.generated_id)
             self.providers = Providers(self)
             self.process = Process(self)
             self.api_calls: ApiCalls | None = None
@@ -69,6 +71,7 @@ class Session:
             self._hooks: dict[str, Hooks] = {}
             self._ended: tuple[Ending, int] | None = None
             self._watching = False
+            self._parents: list[Process] = []
             self._export_wait = EXPORT_WAIT_SECONDS
             try:
                 self.providers.install(self.identifier.base, self.plan.sampler, replace=replace_providers)
@@ -82,6 +85,7 @@ class Session:
         recorder.activate(self.process.recorder)
         os.register_at_fork(after_in_child=self._forked)
         atexit.register(self._exit)  # first in, so it runs after the job's handlers, and gets their spans
+        self.process.stats.listen()
 
     def wake(self) -> None:
         self.process.wake()
@@ -94,6 +98,7 @@ class Session:
         recorder.frameworks[framework.name] = framework
         self._hooks[framework.name] = hooks = Hooks(framework, self.settings.step_functions)
         self.end_watch.find_main_frame()
+        atexit.register(self._last_look)  # before the handlers that the framework has just added
         with suppress(AttributeError):  # not in this version; each hook finds that out too, and tells `doctor`
             shield_markers(framework)
         if self.api_calls is not None and operations:
@@ -128,11 +133,16 @@ class Session:
         with guard("noting the end of the job"):
             self._ended = self._ended or (self.end_watch.at_exit(), time.perf_counter_ns())
 
+    def _last_look(self) -> None:
+        if self.process.awake or self.is_root:
+            self.process.last_look()
+
     def _forked(self) -> None:
         with guard("starting afresh after a fork"):
             recorder.activate(None)
             parent, self.process = self.process, type(self.process)(self)
             self.is_root, self._ended = False, None
+            self._parents.append(parent)  # its device marks must not be freed here, where the device is out of reach
             diagnostics.leave_log_file()
             if parent.pipeline is not None:
                 # Loader workers come and go every epoch. The parent speaks for them, and waits for them.
@@ -147,9 +157,10 @@ class Session:
             self.end_watch.forked()
             recorder.activate(self.process.recorder)
             self.providers.forked()
+            self.process.stats.listen()
 
     def _hard_exit(self, status: int) -> None:
-        if self.process.awake and self.process.pid == os.getpid():
+        if self.process.pid == os.getpid() and (self.process.awake or self.process.stats.has_work()):
             self._close(self.end_watch.by_status(status), time.perf_counter_ns())
 
     def _exit(self) -> None:

@@ -8,6 +8,7 @@ SLOW_FACTOR = 3
 SLOW_MARGIN_NS = 5 * 10**6  # below this, an outlier is the operating system's scheduler
 ALWAYS_SLOW_NS = 10**9  # needs no rate limit: it can happen only once a second
 BURST = 10
+ALWAYS_WATCHED_NS = 10**8  # beside such a step, watching costs little
 
 
 class Allowance:
@@ -30,11 +31,12 @@ class KeepRule:
     def __init__(self) -> None:
         self._first: list[int] = []
         self._typical = 0
+        self._count = 1  # of the steps that one call runs
         self._slow, self._failed = Allowance(), Allowance()
 
     def reason(self, step: Step, duration: int) -> str:
         """Why the step is kept, or an empty string."""
-        typical = self._typical
+        typical, self._count = self._typical, step.count
         if not typical:
             self._first.append(duration)
             if len(self._first) == FIRST_STEPS:
@@ -59,6 +61,13 @@ class KeepRule:
         if durations and max(durations) > limit:
             return next(index for index, duration in enumerate(durations) if duration > limit)
         return len(durations)
+
+    def until_watched(self, number: int, done: int) -> int:
+        """Watched steps are those that will be kept as periodic, and more at first: eight each time `done` doubles."""
+        if not 0 < self._typical < ALWAYS_WATCHED_NS:
+            return 0
+        at_first = 1 << max(0, (done // self._count).bit_length() - 4)
+        return -(number // self._count) % min(at_first, _stride(self._typical * 5 // 4))  # in case it slows meanwhile
 
 
 def _stride(typical: int) -> int:

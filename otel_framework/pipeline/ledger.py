@@ -9,6 +9,7 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from operator import sub
+from time import perf_counter_ns
 
 from otel_framework.names import COMPILE, EVAL, OTHER, TRAIN
 from otel_framework.pipeline.histogram import PHASE_BOUNDS, STEP_BOUNDS, Histogram
@@ -20,6 +21,7 @@ STEP_WEIGHT = 4  # a step's own memory, in spans
 PHASE_NAMES = 48
 COMPILED_NAMES = 4096
 UNSORTED_STEPS = 256
+DEVICE_WAIT_NS = 10**9  # and twice the step's own time, for its device times to be read
 
 
 @dataclass(slots=True)
@@ -30,6 +32,7 @@ class Tally:
     samples: int = 0
     duration: Histogram = field(default_factory=lambda: Histogram(STEP_BOUNDS))
     phases: dict[Account, Histogram] = field(default_factory=lambda: {OTHER: Histogram(PHASE_BOUNDS)})
+    on_device: dict[Account, Histogram] = field(default_factory=dict)  # of the watched steps
     compiled: set[str] = field(default_factory=set)
     recompiles: dict[str, Histogram] = field(default_factory=dict)
 
@@ -59,12 +62,25 @@ class Ledger:
         with self._lock:
             if step.counted:
                 self._add(self._tallies[step.kind], step, duration)
-            if self._keep == "none":
-                return
-            self._newest[step.kind] = step
             reason = "all" if self._keep == "all" else self._rules[step.kind].reason(step, duration)
-            if reason:
-                self._enqueue_step(step, reason)
+            if self._keep != "none":
+                self._newest[step.kind] = step
+                if reason:
+                    self._enqueue_step(step, reason)
+
+    def until_watched(self, kind: str, number: int) -> int:
+        return self._rules[kind].until_watched(number, self._tallies[kind].steps)
+
+    def timed(self, step: Step, device_times: dict[Account, int]) -> None:
+        if not step.counted or not step.number or COMPILE in step.times:  # warm-up would weigh too much among so few
+            return
+        with self._lock:
+            tally = self._tallies[step.kind]
+            for account in device_times.keys() & tally.phases.keys():
+                histogram = tally.on_device.setdefault(account, Histogram(PHASE_BOUNDS))
+                histogram.waiting.append(max(0, device_times[account]))
+                histogram.settle()
+            self.version += 1
 
     def _add(self, tally: Tally, step: Step, duration: int) -> None:
         rest, parts = duration, [(tally.duration, duration)]
@@ -104,8 +120,7 @@ class Ledger:
             tally = self._tallies[step.kind]
             if self._keep == "all" or not phases.keys() <= tally.phases.keys():
                 return 0
-            if self._keep == "auto":
-                durations = durations[: self._rules[step.kind].unremarkable(number, durations)]
+            durations = durations[: self._rules[step.kind].unremarkable(number, durations)]
             taken, rest = len(durations), durations
             tally.steps += taken
             tally.samples += taken * step.samples
@@ -163,7 +178,7 @@ class Ledger:
 
     def take(self) -> Step | Loose | None:
         with self._lock:
-            if not self._queue:
+            if not self._queue or _awaits_the_device(self._queue[0]):
                 return None
             self._queued -= _weight(self._queue[0])
             return self._queue.popleft()
@@ -181,11 +196,18 @@ class Ledger:
                     tally,
                     duration=tally.duration.copy(),
                     phases={account: each.copy() for account, each in tally.phases.items()},
+                    on_device={account: each.copy() for account, each in tally.on_device.items()},
                     recompiles={target: each.copy() for target, each in tally.recompiles.items()},
                 )
                 for kind, tally in self._tallies.items()
             }
             return tallies, dict(self._dropped)
+
+
+def _awaits_the_device(item: Step | Loose) -> bool:
+    if not isinstance(item, Step) or not item.marks:
+        return False
+    return perf_counter_ns() < item.end + DEVICE_WAIT_NS + 2 * (item.end - item.start)
 
 
 def _weight(item: Step | Loose) -> int:

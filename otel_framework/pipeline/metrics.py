@@ -1,23 +1,26 @@
-"""Turns the ledger's totals into cumulative metrics."""
+"""Turns totals and readings into cumulative metrics."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from time import time_ns
 from typing import Any
 
 from opentelemetry.sdk.metrics import export as sdk
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from otel_framework import names
 from otel_framework.pipeline.histogram import Histogram
 from otel_framework.pipeline.identity import OUR_SCOPE
 from otel_framework.pipeline.ledger import Ledger
 
+STATS_SCOPE = InstrumentationScope(names.STATS_SCOPE, OUR_SCOPE.version)
 _CUMULATIVE = sdk.AggregationTemporality.CUMULATIVE
 
 
 class _Points:
     def __init__(self, since: int) -> None:
         self._since, self._now = since, max(time_ns(), since)
-        self._points: dict[names.Metric, list[Any]] = {metric: [] for metric in names.METRICS}
+        self._points: dict[names.Metric, list[Any]] = defaultdict(list)
 
     def add(self, metric: names.Metric, value: int | Histogram, attributes: dict[str, str]) -> None:
         if isinstance(value, Histogram) and (count := sum(value.counts)):
@@ -27,9 +30,14 @@ class _Points:
         elif isinstance(value, int) and value:
             self._points[metric].append(sdk.NumberDataPoint(attributes, self._since, self._now, value))
 
-    def scopes(self) -> list[sdk.ScopeMetrics]:
-        metrics = [_metric(metric, found) for metric, found in self._points.items() if found]
-        return [sdk.ScopeMetrics(OUR_SCOPE, metrics, "")] if metrics else []
+    def measured(self, measurement: names.Measurement) -> None:
+        metric, value, attributes, since = measurement
+        start = min(max(since, self._since), self._now)
+        self._points[metric].append(sdk.NumberDataPoint(attributes, start, self._now, value))
+
+    def scopes(self, scope: InstrumentationScope = OUR_SCOPE) -> list[sdk.ScopeMetrics]:
+        metrics = [_metric(metric, found) for metric, found in self._points.items()]
+        return [sdk.ScopeMetrics(scope, metrics, "")] if metrics else []
 
 
 def step_metrics(ledger: Ledger, since: int) -> list[sdk.ScopeMetrics]:
@@ -39,11 +47,12 @@ def step_metrics(ledger: Ledger, since: int) -> list[sdk.ScopeMetrics]:
         points.add(names.STEPS, tally.steps, of_kind)
         points.add(names.SAMPLES, tally.samples, of_kind)
         points.add(names.STEP_DURATION, tally.duration, of_kind)
-        for account, histogram in tally.phases.items():
-            phase = zip(
-                (names.PHASE, names.PHASE_PARENT), [account] if isinstance(account, str) else account, strict=False
-            )
-            points.add(names.PHASE_DURATION, histogram, {**of_kind, **dict(phase)})
+        for metric, phases in ((names.PHASE_DURATION, tally.phases), (names.DEVICE_DURATION, tally.on_device)):
+            for account, histogram in phases.items():
+                parts = [account] if isinstance(account, str) else account
+                points.add(
+                    metric, histogram, of_kind | dict(zip((names.PHASE, names.PHASE_PARENT), parts, strict=False))
+                )
         for target, histogram in tally.recompiles.items():
             points.add(names.RECOMPILE_DURATION, histogram, {**of_kind, names.PHASE_TARGET: target})
     for reason, count in dropped.items():
@@ -59,6 +68,17 @@ def api_metrics(durations: dict[str, Histogram], since: int) -> list[sdk.ScopeMe
     return points.scopes()
 
 
+def measured(
+    measurements: Iterable[names.Measurement], since: int, scope: InstrumentationScope = OUR_SCOPE
+) -> list[sdk.ScopeMetrics]:
+    points = _Points(since)
+    for measurement in measurements:
+        points.measured(measurement)
+    return points.scopes(scope)
+
+
 def _metric(metric: names.Metric, points: Sequence[Any]) -> sdk.Metric:
-    data = sdk.Sum(points, _CUMULATIVE, True) if metric.instrument == "counter" else sdk.Histogram(points, _CUMULATIVE)
+    data: Any = sdk.Sum(points, _CUMULATIVE, metric.instrument == "counter")
+    if metric.instrument in ("histogram", "gauge"):
+        data = sdk.Gauge(points) if metric.instrument == "gauge" else sdk.Histogram(points, _CUMULATIVE)
     return sdk.Metric(metric.name, metric.meaning, metric.unit, data)

@@ -47,11 +47,13 @@ class SpanBuilder:
             names.STEP_SAMPLES: step.samples,
             names.STEP_COUNT: step.count if step.count > 1 else None,
             names.STEP_DROPPED: step.dropped_spans,
+            names.EXHAUSTED: step.out_of_memory is not None,
         }
         attributes = {
             names.STEP_NUMBER: step.number,
             names.STEP_KEPT: step.kept,
             **{key: value for key, value in known.items() if value},
+            **(step.out_of_memory or step.memory or {}),
         }
         trace_id = step_trace_id(identity.run_id, identity.job, identity.attempt, step.kind, step.number)
         if context := self._root(trace_id, name, attributes):
@@ -60,10 +62,12 @@ class SpanBuilder:
 
     def _inside(self, item: Step | Loose, root: SpanContext | None, identity: Identity) -> Iterator[ReadableSpan]:
         """Phases and API calls, each under the innermost of them that it ran in."""
-        parts = [
-            (start, end, depth, name, {names.PHASE_TARGET: target} if target else {}, failure)
-            for name, start, end, depth, target, failure in item.spans
-        ]
+        parts, on_device = [], (item.device_times if isinstance(item, Step) else None) or {}
+        for name, start, end, depth, target, failure in item.spans:
+            attributes: dict[str, Any] = {names.PHASE_TARGET: target} if target else {}
+            if (start, end) in on_device:
+                attributes[names.DEVICE_DURATION.name] = on_device[start, end] / 1e9
+            parts.append((start, end, depth, name, attributes, failure))
         parts += [
             (start, end, _DEEPEST, call.name, call.attributes(), failure) for end, start, call, failure in item.calls
         ]

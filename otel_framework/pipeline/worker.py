@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
+from opentelemetry.sdk.metrics.export import ScopeMetrics
 from opentelemetry.sdk.trace import ReadableSpan
 
 from otel_framework.diagnostics import guard
@@ -14,11 +15,10 @@ from otel_framework.otlp.endpoint import LOGS, METRICS, TRACES
 from otel_framework.pipeline.background import Pacer, start_thread
 from otel_framework.pipeline.encoding import Batch, batches, split_metrics, with_resource
 from otel_framework.pipeline.events import Event
-from otel_framework.pipeline.histogram import Histogram
 from otel_framework.pipeline.identity import Identity
 from otel_framework.pipeline.intake import Intake
 from otel_framework.pipeline.ledger import Ledger
-from otel_framework.pipeline.metrics import api_metrics, step_metrics
+from otel_framework.pipeline.metrics import step_metrics
 from otel_framework.pipeline.outbox import Outbox
 from otel_framework.pipeline.spans import SpanBuilder
 from otel_framework.runs.layout import ProcessState
@@ -26,7 +26,7 @@ from otel_framework.runs.writer import ProcessFolder
 
 TICK_SECONDS = 1.0
 DRAIN_SECONDS = 0.25  # for each queue, before the totals get their turn
-USER_METRICS_SHARE = 0.005  # of the time, when they and the API metrics are collected between exports
+USER_METRICS_SHARE = 0.005  # of the time, when all but the step metrics are collected between exports
 STALL_SECONDS = 5.0  # at exit, for a hanging disk or a metric callback that never returns
 
 
@@ -40,7 +40,8 @@ class Subject(Protocol):
     def tick(self) -> list[Event]:
         """Housekeeping. Returns the events since the last call."""
 
-    def api_durations(self) -> dict[str, Histogram]: ...
+    def other_metrics(self, since: int) -> list[ScopeMetrics]:
+        """All but the ledger's. It runs the job's callbacks."""
 
     def state(self) -> ProcessState: ...
 
@@ -156,7 +157,7 @@ class Pipeline:
         started = time.monotonic()
         if export or started >= self._user_metrics_due:
             spent = time.thread_time()
-            scopes = subject.intake.collect_metrics() + api_metrics(subject.api_durations(), self._since)
+            scopes = subject.other_metrics(self._since)
             self._user_metrics = list(self._encode(METRICS, split_metrics(scopes), subject.identity))
             self._user_metrics_due = started + (time.thread_time() - spent) / USER_METRICS_SHARE
             changed = changed or bool(scopes)

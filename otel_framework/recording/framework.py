@@ -1,10 +1,10 @@
 """The questions that the core asks of a framework. An adapter overrides those that it can answer."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from otel_framework.names import BACKWARD, DATA, FORWARD, OPTIMIZER
+from otel_framework.names import BACKWARD, DATA, FORWARD, OPTIMIZER, Measurement
 from otel_framework.recording.memo import Memo
 
 if TYPE_CHECKING:
@@ -32,6 +32,32 @@ class Placement(NamedTuple):
     world_size: int
 
 
+class Allocator(NamedTuple):
+    """A framework's memory on one device, in bytes. None is unknown."""
+
+    device: str
+    allocated: int
+    reserved: int | None = None
+    peak: int | None = None
+    limit: int | None = None
+
+    @property
+    def on_the_host(self) -> bool:
+        return self.device.lower().startswith("cpu")
+
+
+class DeviceClock:
+    """Neither method may wait for the device."""
+
+    def mark(self) -> object:
+        """Something that the device passes when it has done the work so far. None if that is unsafe just now."""
+        raise NotImplementedError
+
+    def elapsed(self, start: Any, end: Any) -> int | None:
+        """Nanoseconds between two marks. None if it cannot be known yet."""
+        raise NotImplementedError
+
+
 class Framework:
     """No method may import another framework, initialise a device, synchronise or read a tensor's value."""
 
@@ -43,6 +69,7 @@ class Framework:
     traced: Collection[str] = (DATA, FORWARD, BACKWARD, OPTIMIZER)  # the hooks that must ask `tracing`
     stages = False  # its hooks can fire inside a `compute` call, and so show what that does
     gradient_is_a_step = False  # for a framework whose updates are plain arithmetic
+    allocators_wait = False  # `allocators` waits for the job's work, so it is asked rarely, and only between steps
 
     def __init__(self) -> None:
         self.label = self.name  # `ml.framework` on the steps that its hooks find
@@ -93,6 +120,18 @@ class Framework:
 
     def asynchronous(self) -> str | None:
         """What runs the work after the host has moved on (`cuda`), if anything. Called off the training thread."""
+        return None
+
+    def allocators(self) -> Iterable[Allocator]:
+        """Those of the devices in use. It may raise LookupError, to tell `doctor` why there are none."""
+        return ()
+
+    def counters(self) -> Iterable[Measurement]:
+        """The framework's own stats. Called off the training thread."""
+        return ()
+
+    def device_clock(self) -> DeviceClock | None:
+        """Asked as a watched step begins, until there is one."""
         return None
 
     # For compilers that trace Python bytecode: a function that they fold to True. It is the only thing that a

@@ -38,7 +38,8 @@ class Journal:
     def write(self, action: Callable[..., Any], *facts: Any, opening: Entry | None = None) -> Entry:
         entry = action, perf_counter_ns(), facts, opening
         self.entries.append(entry)
-        if len(self.entries) > self.patience:
+        # A job that catches this error frees its memory at once.
+        if len(self.entries) > self.patience or (facts and type(facts[0]) is Failure and facts[0].out_of_memory):
             self.follow()
         return entry
 
@@ -65,7 +66,7 @@ class Journal:
         # The first records start the pipeline and settle the process's identity, which cannot wait.
         recorder = self.loop.recorder
         if not recorder.eager and (recorder.settled or (recorder.awake and self._followed > EAGER_ENTRIES)):
-            self.patience = BATCH
+            self.patience = min(BATCH, self.loop.slack())
 
     def tidy(self) -> None:
         """API calls outside any step need not wait for one."""
@@ -77,6 +78,7 @@ class Journal:
     def _replay(self) -> None:
         loop, entries, stack = self.loop, self.entries, self.loop.stack
         done, last, boundary, period = 0, loop.last, 0, 0
+        loop.live = not self.patience
         try:
             end = len(entries)
             if (held := self.held) is not None:
@@ -98,6 +100,8 @@ class Journal:
                     if 0 < period == previous and (skipped := skip_repeats(loop, entries, done, end, period)):
                         done, period = done + skipped, 0
                     boundary = done
+            if loop.timer.waiting:
+                loop.timer.poll()
         except Exception as error:
             loop.forget_phases()
             diagnostics.report_bug("inferring steps", error)

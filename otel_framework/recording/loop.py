@@ -23,7 +23,7 @@ class Loop(Inference):
             if draft is not None or self.last is not None:
                 self.release()
             self.file_calls(None, self.now)
-            draft = self.draft = Step(self.now, self.now)
+            draft = self.new_draft(self.now)
         draft.kind, draft.worked = kind, True
         draft.number = self.recorder.claim(kind, number)
         self.declared = True
@@ -100,16 +100,20 @@ class Loop(Inference):
                 self.last.absorb(draft)
                 self.draft = None
             self.last.failure, self.last.end = failure, max(self.last.end, at)
+            self.recorder.note_failure(self.last, failure)
         elif draft is not None and draft.evaluates:
             self.count(draft, EVAL)
         self.release()
         self.file_calls(None, self.now)
+        self.timer.poll()
+        self.timer.give_up()
 
     def _fail(self, draft: Step, failure: Failure) -> None:
         """A step that never reached its update is traced, and not counted."""
         self.close_last()
         self.draft = None
         draft.failure = failure
+        self.recorder.note_failure(draft, failure)
         if draft.number is None:
             draft.number = self.recorder.claim(draft.kind, None)
         self.recorder.wake()

@@ -2,14 +2,15 @@
 
 import threading
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from otel_framework import diagnostics
 from otel_framework.failure import Failure
 from otel_framework.names import COMPILE, COMPUTE, EVAL, OTHER, TRAIN
 from otel_framework.recording.framework import Framework, Role
 from otel_framework.recording.journal import Journal
 from otel_framework.recording.loop import Loop
-from otel_framework.recording.step import Account, Sink, Step
+from otel_framework.recording.step import Account, Gauges, Sink, Step
 from otel_framework.recording.timeline import BITS, EVERYTHING, IN_BACKWARD
 
 
@@ -35,6 +36,9 @@ class Recorder:
         self.latest_kind: str | None = None
         self.failed: Step | None = None  # the latest step that an exception ended
         self.upcoming = {TRAIN: 0, EVAL: 0}
+        self.frameworks = frameworks.values()
+        self.gauges: Gauges | None = None
+        self._counted = {TRAIN: 0, EVAL: 0}
 
     def wake(self) -> None:
         if not self.awake:
@@ -53,7 +57,7 @@ class Recorder:
             if step.number == self.upcoming[step.kind] - 1:
                 self.upcoming[step.kind] -= 1
 
-    def count(self, step: Step) -> None:
+    def count(self, step: Step, live: bool) -> None:
         if step.number is None:
             step.number = self.claim(step.kind, None, step.count)
         step.counted = True
@@ -62,11 +66,38 @@ class Recorder:
             self.settled = True
             self._settle()
         self.sink.count(step)
+        self._counted[step.kind] += step.count
+        if live and (until := self.sink.until_watched(step.kind, step.number)) <= 1:
+            trained = self._counted[TRAIN] if step.kind == TRAIN and not until else None
+            self._measure(lambda gauges: gauges.read_for(step, sum(self._counted.values()), trained))
+
+    def close(self, step: Step) -> None:
+        if step.memory is None and self.gauges is not None:
+            step.memory = self.gauges.recent()
+        self.sink.close(step)
+
+    def note_failure(self, step: Step, failure: Failure) -> None:
+        if step.out_of_memory is None and failure.out_of_memory:
+            step.out_of_memory = self._measure(lambda gauges: gauges.out_of_memory())
+
+    def _measure(self, read: Callable[[Gauges], Any]) -> Any:
+        try:
+            return None if self.gauges is None else read(self.gauges)
+        except Exception as error:
+            diagnostics.report_bug("reading memory", error)
+            self.gauges = None
+            return None
+
+    def until_watched(self, offset: int) -> int:
+        """Counted from so many steps after the next."""
+        kind = self.latest_kind or TRAIN
+        return self.sink.until_watched(kind, self.upcoming[kind] + offset)
 
     def count_repeats(self, step: Step, durations: list[int], phases: dict[Account, list[int]]) -> int:
         with self._lock:
             taken = self.sink.repeats(step, self.upcoming[step.kind], durations, phases)
             self.upcoming[step.kind] += taken
+            self._counted[step.kind] += taken
         return taken
 
     def bind(self, subject: object) -> Journal | None:

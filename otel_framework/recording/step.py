@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from otel_framework.failure import Failure
 from otel_framework.names import TRAIN
@@ -16,6 +16,8 @@ LOOSE_CALLS = 5000  # of a process, outside any step
 Span = tuple[str, int, int, int, str | None, Failure | None]
 # A phase's name, or its name and `data` where the user marked it inside a fetch.
 Account = str | tuple[str, str]
+# The account, start, end and depth of a phase, and the device's marks of its start and end.
+Marks = tuple[Account, int, int, int, object, object]
 
 
 class Called(Protocol):
@@ -45,6 +47,10 @@ class Step:
     loaded_samples: int = 0  # as the loader delivered them
     passed_samples: int = 0  # as the model received them
     kept: str = ""
+    memory: dict[str, Any] | None = None  # as span attributes
+    out_of_memory: dict[str, Any] | None = None  # likewise, from the moment when it ran out
+    marks: list[Marks] | None = None  # while it is being timed on the device, and until those times are read
+    device_times: dict[tuple[int, int], int] | None = None  # by a span's start and end
 
     # What inference has seen of it.
     worked: bool = False  # more than set-up: a fetch, a model or a compiler ran
@@ -73,6 +79,8 @@ class Step:
         self.spans += later.spans[:room]
         self.dropped_spans += later.dropped_spans + len(later.spans[room:])
         self.troubled |= later.troubled
+        self.out_of_memory = self.out_of_memory or later.out_of_memory
+        self.marks = None if self.marks is None or later.marks is None else self.marks + later.marks
         self.end = max(self.end, later.end)
 
 
@@ -81,6 +89,17 @@ class Loose(NamedTuple):
 
     spans: list[Span]
     calls: Sequence[ApiCall]
+
+
+class Gauges(Protocol):
+    """Reads memory, and gives it as span attributes."""
+
+    def read_for(self, step: Step, steps: int, trained: int | None) -> None:
+        """The step, the last of `steps`, has just made its update. With `trained`, it is a point of the trend."""
+
+    def recent(self) -> dict[str, Any]: ...
+
+    def out_of_memory(self) -> dict[str, Any]: ...
 
 
 class Sink(Protocol):
@@ -97,6 +116,12 @@ class Sink(Protocol):
 
         Those are now counted and closed.
         """
+
+    def until_watched(self, kind: str, number: int) -> int:
+        """How many steps from this number on go by before one whose memory and device time are wanted."""
+
+    def timed(self, step: Step, device_times: dict[Account, int]) -> None:
+        """The device has done a closed step's work."""
 
     def loose(self, spans: list[Span], calls: Sequence[ApiCall] = (), dropped_calls: int = 0) -> None:
         """These phases and API calls ran outside any step."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from otel_framework.failure import Failure
 from otel_framework.names import BACKWARD, CHECKPOINT, COMPILE, COMPUTE, DATA, FORWARD, OPTIMIZER
+from otel_framework.recording.device_time import DeviceTimer
 from otel_framework.recording.framework import Does
 from otel_framework.recording.step import CALLS_PER_STEP, LOOSE_CALLS, SPANS_PER_STEP, Account, ApiCall, Step
 
@@ -43,7 +44,7 @@ _ROUTINE = frozenset({DATA, FORWARD, BACKWARD, OPTIMIZER, COMPUTE})
 class Frame:
     """An open phase."""
 
-    __slots__ = ("account", "inner", "key", "opening", "outer_covered", "phase", "start", "target")
+    __slots__ = ("account", "inner", "key", "mark", "opening", "outer_covered", "phase", "start", "target")
 
     opening: object  # the journal's entry for its start
     phase: str
@@ -53,6 +54,7 @@ class Frame:
     inner: int  # time taken by the phases inside it
     outer_covered: int
     key: int
+    mark: object  # of its start, on the device
 
 
 class Timeline:
@@ -61,6 +63,8 @@ class Timeline:
     def __init__(self, recorder: "Recorder") -> None:
         self.recorder = recorder
         self.now = 0  # the time of the entry that is being followed
+        self.live = False  # and that is the present
+        self.timer = DeviceTimer(recorder.frameworks, recorder.sink.timed)
         self.stack: list[Frame] = []
         self.covered = 0
         self.last: Step | None = None
@@ -76,6 +80,8 @@ class Timeline:
         frame.inner = 0
         frame.outer_covered = self.covered
         frame.start = self.now
+        timed = self.live and (step := self.draft or self.last) and step.marks is not None
+        frame.mark = self.timer.mark() if timed else None
         self.stack.append(frame)
         self.covered |= covers
         return frame
@@ -106,8 +112,11 @@ class Timeline:
             step.spans.append((frame.phase, frame.start, end, depth, frame.target, failure))
         else:
             step.dropped_spans += 1
+        if step.marks is not None:
+            frame.mark = self.timer.ended(step, account, frame.start, end, depth, frame.mark if self.live else None)
         if failure is not None:
             step.troubled = True
+            self.recorder.note_failure(step, failure)
 
     def cut(self, at: int) -> None:
         """Charge the open phases up to `at`: one that spans several steps has a piece in each."""
@@ -128,8 +137,20 @@ class Timeline:
                 at = frame.start
             self.cut(at)
         self.file_calls(self.last, at)
-        self.draft = Step(at, at)
-        return self.draft
+        return self.new_draft(at)
+
+    def new_draft(self, at: int) -> Step:
+        self.draft = draft = Step(at, at)
+        # Also the one after a watched step, which may turn out to be the rest of it.
+        if self.live and self.recorder.until_watched(-1) <= 1:
+            self.timer.begin(draft)
+        return draft
+
+    def slack(self) -> int:
+        """The entries that can go by unfollowed. A step has at least two, and a watched one needs the one before."""
+        if self.timer.waiting or any(step and step.marks is not None for step in (self.last, self.draft)):
+            return 0
+        return 2 * max(0, self.recorder.until_watched(0) - 2)
 
     def close_last(self) -> None:
         """The last step is over: where the draft starts, or else with its own last event."""
@@ -141,7 +162,8 @@ class Timeline:
 
     def close(self, step: Step) -> None:
         self.file_calls(step, step.end)
-        self.recorder.sink.close(step)
+        self.timer.wait_for(step)
+        self.recorder.close(step)
 
     def file_calls(self, step: Step | None, until: int) -> None:
         """Hand the API calls that had ended by then to the step, or to none."""
@@ -166,7 +188,7 @@ class Timeline:
         draft.kind = kind
         self.last, self.draft, self.has_counted = draft, None, True
         self.most_calls = CALLS_PER_STEP
-        self.recorder.count(draft)
+        self.recorder.count(draft, self.live)
 
     def release(self) -> None:
         """The draft was no step. Its checkpoints, compilations and marked phases are still worth a span."""

@@ -16,6 +16,8 @@ def brief(summary: Summary, run: Path | None) -> str:
     if timing := summary.train or summary.eval:
         phases = (f"{sentences.phase_name(p)} {wording.share(p.share)}" for p in timing.phases[:PHASES_SHOWN])
         lines += [f"{sentences.rates(timing)}; step time {sentences.percentiles(timing)}", ", ".join(phases)]
+        if timed := [(sentences.phase_name(p), p.device_per_step_s) for p in timing.phases if p.device_per_step_s]:
+            lines.append(f"On the device: {', '.join(f'{name} {wording.duration(time)}' for name, time in timed)}")
     if summary.apis:
         dearest = (f"{api['name']} {wording.duration(api['total_s'])}" for api in summary.apis[:APIS_SHOWN])
         lines.append(f"Most time in APIs: {', '.join(dearest)}")
@@ -26,9 +28,8 @@ def brief(summary: Summary, run: Path | None) -> str:
     lines += sentences.caveats(summary)
     if run is not None:
         lines += filter(None, [sentences.send_advice(summary, run) if timing else None])
-        lines.append(
-            f"Next: {sentences.command('summary' if timing or summary.findings or summary.apis else 'doctor', run)}"
-        )
+        has_more = timing or summary.findings or summary.apis or summary.stats
+        lines.append(f"Next: {sentences.command('summary' if has_more else 'doctor', run)}")
     elif not summary.exports:
         lines.append("Nothing was stored. To send to Jaeger: OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4318")
     return _block(f"{summary.program} {sentences.outcome(summary)}: {sentences.counts(summary)}", lines)

@@ -54,6 +54,10 @@ def percentiles(timing: Timing) -> str:
     return ", ".join(f"{name} {wording.duration(seconds)}" for name, seconds in figures.items())
 
 
+def on_device(timing: Timing) -> bool:
+    return any(phase.device_per_step_s is not None for phase in timing.phases)
+
+
 def phase_name(phase: PhaseTime) -> str:
     return f"{phase.parent}/{phase.name}" if phase.parent else phase.name
 
@@ -69,7 +73,9 @@ def no_steps(summary: Summary) -> str:
 
 def caveats(summary: Summary) -> list[str]:
     lines = list(summary.notes)
-    if summary.asynchronous and summary.train:
+    if summary.train and on_device(summary.train):
+        lines.append("Device times are means of the watched steps. All others are host times.")
+    elif summary.asynchronous and summary.train:
         lines.append(f"These are host times: {summary.asynchronous} works on after a call returns.")
     if summary.dropped:
         reasons = ", ".join(f"{count:,} ({reason})" for reason, count in summary.dropped.items())

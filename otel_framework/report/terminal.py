@@ -11,12 +11,13 @@ from rich.text import Text
 
 from otel_framework.analysis import wording
 from otel_framework.analysis.summary import Summary, Timing
-from otel_framework.report import sentences
+from otel_framework.report import memory, sentences
 from otel_framework.runs import layout
 
 BAR_WIDTH = 24
 FINDINGS_SHOWN = 5
 STACK_LINES_SHOWN = 4
+STATS_SHOWN = 20
 APIS_SHOWN, ARGUMENTS_SHOWN = 8, 2
 
 
@@ -35,6 +36,8 @@ def show_summary(console: Console, summary: Summary, run: Path) -> None:
     for title, timing in (("Training", summary.train), ("Evaluation", summary.eval)):
         if timing is not None:
             _show_timing(console, title, timing)
+    _show_rows(console, "Memory", memory.rows(summary.memory))
+    _show_stats(console, summary)
     if summary.apis:
         _show_apis(console, summary)
     console.print()
@@ -68,18 +71,42 @@ def _show_verdict(console: Console, summary: Summary) -> None:
 def _show_timing(console: Console, title: str, timing: Timing) -> None:
     console.print(plain(f"\n{title}: ", "bold") + plain(sentences.rates(timing)))
     console.print(plain(f"Step time: {sentences.percentiles(timing)}"))
-    figures = (Column(heading, justify="right", no_wrap=True) for heading in ("a step", "in all", "share"))
+    device = sentences.on_device(timing)
+    headings = ("on the device", "on the host") if device else ("a step",)
+    figures = (Column(heading, justify="right", no_wrap=True) for heading in (*headings, "in all", "share"))
     table = Table(Column("phase", overflow="fold"), *figures, "", box=None, header_style="dim", padding=(0, 0, 0, 2))
     mark = "#" if console.options.ascii_only else "█"
     for phase in timing.phases:
         table.add_row(
             plain(sentences.phase_name(phase)),
+            *["" if phase.device_per_step_s is None else wording.duration(phase.device_per_step_s)] * device,
             wording.duration(phase.per_step_s),
             wording.duration(phase.total_s),
             wording.share(phase.share),
             Text(mark * round(phase.share * BAR_WIDTH), "blue"),
         )
     console.print(table)
+
+
+def _show_rows(console: Console, title: str, rows: list[tuple[str, str]]) -> None:
+    if rows:
+        console.print(plain(f"\n{title}", "bold"))
+        table = Table(Column(overflow="fold"), "", box=None, show_header=False, padding=(0, 0, 0, 2))
+        for row in rows:
+            table.add_row(*map(plain, row))
+        console.print(table)
+
+
+def _show_stats(console: Console, summary: Summary) -> None:
+    def shown(value: Any, unit: str) -> str:
+        if isinstance(value, str):
+            return value
+        figure = f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
+        return wording.size(value) if unit == "By" else f"{figure} {'' if unit == '1' else unit.strip('{}')}"
+
+    rows = [(stat["name"], shown(stat["value"], stat["unit"])) for stat in summary.stats]
+    more = [(f"{len(rows) - STATS_SHOWN:,} more", "in --json")] if rows[STATS_SHOWN:] else []
+    _show_rows(console, "Stats", rows[:STATS_SHOWN] + more)
 
 
 def _show_apis(console: Console, summary: Summary) -> None:

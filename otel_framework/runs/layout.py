@@ -16,6 +16,7 @@ EVENTS_FILE = "logs-events.jsonl"
 CALLS_FILE = "calls.txt"  # beside the processes' folders
 LOG_FILE = "diagnostics.log"
 
+HOST, WORKERS = "host", "workers"  # owners of memory, besides devices
 RUNNING, FINISHED, FAILED, INTERRUPTED, EXITED, LOST = "running", "finished", "failed", "interrupted", "exited", "lost"
 
 
@@ -60,5 +61,6 @@ class ProcessState:
     exports: list[dict[str, Any]] = field(default_factory=list)
     apis: list[dict[str, Any]] = field(default_factory=list)  # those that took the most time
     calls_file: str | None = None
+    memory: dict[str, Any] = field(default_factory=dict)  # readings, their trend, and why some are absent
     warnings: list[str] = field(default_factory=list)
     format: int = FORMAT

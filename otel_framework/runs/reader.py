@@ -120,6 +120,6 @@ def _read_totals(folder: Path, problems: list[str]) -> Totals:
                 totals = Totals.parse([line])
             except _DAMAGE:
                 continue
-            if totals != Totals():
+            if totals.train.steps or totals.eval.steps:
                 return totals
     return Totals()

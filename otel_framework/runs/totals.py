@@ -1,4 +1,4 @@
-"""A process's cumulative step metrics, read from OTLP JSON."""
+"""A process's step metrics and stats, read from OTLP JSON."""
 
 import json
 import math
@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from otel_framework import names
+from otel_framework.names import label
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,14 @@ class KindTotals:
     samples: int | None = None
     duration: Distribution | None = None
     phases: dict[tuple[str, str | None], Distribution] = field(default_factory=dict)  # by name and parent
+    on_device: dict[tuple[str, str | None], Distribution] = field(default_factory=dict)  # of the watched steps
     recompiles: dict[str, Distribution] = field(default_factory=dict)
+
+    def device_seconds(self, account: tuple[str, str | None]) -> float | None:
+        """Of a watched step, on average."""
+        if account not in self.on_device:
+            return None
+        return self.on_device[account].total / max(each.count for each in self.on_device.values())
 
 
 @dataclass
@@ -46,21 +54,27 @@ class Totals:
     train: KindTotals = field(default_factory=KindTotals)
     eval: KindTotals = field(default_factory=KindTotals)
     dropped: dict[str, int] = field(default_factory=dict)
+    stats: dict[str, tuple[float, str]] = field(default_factory=dict)  # each value, with its unit
 
     @classmethod
     def parse(cls, lines: Iterable[bytes]) -> "Totals":
         """Raises ValueError, KeyError or TypeError on a damaged line."""
         totals = cls()
-        for name, attributes, point in _own_points(lines):
+        for scope, metric, attributes, point in _own_points(lines):
+            name = metric["name"]
             kind = totals.eval if attributes.get(names.STEP_KIND) == names.EVAL else totals.train
-            if name == names.STEPS.name:
+            if scope == names.STATS_SCOPE:
+                value = int(point["asInt"]) if "asInt" in point else float(point["asDouble"])
+                totals.stats[label(name, tuple(attributes.items()))] = value, metric.get("unit", "")
+            elif name == names.STEPS.name:
                 kind.steps = int(point["asInt"])
             elif name == names.SAMPLES.name:
                 kind.samples = int(point["asInt"])
             elif name == names.STEP_DURATION.name:
                 kind.duration = _distribution(point)
-            elif name == names.PHASE_DURATION.name:
-                kind.phases[attributes[names.PHASE], attributes.get(names.PHASE_PARENT)] = _distribution(point)
+            elif name in (names.PHASE_DURATION.name, names.DEVICE_DURATION.name):
+                phases = kind.phases if name == names.PHASE_DURATION.name else kind.on_device
+                phases[attributes[names.PHASE], attributes.get(names.PHASE_PARENT)] = _distribution(point)
             elif name == names.RECOMPILE_DURATION.name:
                 kind.recompiles[attributes[names.PHASE_TARGET]] = _distribution(point)
             elif name == names.DROPPED.name:
@@ -68,16 +82,19 @@ class Totals:
         return totals
 
 
-def _own_points(lines: Iterable[bytes]) -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]:
+def _own_points(lines: Iterable[bytes]) -> Iterator[tuple[str, dict[str, Any], dict[str, Any], dict[str, Any]]]:
     for line in filter(bytes.strip, lines):
         for resource in json.loads(line)["resourceMetrics"]:
             for scope in resource["scopeMetrics"]:
-                if scope["scope"].get("name") != names.SCOPE:
+                if (title := scope["scope"].get("name")) not in (names.SCOPE, names.STATS_SCOPE):
                     continue
                 for metric in scope["metrics"]:
-                    for point in (metric.get("sum") or metric.get("histogram") or {}).get("dataPoints", ()):
-                        attributes = {a["key"]: a["value"].get("stringValue") for a in point.get("attributes", ())}
-                        yield metric["name"], attributes, point
+                    data = metric.get("sum") or metric.get("histogram") or metric.get("gauge") or {}
+                    for point in data.get("dataPoints", ()):
+                        attributes = {
+                            a["key"]: next(iter(a["value"].values()), "") for a in point.get("attributes", ())
+                        }
+                        yield title, metric, attributes, point
 
 
 def _distribution(point: dict[str, Any]) -> Distribution:

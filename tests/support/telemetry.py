@@ -48,6 +48,10 @@ class Item:
         return attributes(self.message).get(key)
 
     @property
+    def value(self):
+        return getattr(self.message, self.message.WhichOneof("value"))
+
+    @property
     def seconds(self):
         return (self.end_time_unix_nano - self.start_time_unix_nano) / 1e9
 
@@ -87,6 +91,14 @@ class Telemetry:
 
     def total(self, name, where=()):
         return sum(point.as_int or point.as_double for point in self.points(name, where))
+
+    def value(self, name, where=()):
+        """That of the one such series."""
+        (point,) = self.points(name, where)
+        return point.value
+
+    def metric(self, name):
+        return next(metric for metric, _ in self._items("metrics", "metrics") if metric.name == name)
 
     def steps(self, kind="train"):
         return self.total("ml.steps", {"ml.step.kind": kind})

@@ -1,0 +1,33 @@
+"""PaddlePaddle's allocators and stat registry. Both are plain counters, so reading them starts no device."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from paddle.base import core
+
+from otel_framework.instrumentor import Allocator, Measurement
+from otel_framework_paddle import metrics
+
+DEVICES = 16  # that its counters have room for
+
+
+def _in_use() -> Iterator[tuple[str, int, Any, Any]]:
+    if core.host_memory_stat_peak_value("Allocated", 0):
+        yield "cpu", 0, core.host_memory_stat_current_value, core.host_memory_stat_peak_value
+    kind = "gpu" if core.is_compiled_with_cuda() else "xpu" if core.is_compiled_with_xpu() else "device"
+    for index in range(DEVICES):
+        if core.device_memory_stat_peak_value("Allocated", index):
+            yield f"{kind}:{index}", index, core.device_memory_stat_current_value, core.device_memory_stat_peak_value
+
+
+def allocators() -> Iterator[Allocator]:
+    for device, index, current, peak in _in_use():
+        yield Allocator(device, current("Allocated", index), current("Reserved", index), peak("Allocated", index))
+
+
+def counters() -> Iterator[Measurement]:
+    for name, value in (core.get_int_stats() | core.get_float_stats()).items():
+        yield Measurement(replace(metrics.STAT, name=f"paddle.{name}"), value, {})
+    for device, index, _, peak in _in_use():
+        yield Measurement(metrics.RESERVED_PEAK, peak("Reserved", index), {"ml.device": device})

@@ -1,0 +1,62 @@
+"""PyTorch's allocator, counters and device clock. Nothing here starts CUDA, or a context on another GPU."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from otel_framework.instrumentor import Allocator, DeviceClock, Measurement
+from otel_framework_torch import metrics
+
+
+def _statistics() -> dict[int, Any]:
+    if not torch.cuda.is_initialized():
+        return {}
+    used = filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count()))
+    return {index: torch.cuda.memory_stats_as_nested_dict(index) for index in used}
+
+
+def allocators() -> Iterator[Allocator]:
+    if not torch.cuda.is_initialized():
+        raise LookupError("CUDA was not started, and it keeps no figures for the CPU")
+    for index, stats in _statistics().items():
+        allocated, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
+        limit = torch.cuda.get_device_properties(index).total_memory
+        yield Allocator(f"cuda:{index}", allocated["current"], reserved["current"], allocated["peak"], limit)
+
+
+def counters() -> Iterator[Measurement]:
+    # Read with `get`: these are default dictionaries, which the job may be looking at too.
+    if kept := getattr(sys.modules.get("torch._dynamo.utils"), "counters", None):
+        for (group, key), metric in metrics.COMPILER.items():
+            counts = dict(kept.get(group, {}))
+            yield Measurement(metric, sum(counts.values()) if key is None else counts.get(key, 0), {})
+    for index, stats in _statistics().items():
+        device = {"ml.device": f"cuda:{index}"}
+        yield from (Measurement(metric, stats[key], device) for key, metric in metrics.ALLOCATOR.items())
+        yield Measurement(metrics.FRAGMENTED, stats["inactive_split_bytes"]["all"]["current"], device)
+
+
+def device_clock() -> DeviceClock | None:
+    """That of the GPU which holds the most. The current one may be a GPU that the job never uses."""
+    held = {index: stats["allocated_bytes"]["all"]["current"] for index, stats in _statistics().items()}
+    return _Events(max(held, key=held.__getitem__)) if any(held.values()) else None
+
+
+class _Events(DeviceClock):
+    """During a graph capture, recording an event would change the graph, and asking about one would end the capture."""
+
+    def __init__(self, index: int) -> None:
+        self._index = index
+
+    def mark(self) -> object:
+        if torch.cuda.is_current_stream_capturing():
+            return None
+        event = torch.cuda.Event(enable_timing=True)
+        event.record(torch.cuda.current_stream(self._index))
+        return event
+
+    def elapsed(self, start: Any, end: Any) -> int | None:
+        if torch.cuda.is_current_stream_capturing() or not (end.query() and start.query()):
+            return None
+        return max(0, round(float(start.elapsed_time(end)) * 1e6))

@@ -1,0 +1,1 @@
+"""Readings of the GPUs, the host and the frameworks' allocators."""

@@ -1,0 +1,57 @@
+"""Asks each framework for its allocators and its own counters. One that cannot answer is absent, with a reason."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from otel_framework import diagnostics, names
+from otel_framework.names import Measurement
+from otel_framework.recording import recorder
+from otel_framework.recording.framework import Allocator
+
+T = TypeVar("T")
+WAITING_PERIOD = 5.0  # seconds between readings of an allocator that makes the job wait
+
+
+class Allocators:
+    def __init__(self) -> None:
+        self.latest: dict[tuple[str, str], Allocator] = {}  # by framework and device
+        self.absent: dict[str, str] = {}
+        self._counters: list[Measurement] = []
+        self._waiting_due = 0.0
+
+    def read(self, *, in_the_loop: bool) -> dict[tuple[str, str], Allocator]:
+        """Those that could be read just now."""
+        found: dict[tuple[str, str], Allocator] = {}
+        latest = self.latest
+        for name, framework in list(recorder.frameworks.items()):
+            if framework.allocators_wait:
+                if not in_the_loop or time.monotonic() < self._waiting_due:
+                    continue
+                self._waiting_due = time.monotonic() + WAITING_PERIOD
+            found |= {(name, each.device): each for each in self._ask(f"{name}'s allocator", framework.allocators)}
+            latest = {key: each for key, each in latest.items() if key[0] != name}
+        self.latest = latest | found
+        return found
+
+    def read_counters(self) -> None:
+        frameworks = list(recorder.frameworks.values())
+        self._counters = [each for one in frameworks for each in self._ask(f"{one.name}'s counters", one.counters)]
+
+    def measurements(self) -> Iterator[Measurement]:
+        for (framework, device), allocator in self.latest.items():
+            for metric, value in zip(names.ALLOCATOR_METRICS, allocator[1:], strict=True):
+                if value is not None:
+                    yield Measurement(metric, value, {names.FRAMEWORK: framework, names.DEVICE: device})
+        yield from self._counters
+
+    def _ask(self, title: str, question: Callable[[], Iterable[T]]) -> list[T]:
+        try:
+            answer = list(question())
+        except Exception as error:
+            if type(error) is not LookupError:  # which is the adapter's own word
+                diagnostics.pass_on_the_jobs(error)
+            self.absent[title] = str(error) if type(error) is LookupError else f"{error!r:.200}"
+            return []
+        self.absent.pop(title, None)
+        return answer

@@ -1,0 +1,146 @@
+"""A process's readings in their three layers: its allocators, itself, and its GPUs."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from otel_framework import names
+from otel_framework.devices import host
+from otel_framework.devices.allocators import Allocators
+from otel_framework.devices.gpus import Gpus
+from otel_framework.devices.nvidia import Sample
+from otel_framework.devices.trend import Trend
+from otel_framework.names import Measurement
+from otel_framework.recording.framework import Allocator
+from otel_framework.recording.step import Step
+from otel_framework.runs.layout import HOST, WORKERS
+
+FINAL_SAMPLE_SECONDS = 0.4
+_GPU_FIGURES = {
+    names.PROCESS_GPU_MEMORY: "process",
+    names.GPU_MEMORY: "used",
+    names.GPU_MEMORY_LIMIT: "limit",
+    names.POWER: "watts",
+    names.TEMPERATURE: "celsius",
+    names.GPU_BUSY: "busy",
+}
+_CHANGES = {names.ALLOCATED.name: names.ALLOCATED_CHANGE, names.PROCESS_MEMORY.name: names.RESIDENT_CHANGE}
+
+Attributes = dict[str, Any]
+
+
+class _Layers(NamedTuple):
+    allocators: dict[tuple[str, str], Allocator]
+    resident: int | None
+    workers: int | None
+    gpus: Sample
+
+
+class Memory:
+    def __init__(self) -> None:
+        self._host, self._allocators, self._trend = host.Host(), Allocators(), Trend()
+        self._gpus: Gpus | None = None
+        self._of_the_host: list[Measurement] = []
+        self._recent: Attributes = {}
+        self._previous: tuple[int | None, Attributes] = (None, {})  # how many steps there had been, and the reading
+        self._in_a_step: _Layers | None = None
+        self._limit: int | None = None
+        self._ended = False
+
+    def start(self, period: float, reports: Callable[[str], bool]) -> None:
+        self._gpus = self._gpus or Gpus(period, host.own_pids, reports)
+
+    # From the loop
+
+    def before_the_first_step(self) -> None:
+        self._previous = 0, self._read(in_the_loop=True)
+
+    def read_for(self, step: Step, steps: int, trained: int | None) -> None:
+        (earlier, before), now = self._previous, self._read(in_the_loop=True, trained=trained)
+        self._previous, changes = (steps, now), {}
+        if earlier == steps - step.count:
+            comparable = _CHANGES if before.get(names.DEVICE) == now.get(names.DEVICE) else [names.PROCESS_MEMORY.name]
+            changes = {_CHANGES[key]: now[key] - before[key] for key in comparable if key in now and key in before}
+        step.memory, self._in_a_step = now | changes, self._layers()
+        if steps == step.count and self._gpus is not None:
+            self._gpus.refresh()  # the job has its rank and its GPU by now
+
+    def recent(self) -> Attributes:
+        return self._recent
+
+    def out_of_memory(self) -> Attributes:
+        """With the GPU's figures from its latest sample."""
+        found = self._read(in_the_loop=True)
+        self._in_a_step = self._layers()
+        if gpus := _by_gpu(self._in_a_step.gpus.measurements):
+            gpu = max(gpus, key=lambda each: (each.get("process", 0), each.get("used", 0)))
+            figures = {metric.name: gpu[key] for metric, key in list(_GPU_FIGURES.items())[:3] if key in gpu}
+            found = {**found, names.HW_ID: gpu["id"], **figures}
+        return found
+
+    def _read(self, *, in_the_loop: bool, trained: int | None = None) -> Attributes:
+        resident = self._host.resident()
+        allocators = self._allocators.latest if self._ended else self._allocators.read(in_the_loop=in_the_loop)
+        found: Attributes = {names.PROCESS_MEMORY.name: resident}
+        if allocators:
+            fullest = max(allocators.values(), key=lambda each: (not each.on_the_host, each.allocated))
+            figures = zip(names.ALLOCATOR_METRICS[:3], fullest[1:], strict=False)
+            found |= {names.DEVICE: fullest.device, **{key.name: size for key, size in figures if size is not None}}
+        if trained is not None:
+            devices = {each.device: each.allocated for each in allocators.values() if not each.on_the_host}
+            for owner, used in {HOST: resident, WORKERS: self._host.workers, **devices}.items():
+                if used is not None:
+                    self._trend.add(trained, owner, used)
+        self._recent = found
+        return found
+
+    # From the pipeline, and at the exit
+
+    def tick(self) -> None:
+        self._of_the_host = list(self._host.measurements())
+        resident = self._read(in_the_loop=False)[names.PROCESS_MEMORY.name]
+        self._limit = resident + (self._host.workers or 0) + host.room()
+        if not self._ended:
+            self._allocators.read_counters()
+
+    def last_look(self) -> None:
+        """Before the frameworks' exit handlers take their allocators apart."""
+        if not self._ended:
+            self._allocators.read(in_the_loop=False)
+            self._allocators.read_counters()
+            self._ended = True
+
+    def finish(self) -> None:
+        if self._gpus is not None:
+            self._gpus.finish(FINAL_SAMPLE_SECONDS)
+
+    def measurements(self) -> list[Measurement]:
+        gpus = self._gpus.latest().measurements if self._gpus else []
+        return [*self._allocators.measurements(), *self._of_the_host, *gpus]
+
+    def describe(self) -> dict[str, Any]:
+        """For `process.json`. By its end, a job may have let go of its memory, so then it is as of its last steps."""
+        now = self._layers()
+        layers = self._in_a_step if self._ended and self._in_a_step else now
+        return {
+            "allocators": [{"framework": key[0], **each._asdict()} for key, each in layers.allocators.items()],
+            "host": {"resident": layers.resident, "workers": layers.workers, "limit": self._limit},
+            "gpus": _by_gpu(layers.gpus.measurements or now.gpus.measurements),
+            "trend": dict(self._trend.points),
+            "absent": self._allocators.absent | now.gpus.absent,
+        }
+
+    def _layers(self) -> _Layers:
+        gpus = self._gpus.latest() if self._gpus else Sample()
+        return _Layers(self._allocators.latest, self._recent.get(names.PROCESS_MEMORY.name), self._host.workers, gpus)
+
+
+def _by_gpu(measurements: list[Measurement]) -> list[dict[str, Any]]:
+    found: dict[object, dict[str, Any]] = {}
+    for metric, value, about, _ in measurements:
+        identity = {"id": about[names.HW_ID], "name": about[names.HW_NAME], "model": about[names.HW_MODEL]}
+        gpu = found.setdefault(identity["id"], identity)
+        if metric in _GPU_FIGURES:
+            gpu[_GPU_FIGURES[metric]] = value
+        elif metric is names.THROTTLED and value:
+            gpu.setdefault("throttled", []).append(about[names.THROTTLE_REASON])
+    return list(found.values())

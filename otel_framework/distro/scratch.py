@@ -1,0 +1,58 @@
+"""What the processes of a job tell each other on one machine, through the user's own temporary folder."""
+
+import hashlib
+import os
+import stat
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from otel_framework.pipeline.identity import Identity
+
+CLAIM_SECONDS = 24 * 3600  # ranks look at a claim only as they start
+
+
+class Scratch:
+    def __init__(self, temporary: str, origin: str) -> None:
+        self._folder, self._origin = Path(temporary, f"otel-framework-{os.getuid()}"), origin
+        self._claims: dict[tuple[str, int], bool] = {}
+
+    def workers_folder(self, parent: int | None) -> Path:
+        """Where the workers of that process leave their stats. Given None, this process's, which may not exist."""
+        folder = self._folder / f"stats-{_digest(self._origin)}-{parent or os.getpid()}"
+        if parent is not None:
+            self._make()
+            folder.mkdir(exist_ok=True)
+        return folder
+
+    def claims(self, identity: Identity, device: str) -> bool:
+        """Whether this rank is the one, of those that can see the device, to report it."""
+        if identity.world_size == 1:
+            return True
+        if (key := (device, identity.rank)) not in self._claims:
+            claim = self._folder / f"gpu-{_digest(identity.run_id, identity.job, identity.attempt, device)}"
+            try:
+                self._make()
+                self._clear_old_claims()
+                with suppress(FileExistsError):
+                    claim.symlink_to(str(identity.rank))  # made and filled in one stroke
+                self._claims[key] = str(claim.readlink()) == str(identity.rank)
+            except OSError:
+                self._claims[key] = os.environ.get("LOCAL_RANK", str(identity.rank)) == "0"
+        return self._claims[key]
+
+    def _clear_old_claims(self) -> None:
+        for claim in self._folder.glob("gpu-*"):
+            with suppress(OSError):
+                if claim.lstat().st_mtime < time.time() - CLAIM_SECONDS:
+                    claim.unlink()
+
+    def _make(self) -> None:
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        found = self._folder.lstat()
+        if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode):
+            raise PermissionError(f"{self._folder} is someone else's")
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()

@@ -1,0 +1,68 @@
+"""Carries a loader's or a pool's updates to its parent.
+
+Such a worker is ended with SIGTERM, and cannot export. So it writes each update through to a small file, with a line
+for each stat, and the parent adds what the files gain to its own values.
+"""
+
+import json
+import os
+import threading
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from otel_framework.stats._stat import Attributes, Definition, Snapshot, Stat, exportable
+
+_WIDTH = 80  # of the numbers at the start of a line, which are overwritten in place
+
+
+class Mirror:
+    """The worker's end. Its methods raise OSError."""
+
+    def __init__(self, folder: Path) -> None:
+        name = f"{os.getpid()}-{os.urandom(4).hex()}"
+        self._file = os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        self._places: dict[Stat, int] = {}
+        self._end = 0
+        self._lock = threading.RLock()
+
+    def write(self, stat: Stat) -> None:
+        with self._lock:
+            value, peak, set_at = stat._snapshot()
+            numbers = f"{exportable(value)!r} {exportable(peak)!r} {set_at}".ljust(_WIDTH).encode()
+            line = b"%08x%s" % (zlib.crc32(numbers), numbers)
+            if (place := self._places.get(stat)) is None:
+                line += json.dumps([stat._definition, stat._attributes]).encode() + b"\n"
+                self._places[stat], place, self._end = self._end, self._end, self._end + len(line)
+            os.pwrite(self._file, line, place)
+
+
+Change = tuple[Definition, Attributes, Snapshot, Snapshot]  # before and after
+
+
+class Mirrors:
+    """The parent's end."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._seen: dict[Path, dict[bytes, Snapshot]] = {}
+
+    def changes(self) -> Iterator[Change]:
+        import psutil
+
+        for file in self.folder.glob("*-*"):
+            seen = self._seen.setdefault(file, {})
+            with suppress(OSError):
+                ended = not psutil.pid_exists(int(file.name.partition("-")[0]))
+                for line in file.read_bytes().split(b"\n")[:-1]:
+                    numbers, identity = line[8 : 8 + _WIDTH], line[8 + _WIDTH :]
+                    if line[:8] != b"%08x" % zlib.crc32(numbers):
+                        continue  # it is being written
+                    value, peak, set_at = (int(n) if n.lstrip(b"-").isdigit() else float(n) for n in numbers.split())
+                    before, seen[identity] = seen.get(identity, Snapshot(0, 0, 0)), Snapshot(value, peak, int(set_at))
+                    definition, attributes = json.loads(identity)
+                    yield Definition(*definition), tuple(map(tuple, attributes)), before, seen[identity]
+                if ended:
+                    file.unlink()
+                    del self._seen[file]

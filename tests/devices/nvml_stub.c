@@ -1,0 +1,74 @@
+// Stands in for libnvidia-ml.so.1. Three cards; the last is split into two MIG instances.
+// STUB_FAULTS, which a job may change as it runs, holds words such as `lost` or `foreign`.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { OK = 0, UNSUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, TOO_SMALL = 7, NO_DRIVER = 9, LOST = 15 };
+typedef unsigned long long u64;
+typedef struct { unsigned version; u64 total, reserved, free, used; } Memory;
+typedef struct { unsigned pid; u64 used; unsigned gpu_instance, compute_instance; } Process;
+typedef const int *Device;
+
+static const int devices[] = {0, 1, 2, 3, 4};
+static const char *uuids[] = {"GPU-aaaa-0", "GPU-abbb-1", "GPU-cccc-2", "MIG-dddd-3", "MIG-eeee-4"};
+static const u64 GIB = 1 << 30;
+
+static int fault(const char *word) { return getenv("STUB_FAULTS") && strstr(getenv("STUB_FAULTS"), word); }
+#define READING(name, ...) int nvmlDeviceGet##name(Device device, __VA_ARGS__)
+#define ALIVE if (*device == 1 && fault("lost")) return LOST
+#define CARD ALIVE; if (*device > 2) return UNSUPPORTED
+
+int nvmlInitWithFlags(unsigned flags) { return fault("driverless") ? NO_DRIVER : OK; }
+int nvmlDeviceGetCount_v2(unsigned *count) { *count = 3; return OK; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device *found) { *found = devices + index; return OK; }
+READING(UUID, char *text, unsigned size) { snprintf(text, size, "%s", uuids[*device]); return OK; }
+READING(Name, char *text, unsigned size) {
+    snprintf(text, size, "Stub %s", *device && fault("mixed") ? "B" : "A");
+    return OK;
+}
+READING(MaxMigDeviceCount, unsigned *count) { *count = *device == 2 ? 7 : 0; return OK; }
+READING(MigDeviceHandleByIndex, unsigned index, Device *found) {
+    if (index > 1) return NOT_FOUND;
+    *found = devices + 3 + index;
+    return OK;
+}
+READING(GpuInstanceId, unsigned *id) { *id = *device + 2; return OK; }
+READING(ComputeInstanceId, unsigned *id) { *id = 0; return OK; }
+
+READING(MemoryInfo_v2, Memory *memory) {
+    ALIVE;
+    while (fault("hang")) sleep(1);
+    if (*device == 2) return NO_PERMISSION;
+    u64 used = (fault("fuller") ? 15 : 4 + *device) * GIB;
+    *memory = (Memory){memory->version, 16 * GIB, GIB, 15 * GIB - used, used};
+    return OK;
+}
+READING(ComputeRunningProcesses_v3, unsigned *count, Process *found) {
+    ALIVE;
+    unsigned room = *count;
+    *count = *device == 0 ? 2 : 0;
+    if (room < *count) return TOO_SMALL;
+    if (*count) {
+        found[0] = (Process){5000000, GIB};
+        found[1] = (Process){fault("foreign") ? 5000001 : getpid(), fault("unsaid") ? -1 : 3 * GIB};
+    }
+    return OK;
+}
+READING(UtilizationRates, unsigned *rates) {
+    ALIVE;
+    if (*device >= 2) return UNSUPPORTED;
+    rates[0] = 93, rates[1] = 40;
+    return OK;
+}
+READING(PowerUsage, unsigned *milliwatts) { CARD; *milliwatts = 250500; return OK; }
+READING(TotalEnergyConsumption, u64 *millijoules) { CARD; *millijoules = 9000500; return OK; }
+READING(Temperature, int sensor, unsigned *celsius) { CARD; *celsius = 61; return OK; }
+READING(CurrentClocksThrottleReasons, u64 *reasons) { CARD; *reasons = *device ? 0x20 : 0x4; return OK; }
+READING(TotalEccErrors, int uncorrected, int aggregate, u64 *count) {
+    CARD;
+    if (*device == 1) return UNSUPPORTED;
+    *count = aggregate ? 1000 : uncorrected ? 0 : 2;
+    return OK;
+}
