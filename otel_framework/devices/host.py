@@ -38,18 +38,22 @@ class Host:
     def resident(self) -> int:
         return self._process.memory_info().rss
 
+    def read_workers(self) -> None:
+        if (started := time.monotonic()) < self._workers_due:
+            return
+        private = []
+        for pid in worker_pids():
+            with suppress(psutil.Error):  # a forked worker's RSS would count its parent's pages again
+                private.append(psutil.Process(pid).memory_full_info().uss)
+        self.workers = sum(private) if private or self.workers is not None else None
+        self._workers_due = started + (time.monotonic() - started) / WORKERS_SHARE
+
     def measurements(self) -> Iterator[Measurement]:
-        times, started = os.times(), time.monotonic()
-        cpu, private = [times.children_user, times.children_system], []
+        times = os.times()
+        cpu = [times.children_user, times.children_system]
         for pid in worker_pids():
             with suppress(psutil.Error):
-                worker = psutil.Process(pid)
-                cpu = [total + more for total, more in zip(cpu, worker.cpu_times(), strict=False)]
-                if started >= self._workers_due:  # a forked worker's RSS would count its parent's pages again
-                    private.append(worker.memory_full_info().uss)
-        if started >= self._workers_due:
-            self.workers = sum(private) if private or self.workers is not None else None
-            self._workers_due = started + (time.monotonic() - started) / WORKERS_SHARE
+                cpu = [total + more for total, more in zip(cpu, psutil.Process(pid).cpu_times(), strict=False)]
         self._workers_cpu = list(map(max, self._workers_cpu, cpu))  # one that is being reaped is in neither sum
 
         yield Measurement(names.PROCESS_MEMORY, self.resident(), {names.PROCESS_PART: "main"})

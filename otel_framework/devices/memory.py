@@ -1,5 +1,6 @@
 """A process's readings in their three layers: its allocators, itself, and its GPUs."""
 
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from otel_framework.recording.step import Step
 from otel_framework.runs.layout import HOST, WORKERS
 
 FINAL_SAMPLE_SECONDS = 0.4
+LIMIT_SECONDS = 30  # between looks at the room on the host
 _GPU_FIGURES = {
     names.PROCESS_GPU_MEMORY: "process",
     names.GPU_MEMORY: "used",
@@ -39,11 +41,11 @@ class Memory:
     def __init__(self) -> None:
         self._host, self._allocators, self._trend = host.Host(), Allocators(), Trend()
         self._gpus: Gpus | None = None
-        self._of_the_host: list[Measurement] = []
         self._recent: Attributes = {}
         self._previous: tuple[int | None, Attributes] = (None, {})  # how many steps there had been, and the reading
         self._in_a_step: _Layers | None = None
         self._limit: int | None = None
+        self._limit_due = 0.0
         self._ended = False
 
     def start(self, period: float, reports: Callable[[str], bool]) -> None:
@@ -96,11 +98,11 @@ class Memory:
     # From the pipeline, and at the exit
 
     def tick(self) -> None:
-        self._of_the_host = list(self._host.measurements())
+        self._host.read_workers()
         resident = self._read(in_the_loop=False)[names.PROCESS_MEMORY.name]
-        self._limit = resident + (self._host.workers or 0) + host.room()
-        if not self._ended:
-            self._allocators.read_counters()
+        if time.monotonic() >= self._limit_due:
+            self._limit = resident + (self._host.workers or 0) + host.room()
+            self._limit_due = time.monotonic() + LIMIT_SECONDS
 
     def last_look(self) -> None:
         """Before the frameworks' exit handlers take their allocators apart."""
@@ -114,8 +116,9 @@ class Memory:
             self._gpus.finish(FINAL_SAMPLE_SECONDS)
 
     def measurements(self) -> list[Measurement]:
-        gpus = self._gpus.latest().measurements if self._gpus else []
-        return [*self._allocators.measurements(), *self._of_the_host, *gpus]
+        if not self._ended:
+            self._allocators.read_counters()
+        return [*self._allocators.measurements(), *self._host.measurements(), *self._layers().gpus.measurements]
 
     def describe(self) -> dict[str, Any]:
         """For `process.json`. By its end, a job may have let go of its memory, so then it is as of its last steps."""

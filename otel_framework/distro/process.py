@@ -66,10 +66,10 @@ class Process:
     def _first_record(self) -> None:
         self.wake()
         with guard("reading memory"):
-            if memory := self._readings():
+            if memory := self._own_memory():
                 memory.before_the_first_step()
 
-    def _readings(self) -> "Memory | None":
+    def _own_memory(self) -> "Memory | None":
         """A worker has none: its parent counts it in."""
         if self.memory is None or not (self.recorder.awake or self.session.is_root):
             return None
@@ -116,7 +116,7 @@ class Process:
 
     def finish_readings(self) -> None:
         with guard("reading memory"):
-            if memory := self._readings():
+            if memory := self._own_memory():
                 memory.finish()
 
     def tick(self) -> list[events.Event]:
@@ -124,7 +124,7 @@ class Process:
             self.session.end_watch.find_main_frame()
         self.recorder.follow()
         with guard("reading memory"):
-            if memory := self._readings():
+            if memory := self._own_memory():
                 memory.tick()
         if (api_calls := self.session.api_calls) is not None:
             api_calls.capture(last_chance=self.ending is not None)
@@ -139,7 +139,13 @@ class Process:
             scopes += metrics.measured(self.stats.measurements(), since, metrics.STATS_SCOPE)
         if self.session.api_calls is not None:
             scopes += metrics.api_metrics(self.session.api_calls.table.totals(), since)
-        return scopes + metrics.measured(self.memory.measurements() if self.memory else (), since)
+        return scopes
+
+    def readings(self, since: int) -> list[ScopeMetrics]:
+        with guard("reading memory"):
+            if memory := self._own_memory():
+                return metrics.measured(memory.measurements(), since)
+        return []
 
     def state(self) -> ProcessState:
         api_calls = self.session.api_calls

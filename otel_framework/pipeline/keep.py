@@ -62,12 +62,11 @@ class KeepRule:
             return next(index for index, duration in enumerate(durations) if duration > limit)
         return len(durations)
 
-    def until_watched(self, number: int, done: int) -> int:
-        """Watched steps are those that will be kept as periodic, and more at first: eight each time `done` doubles."""
+    def until_watched(self, number: int) -> int:
+        """Watched steps are the first, those that will be kept as periodic, and all that take long."""
         if not 0 < self._typical < ALWAYS_WATCHED_NS:
             return 0
-        at_first = 1 << max(0, (done // self._count).bit_length() - 4)
-        return -(number // self._count) % min(at_first, _stride(self._typical * 5 // 4))  # in case it slows meanwhile
+        return -(number // self._count) % _stride(self._typical * 5 // 4)  # in case it slows meanwhile
 
 
 def _stride(typical: int) -> int:

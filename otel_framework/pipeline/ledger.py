@@ -69,7 +69,7 @@ class Ledger:
                     self._enqueue_step(step, reason)
 
     def until_watched(self, kind: str, number: int) -> int:
-        return self._rules[kind].until_watched(number, self._tallies[kind].steps)
+        return self._rules[kind].until_watched(number)
 
     def timed(self, step: Step, device_times: dict[Account, int]) -> None:
         if not step.counted or not step.number or COMPILE in step.times:  # warm-up would weigh too much among so few

@@ -26,7 +26,7 @@ from otel_framework.runs.writer import ProcessFolder
 
 TICK_SECONDS = 1.0
 DRAIN_SECONDS = 0.25  # for each queue, before the totals get their turn
-USER_METRICS_SHARE = 0.005  # of the time, when all but the step metrics are collected between exports
+USER_METRICS_SHARE = 0.005  # of the time, when they, stats and API metrics are collected between exports
 STALL_SECONDS = 5.0  # at exit, for a hanging disk or a metric callback that never returns
 
 
@@ -41,7 +41,9 @@ class Subject(Protocol):
         """Housekeeping. Returns the events since the last call."""
 
     def other_metrics(self, since: int) -> list[ScopeMetrics]:
-        """All but the ledger's. It runs the job's callbacks."""
+        """The job's own, its stats and its API calls. It runs the job's callbacks."""
+
+    def readings(self, since: int) -> list[ScopeMetrics]: ...
 
     def state(self) -> ProcessState: ...
 
@@ -63,6 +65,7 @@ class Pipeline:
         self._thread: threading.Thread | None = None
         self._last_words: Callable[[], list[Event]] | None = None
         self._user_metrics: list[Batch] = []
+        self._readings: list[Batch] = []
         self._stored_version = -1
         self._published = 0
         self._state_due = self._user_metrics_due = 0.0
@@ -165,7 +168,9 @@ class Pipeline:
             return
         own = split_metrics(step_metrics(subject.ledger, self._since))
         self.own_metrics = list(self._encode(METRICS, own, subject.identity))
-        current = self.own_metrics + self._user_metrics
+        if export:  # in between, process.json has the latest memory
+            self._readings = list(self._encode(METRICS, split_metrics(subject.readings(self._since)), subject.identity))
+        current = self.own_metrics + self._user_metrics + self._readings
         if self.folder is not None and current and self.folder.replace_latest_metrics([b.line() for b in current]):
             self._stored_version = version
         if export:

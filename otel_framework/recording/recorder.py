@@ -1,5 +1,6 @@
 """The process's journals and loops, one for each thread that runs one, and the numbering that they share."""
 
+import math
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,6 +13,8 @@ from otel_framework.recording.journal import Journal
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.step import Account, Gauges, Sink, Step
 from otel_framework.recording.timeline import BITS, EVERYTHING, IN_BACKWARD
+
+TREND_SPACING = 10  # a reading each time that the run has grown by a tenth
 
 
 class Position(NamedTuple):
@@ -39,6 +42,7 @@ class Recorder:
         self.frameworks = frameworks.values()
         self.gauges: Gauges | None = None
         self._counted = {TRAIN: 0, EVAL: 0}
+        self._trend_due = 0
 
     def wake(self) -> None:
         if not self.awake:
@@ -67,8 +71,10 @@ class Recorder:
             self._settle()
         self.sink.count(step)
         self._counted[step.kind] += step.count
-        if live and (until := self.sink.until_watched(step.kind, step.number)) <= 1:
-            trained = self._counted[TRAIN] if step.kind == TRAIN and not until else None
+        if live and (self.sink.until_watched(step.kind, step.number) <= 1 or self.until_trend() <= 0):
+            trained = self._counted[TRAIN] if step.kind == TRAIN else None
+            if trained:
+                self._trend_due = trained + 1 + trained // TREND_SPACING
             self._measure(lambda gauges: gauges.read_for(step, sum(self._counted.values()), trained))
 
     def close(self, step: Step) -> None:
@@ -92,6 +98,10 @@ class Recorder:
         """Counted from so many steps after the next."""
         kind = self.latest_kind or TRAIN
         return self.sink.until_watched(kind, self.upcoming[kind] + offset)
+
+    def until_trend(self) -> float:
+        """Steps before memory should be read again, so that even a short run has a trend."""
+        return self._trend_due - self._counted[TRAIN] if self.latest_kind == TRAIN else math.inf
 
     def count_repeats(self, step: Step, durations: list[int], phases: dict[Account, list[int]]) -> int:
         with self._lock:

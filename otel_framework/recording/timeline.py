@@ -70,6 +70,7 @@ class Timeline:
         self.last: Step | None = None
         self.draft: Step | None = None
         self.has_counted = False
+        self._phases = 1.0  # in the latest step
         self.calls: list[ApiCall] = []  # wrappers append to it; the steps take theirs by the clock
         self.most_calls, self.dropped_calls = LOOSE_CALLS, 0
 
@@ -147,10 +148,11 @@ class Timeline:
         return draft
 
     def slack(self) -> int:
-        """The entries that can go by unfollowed. A step has at least two, and a watched one needs the one before."""
+        """The entries that can go by unfollowed. A phase has two, and a watched step needs the one before it too."""
         if self.timer.waiting or any(step and step.marks is not None for step in (self.last, self.draft)):
             return 0
-        return 2 * max(0, self.recorder.until_watched(0) - 2)
+        steps = min(0.75 * (self.recorder.until_watched(0) - 2), self.recorder.until_trend() - 1)  # steps vary
+        return int(max(0, steps) * 2 * self._phases)
 
     def close_last(self) -> None:
         """The last step is over: where the draft starts, or else with its own last event."""
@@ -187,7 +189,7 @@ class Timeline:
             self.close_last()
         draft.kind = kind
         self.last, self.draft, self.has_counted = draft, None, True
-        self.most_calls = CALLS_PER_STEP
+        self.most_calls, self._phases = CALLS_PER_STEP, (len(draft.spans) or 1) / draft.count
         self.recorder.count(draft, self.live)
 
     def release(self) -> None:

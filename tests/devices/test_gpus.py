@@ -86,7 +86,7 @@ def test_what_cannot_be_read_is_absent_with_a_reason(job, faults, metric, left, 
 
 def test_they_are_read_from_the_first_step_and_once_more_at_exit(job):
     process = job.start("import os; train(1); input(); os.environ['STUB_FAULTS'] = 'fuller lost'")
-    wait_until(lambda: having(job.stored(), "hw.power") == [A, B, C])
+    wait_until(lambda: "GPU 1, Stub A" in job.cli("summary", code=None).stdout)
     process.stdin.write("\n")
     job.finish(process)
     assert (job.stored().value("hw.gpu.memory.usage", {"hw.id": A}), having(job.stored(), "hw.power")) == (

@@ -51,7 +51,7 @@ def test_workers_are_counted_in_but_not_the_pages_that_they_share(job):
         train(1)
         input()
     """
-    process, workers = job.start(script), {"ml.process.part": "workers"}
+    process, workers = job.start(script, OTEL_METRIC_EXPORT_INTERVAL=200), {"ml.process.part": "workers"}
     wait_until(lambda: job.stored().points("process.memory.usage", workers))
     stored = job.stored()
     assert 128 * MIB < stored.value("process.memory.usage", workers) < 256 * MIB
