@@ -39,8 +39,8 @@ class TensorFlow(Framework):
 
     def _staged(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Staged:
         function, inputs = args[0], (*args[1:], *kwargs.values())
-        for each in inputs:
-            if hasattr(type(each), "get_next") or hasattr(type(each), "as_numpy_iterator"):
+        for kind in map(type, inputs):
+            if kind is not ops.EagerTensor and (hasattr(kind, "get_next") or hasattr(kind, "as_numpy_iterator")):
                 self.remarks.add(_HIDDEN_INPUT)
         return Staged(function, getattr(function, "_name", None) or function.graph.name, id(function), inputs)
 
