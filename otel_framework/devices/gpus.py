@@ -22,6 +22,8 @@ class Gpus:
         self._thread = start_thread("gpus", self._run)
 
     def latest(self) -> Sample:
+        if self._thread is None:
+            return Sample(absent={"GPUs": "no thread could be started"})
         if self._thread.is_alive() and time.monotonic() - self._taken > STALE_PERIODS * self._period + 1:
             return Sample(absent={"GPUs": "the driver has stopped answering"})
         return self._sample
@@ -33,7 +35,8 @@ class Gpus:
         """Take one more sample."""
         self._ending = True
         self._asked.set()
-        self._thread.join(wait)
+        if self._thread is not None:
+            self._thread.join(wait)
 
     def _run(self) -> None:
         try:

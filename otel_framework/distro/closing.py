@@ -59,7 +59,7 @@ def _children_recorded(process: Process) -> bool:
 
 def _summarize(process: Process) -> Summary:
     assert process.pipeline is not None
-    totals = Totals.parse(batch.line() for batch in process.pipeline.own_metrics)
+    totals = Totals.parse(batch.line() for batch in process.pipeline.latest_metrics)
     return summarize(reader.Run(None, [reader.Process(process.state(), totals)], []))
 
 

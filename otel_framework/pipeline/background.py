@@ -7,12 +7,14 @@ from time import perf_counter, sleep
 
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 
-from otel_framework.diagnostics import guard
+from otel_framework.diagnostics import guard, log
 
 SLICE_SECONDS = 0.0005
 
 
-def start_thread(name: str, work: Callable[[], None]) -> threading.Thread:
+def start_thread(name: str, work: Callable[[], None]) -> threading.Thread | None:
+    """None if Python refuses, as 3.12.0 to 3.12.2 do in an exit handler."""
+
     def run() -> None:
         with guard(f"running the {name} thread"), suppress_instrumentation():
             work()
@@ -22,6 +24,9 @@ def start_thread(name: str, work: Callable[[], None]) -> threading.Thread:
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - {signal.SIGSEGV, signal.SIGBUS})
     try:
         thread.start()
+    except RuntimeError as error:
+        log.info("the %s thread cannot start: %s", name, error)
+        return None
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return thread

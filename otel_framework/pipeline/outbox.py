@@ -80,9 +80,10 @@ class Outbox:
             self._lock.notify()
 
     def wait(self, deadline: float) -> None:
-        self._thread.join(max(0, deadline - time.monotonic()))
-        if self._thread.is_alive() and self._offered > self._delivered:
-            self._complain(self.trouble or "no answer in time")
+        if self._thread is not None:
+            self._thread.join(max(0, deadline - time.monotonic()))
+        if (self._thread is None or self._thread.is_alive()) and self._offered > self._delivered:
+            self._complain(self.trouble or ("no answer in time" if self._thread else "no thread could be started"))
 
     def _pop(self) -> Parcel:
         self._size -= self._queue[0].size

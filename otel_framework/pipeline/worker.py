@@ -58,7 +58,7 @@ class Pipeline:
         metric_interval: float,
     ) -> None:
         self.folder, self.outboxes = folder, outboxes
-        self.own_metrics: list[Batch] = []
+        self.latest_metrics: list[Batch] = []
         self._subject, self._spans, self._metric_interval = subject, spans, metric_interval
         self._pacer = Pacer()
         self._since = time.time_ns()
@@ -166,11 +166,10 @@ class Pipeline:
             changed = changed or bool(scopes)
         if not changed or not (export or self.folder):
             return
-        own = split_metrics(step_metrics(subject.ledger, self._since))
-        self.own_metrics = list(self._encode(METRICS, own, subject.identity))
+        own = list(self._encode(METRICS, split_metrics(step_metrics(subject.ledger, self._since)), subject.identity))
         if export:  # in between, process.json has the latest memory
             self._readings = list(self._encode(METRICS, split_metrics(subject.readings(self._since)), subject.identity))
-        current = self.own_metrics + self._user_metrics + self._readings
+        current = self.latest_metrics = own + self._user_metrics + self._readings
         if self.folder is not None and current and self.folder.replace_latest_metrics([b.line() for b in current]):
             self._stored_version = version
         if export:

@@ -137,3 +137,18 @@ def test_a_span_that_cannot_be_encoded_takes_no_other_with_it(job):
     job.run(script, warnings=1)
     assert {span.name for span in job.stored().spans()} == {"before", "after", "train.step", "forward"}
     assert job.summary()["dropped"] == {"cannot be encoded": 1}
+
+
+def test_a_run_is_stored_even_if_no_thread_can_start(job, receiver):
+    script = """
+        import threading
+
+        def refuse(thread):
+            raise RuntimeError("can't create new thread at interpreter shutdown")
+
+        threading.Thread.start = refuse
+        train(3)
+    """
+    traced = job.run(script, warnings=1, OTEL_EXPORTER_OTLP_ENDPOINT=receiver.http)
+    assert "no thread could be started" in traced.warnings[0] and "otel-framework send" in traced.warnings[0]
+    assert job.summary()["steps"] == 3
