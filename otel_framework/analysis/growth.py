@@ -1,6 +1,7 @@
 """Finds memory that grows steadily with the steps."""
 
-from itertools import pairwise
+from itertools import chain, combinations, pairwise
+from statistics import median
 from typing import Any, NamedTuple
 
 from otel_framework.runs.layout import HOST, WORKERS
@@ -30,20 +31,27 @@ def find_growth(memory: dict[str, Any]) -> Growth | None:
     return min(found, key=lambda each: (each.steps_left is None, each.steps_left or 0), default=None)
 
 
-def _rate(every: list[tuple[int, int]], since: float) -> float:
+def _rate(points: list[tuple[int, int]], since: float) -> float:
     """Bytes a step, or 0. It follows the low points, since a step's own tensors come and go."""
-    points = [point for point in every if point[0] >= since]
-    if len(points) < 2 * PARTS or any(WARM_UP_STEPS <= step < since and used > points[-1][1] for step, used in every):
-        return 0  # too few, or it has been this high before, as in each epoch
-    edges = [len(points) * part // PARTS for part in range(PARTS + 1)]
-    lows = [min(points[start:end], key=lambda point: point[1]) for start, end in pairwise(edges)]
+    newest, parts = points[-1], [list[tuple[int, int]]() for _ in range(PARTS)]
+    for point in points:
+        if point[0] >= since:
+            parts[int(PARTS * (point[0] - since) / (newest[0] + 1 - since))].append(point)
+    if not all(parts) or sum(map(len, parts)) < 2 * PARTS:
+        return 0
+    lows = [min(part, key=lambda point: point[1]) for part in parts]
     (first_step, first), (last_step, last) = lows[0], lows[-1]
     if last - first < max(LEAST_BYTES, LEAST_SHARE * last):
         return 0
+    if any(WARM_UP_STEPS <= step < since and used > (first + last) / 2 for step, used in points):
+        return 0  # it has been up there before, as in each epoch
     rate = (last - first) / (last_step - first_step)
     # Within the last part too, so that growth which has lately stopped is not reported.
-    rises = [(b[1] - a[1], b[0] - a[0]) for a, b in (*pairwise(lows), ((points[edges[-2]][0], last), points[-1]))]
-    return rate if all(STEADINESS * rise >= rate * steps for rise, steps in rises) else 0
+    rises = [(b[1] - a[1], b[0] - a[0]) for a, b in (*pairwise(lows), ((parts[-1][0][0], last), newest))]
+    if any(STEADINESS * rise < rate * steps for rise, steps in rises):
+        return 0
+    # The median slope is nearer the truth than that between two readings.
+    return max(0, median((b[1] - a[1]) / (b[0] - a[0]) for a, b in combinations(chain(*parts), 2) if a[0] != b[0]))
 
 
 def _room(owner: str, memory: dict[str, Any]) -> int | None:

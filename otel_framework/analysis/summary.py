@@ -68,7 +68,7 @@ class Summary:
     apis: list[dict[str, Any]]  # the dearest first, each with its dearest `arguments`
     calls_file: str | None
     memory: dict[str, Any]  # `allocators`, `host` and `gpus`
-    stats: list[dict[str, Any]]  # a value that is not finite is text, as JSON needs
+    stats: list[dict[str, Any]]  # `value` is the sum over `processes`; one that is not finite is text
     profiles: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -85,6 +85,8 @@ def summarize(run: Run) -> Summary:
             f"This run holds {wording.count(jobs, 'job')} or attempts, and this is the latest. "
             "Name a process's subfolder to see another."
         )
+    started = min(process.state.started for process in ranks)
+    launched = _eldest(run.processes, started).state.started
     return Summary(
         run_id=state.run_id,
         program=state.program,
@@ -92,7 +94,7 @@ def summarize(run: Run) -> Summary:
         exit_code=ending.exit_code if ending else None,
         exception=ending.exception if ending else None,
         position=telling.state.position,
-        elapsed_s=max(0, max(map(_ended, ranks)) - min(process.state.started for process in ranks)),
+        elapsed_s=max(0, max(map(_ended, ranks)) - started),
         ranks=len(ranks),
         world_size=state.world_size,
         rank=state.rank,
@@ -110,10 +112,7 @@ def summarize(run: Run) -> Summary:
         apis=state.apis,
         calls_file=state.calls_file,
         memory={layer: state.memory[layer] for layer in ("allocators", "host", "gpus") if layer in state.memory},
-        stats=[
-            {"name": name, "value": value if math.isfinite(value) else str(value), "unit": unit}
-            for name, (value, unit) in sorted(totals.stats.items())
-        ],
+        stats=_stats([each for each in run.processes if each.state.started >= launched]),
     )
 
 
@@ -122,9 +121,32 @@ def latest_job(run: Run) -> tuple[list[Process], int]:
     candidates = [process for process in run.processes if process.state.runs_steps] or run.processes
     leaders = [process for process in candidates if process.totals.train.steps] or candidates
     newest = max(leaders, key=lambda process: process.state.started)
+    if not newest.state.runs_steps:
+        newest = _eldest(leaders, newest.state.started)
     members = sorted((process for process in candidates if _job(process) == _job(newest)), key=_progress)
     by_rank = {process.state.rank: process for process in members}
-    return [by_rank[rank] for rank in sorted(by_rank)], len(set(map(_job, leaders)))
+    return [by_rank[rank] for rank in sorted(by_rank)], len({_job(each) for each in leaders if each.state.runs_steps})
+
+
+def _eldest(processes: list[Process], alive_at: float) -> Process:
+    """That which started the others, as far as times can tell."""
+    alive = (each for each in processes if max(_ended(each), each.state.started) >= alive_at)
+    return min(alive, key=lambda process: process.state.started)
+
+
+def _stats(processes: list[Process]) -> list[dict[str, Any]]:
+    found: dict[tuple[str, str], list[float]] = {}
+    for process in processes:
+        for name, (value, unit) in process.totals.stats.items():
+            found.setdefault((name, unit), []).append(value)
+    return [
+        {"name": name, "unit": unit, "processes": len(values)}
+        | {
+            key: figure if math.isfinite(figure) else str(figure)
+            for key, figure in (("value", sum(values)), ("least", min(values)), ("most", max(values)))
+        }
+        for (name, unit), values in sorted(found.items())
+    ]
 
 
 def _job(process: Process) -> tuple[str, int]:

@@ -10,7 +10,7 @@ from otel_framework.calls.lines import DEPTH, Call, Named, Tensor
 LINE_CHARS = 2**18
 
 _TOKEN = re.compile(
-    r"""\s*(?:(?P<string>"(?:[^"\\]|\\.)*")|(?P<number>[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.:]))"""
+    r"""\s*(?:(?P<string>"(?:[^"\\]|\\.)*"?)|(?P<number>[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?(?![\w.:]))"""
     r"|(?P<word>-?[\w.:]+)|(?P<mark>\S))"
 )
 _CONSTANTS: dict[str, Any] = {"None": None, "Ellipsis": ..., "True": True, "False": False}

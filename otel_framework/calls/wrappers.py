@@ -2,6 +2,7 @@
 
 import copy
 import pkgutil
+import sys
 from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Any
@@ -45,7 +46,11 @@ class Traced(wrapt.FunctionWrapper):  # type: ignore[type-arg]
     autograph_info__ = None  # tells a source converter to leave it alone
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return pkgutil.resolve_name, (self._self_address,)  # so a pickle names the API, and nothing of ours
+        """A pickle names the API, and nothing of ours: where it can, just as it would name the original."""
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(getattr(self, "__module__", "")), name, None) is self:
+            return name
+        return pkgutil.resolve_name, (self._self_address,)
 
     def __copy__(self) -> Any:
         return self

@@ -44,14 +44,14 @@ def replay(file: Path, as_json: bool, max_memory: float, **chosen: Any) -> None:
     options = Options(max_bytes=int(max_memory * 2**30), **chosen)
     if options.save and options.compare and options.save.resolve() == options.compare.resolve():
         raise click.ClickException("--save would overwrite the results that --compare is to read")
+    if options.compare and not any(options.compare.glob("*.npz")):
+        raise click.ClickException(f"{options.compare} holds no saved result; --save makes them")
     try:
-        lines = file.read_text(encoding="utf-8-sig").split("\n")
+        lines = file.read_text(encoding="utf-8-sig", errors="replace").split("\n")
         if options.save is not None:
             options.save.mkdir(parents=True, exist_ok=True)
-    except (OSError, UnicodeError) as error:
-        raise click.ClickException(
-            f"{error}; {file} must be UTF-8 text" if isinstance(error, UnicodeError) else str(error)
-        ) from error
+    except OSError as error:
+        raise click.ClickException(str(error)) from error
 
     console, outcomes = Console(stderr=True), []
     columns = *Progress.get_default_columns(), MofNCompleteColumn()

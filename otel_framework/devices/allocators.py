@@ -15,23 +15,27 @@ WAITING_PERIOD = 5.0  # seconds between readings of an allocator that makes the 
 
 class Allocators:
     def __init__(self) -> None:
-        self.latest: dict[tuple[str, str], Allocator] = {}  # by framework and device
+        self._latest: dict[str, dict[tuple[str, str], Allocator]] = {}
         self.absent: dict[str, str] = {}
         self._counters: list[Measurement] = []
         self._waiting_due = 0.0
 
+    @property
+    def latest(self) -> dict[tuple[str, str], Allocator]:
+        """By framework and device."""
+        return {key: each for found in list(self._latest.values()) for key, each in found.items()}
+
     def read(self, *, in_the_loop: bool) -> dict[tuple[str, str], Allocator]:
         """Those that could be read just now."""
         found: dict[tuple[str, str], Allocator] = {}
-        latest = self.latest
         for name, framework in list(recorder.frameworks.items()):
             if framework.allocators_wait:
                 if not in_the_loop or time.monotonic() < self._waiting_due:
                     continue
                 self._waiting_due = time.monotonic() + WAITING_PERIOD
-            found |= {(name, each.device): each for each in self._ask(f"{name}'s allocator", framework.allocators)}
-            latest = {key: each for key, each in latest.items() if key[0] != name}
-        self.latest = latest | found
+            answer = self._ask(f"{name}'s allocator", framework.allocators)
+            self._latest[name] = {(name, each.device): each for each in answer}
+            found |= self._latest[name]
         return found
 
     def read_counters(self) -> None:

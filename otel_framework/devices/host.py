@@ -12,7 +12,7 @@ import psutil
 from otel_framework import names
 from otel_framework.names import Measurement
 
-WORKERS_SHARE = 0.005  # of the time: a worker's private memory is found by walking its pages
+WORKERS_SHARE = 0.01  # of one core: a worker's private memory is found by walking its pages
 # The limit, the usage, and the page cache's prefix in memory.stat, for cgroup v2 and v1.
 _CGROUP_FILES = {
     "": ("memory.max", "memory.current", ""),
@@ -31,6 +31,7 @@ def worker_pids() -> list[int]:
 class Host:
     def __init__(self) -> None:
         self.workers: int | None = None  # bytes that they share with no other process
+        self.workers_are_news = False  # until the trend has taken them
         self._process = psutil.Process()
         self._workers_due = 0.0
         self._workers_cpu = [0.0, 0.0]
@@ -41,12 +42,13 @@ class Host:
     def read_workers(self) -> None:
         if (started := time.monotonic()) < self._workers_due:
             return
-        private = []
+        private, spent = [], time.thread_time()
         for pid in worker_pids():
             with suppress(psutil.Error):  # a forked worker's RSS would count its parent's pages again
                 private.append(psutil.Process(pid).memory_full_info().uss)
         self.workers = sum(private) if private or self.workers is not None else None
-        self._workers_due = started + (time.monotonic() - started) / WORKERS_SHARE
+        self._workers_due = started + (time.thread_time() - spent) / WORKERS_SHARE
+        self.workers_are_news = True
 
     def measurements(self) -> Iterator[Measurement]:
         times = os.times()

@@ -13,6 +13,7 @@ from otel_framework import diagnostics
 from otel_framework.diagnostics import guard
 from otel_framework.failure import Failure
 from otel_framework.pipeline import events, metrics
+from otel_framework.pipeline.background import start_thread
 from otel_framework.pipeline.identity import Identity
 from otel_framework.pipeline.intake import Intake
 from otel_framework.pipeline.ledger import Ledger
@@ -37,7 +38,7 @@ class Process:
         self.intake = Intake(self.ledger.drop, session.providers.readers)
         self.recorder = recorder.Recorder(self.ledger, self._prepare, self._first_record, self._settle)
         self.recorder.eager = bool(session.settings.apis)
-        self.stats = Publisher(session.scratch.workers_folder, self.wake, self.ledger.drop)
+        self.stats = Publisher(session.scratch.workers_folder, self.wake, self.ledger.drop, start_thread)
         self.memory: Memory | None = None
         self.pipeline: Pipeline | None = None
         self.awake = False

@@ -16,6 +16,7 @@ class Scratch:
     def __init__(self, temporary: str, origin: str) -> None:
         self._folder, self._origin = Path(temporary, f"otel-framework-{os.getuid()}"), origin
         self._claims: dict[tuple[str, int], bool] = {}
+        self._started = time.time()
 
     def workers_folder(self, parent: int | None) -> Path:
         """Where the workers of that process leave their stats. Given None, this process's, which may not exist."""
@@ -26,20 +27,32 @@ class Scratch:
         return folder
 
     def claims(self, identity: Identity, device: str) -> bool:
-        """Whether this rank is the one, of those that can see the device, to report it."""
-        if identity.world_size == 1:
+        """Whether this process is the one, of those in its run that can see the device, to report it."""
+        prefix = f"gpu-{_digest(identity.run_id, device)}"
+        if identity.world_size == 1:  # it may be the launcher of the ranks
+            with suppress(OSError):
+                return not any(claim.lstat().st_mtime >= self._started for claim in self._folder.glob(f"{prefix}-*"))
             return True
-        if (key := (device, identity.rank)) not in self._claims:
-            claim = self._folder / f"gpu-{_digest(identity.run_id, identity.job, identity.attempt, device)}"
+        if (key := (device, os.getpid())) not in self._claims:
             try:
                 self._make()
                 self._clear_old_claims()
-                with suppress(FileExistsError):
-                    claim.symlink_to(str(identity.rank))  # made and filled in one stroke
-                self._claims[key] = str(claim.readlink()) == str(identity.rank)
-            except OSError:
+                self._claims[key] = self._claim(f"{prefix}-{_digest(identity.job, identity.attempt)}")
+            except (OSError, ValueError):
                 self._claims[key] = os.environ.get("LOCAL_RANK", str(identity.rank)) == "0"
         return self._claims[key]
+
+    def _claim(self, name: str) -> bool:
+        """One that an earlier job left is passed over, and not removed, which two ranks might both do."""
+        import psutil
+
+        claim = self._folder / name
+        with suppress(FileExistsError):
+            claim.symlink_to(str(os.getpid()))  # made and filled in one stroke
+        holder = int(os.readlink(claim))
+        if claim.lstat().st_mtime < self._started and not psutil.pid_exists(holder):
+            return self._claim(f"gpu-{name.split('-')[1]}-{_digest(name)}")
+        return holder == os.getpid()
 
     def _clear_old_claims(self) -> None:
         for claim in self._folder.glob("gpu-*"):

@@ -30,8 +30,11 @@ class DeviceTimer:
         if self._clock is not None:
             step.marks = []
 
+    def is_anothers(self) -> bool:
+        return self._clock is not None and threading.get_ident() != self._thread
+
     def mark(self) -> object:
-        return self._ask(self._clock.mark) if self._clock and threading.get_ident() == self._thread else None
+        return self._ask(self._clock.mark) if self._clock and not self.is_anothers() else None
 
     def ended(self, step: Step, account: Account, start: int, end: int, depth: int, opening: object) -> object:
         """A phase has ended, or one piece of it. Returns the mark of that."""

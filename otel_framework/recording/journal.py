@@ -68,10 +68,15 @@ class Journal:
         if not recorder.eager and (recorder.settled or (recorder.awake and self._followed > EAGER_ENTRIES)):
             self.patience = min(BATCH, self.loop.slack())
 
+    def catch_up(self) -> None:
+        """Follow, unless the loop's own thread is about to, and would lose the device's marks by our doing it."""
+        if self.patience or not self.loop.timer.is_anothers():
+            self.follow()
+
     def tidy(self) -> None:
         """API calls outside any step need not wait for one."""
         with self._lock:
-            self.follow()
+            self.catch_up()
             if self.loop.draft is None and self.loop.last is None and not (self.entries or self._following):
                 self.loop.file_calls(None, perf_counter_ns())
 

@@ -128,7 +128,7 @@ class Recorder:
         found, newest = None, -1
         for journal in list(self._journals.values()):
             if journal.entries:
-                journal.follow()
+                journal.catch_up()
             loop = journal.loop
             if journal.held is not None and not loop.declared and (loop.has_counted or self.latest_kind is None):
                 kind = self.latest_kind or TRAIN

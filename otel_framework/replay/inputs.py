@@ -15,6 +15,7 @@ UNKNOWN_SIZE = 2
 ATTEMPTS = ("varied", "ones", "zeros")
 
 _DTYPE = re.compile(r"bool_?|u?int\d*|b?float\d*(_e\d\w+)?|complex\d*|key<\w+>")
+_TAKES_A_SHAPE = re.compile("zeros|ones|full|fill|empty|eye|rand(?!int)|normal|uniform")
 _DIVIDES = re.compile("div|mod|remainder|pow|gcd|lcm|repeat")
 _NEEDS_DEFINITE = re.compile("cholesky|inv|solve|det|eigh|eigvalsh")
 _NEEDS_POSITIVE = re.compile(
@@ -37,7 +38,7 @@ def leaves(value: Any) -> Iterator[Any]:
 def check_size(call: Call, most: int) -> None:
     values = [*call.args, *call.kwargs.values()]
     elements = sum(math.prod(map(abs, each.shape)) for each in leaves(values) if isinstance(each, Tensor))
-    if not elements:  # such as zeros(list[...]), whose numbers are its result's shape
+    if not elements and _TAKES_A_SHAPE.search(call.api):
         shape = next((each for each in values if isinstance(each, list | tuple)), call.args)
         elements = math.prod(abs(each) or 1 for each in shape if type(each) is int)
     if elements > most:

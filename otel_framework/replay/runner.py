@@ -78,6 +78,8 @@ def replay(lines: Iterable[str], frameworks: Mapping[str, str], options: Options
     workers: dict[str, _Worker] = {}
 
     def run(text: str) -> tuple[str, str]:
+        if "\ufffd" in text or "\0" in text:
+            return FAILED, "cannot be read: it is not UTF-8 text"
         try:
             call = parse(text)
         except ValueError as error:

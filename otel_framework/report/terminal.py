@@ -104,7 +104,12 @@ def _show_stats(console: Console, summary: Summary) -> None:
         figure = f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
         return wording.size(value) if unit == "By" else f"{figure} {'' if unit == '1' else unit.strip('{}')}"
 
-    rows = [(stat["name"], shown(stat["value"], stat["unit"])) for stat in summary.stats]
+    def described(stat: dict[str, Any]) -> str:
+        total, least, most = (shown(stat[key], stat["unit"]).strip() for key in ("value", "least", "most"))
+        each = least if least == most else f"{least} to {most}"
+        return total if stat["processes"] == 1 else f"{each} in each of {stat['processes']:,} processes; {total} in all"
+
+    rows = [(stat["name"], described(stat)) for stat in summary.stats]
     more = [(f"{len(rows) - STATS_SHOWN:,} more", "in --json")] if rows[STATS_SHOWN:] else []
     _show_rows(console, "Stats", rows[:STATS_SHOWN] + more)
 

@@ -3,6 +3,8 @@
 import math
 import shutil
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +12,7 @@ from pathlib import Path
 from otel_framework import diagnostics
 from otel_framework.names import Measurement, Metric
 from otel_framework.stats import _registry
+from otel_framework.stats._callbacks import WAIT_SECONDS, Callbacks, StartThread
 from otel_framework.stats._stat import Attributes, Definition, Snapshot, Stat, exportable
 from otel_framework.stats._workers import Mirror, Mirrors
 
@@ -26,7 +29,11 @@ class _Series:
 
 class Publisher:
     def __init__(
-        self, folder_of: Callable[[int | None], Path], wake: Callable[[], None], drop: Callable[[str, int], None]
+        self,
+        folder_of: Callable[[int | None], Path],
+        wake: Callable[[], None],
+        drop: Callable[[str, int], None],
+        start_thread: StartThread,
     ) -> None:
         """`folder_of` makes the folder for the workers of another process, or names this one's, given None."""
         self._folder_of, self._wake, self._drop = folder_of, wake, drop
@@ -35,18 +42,19 @@ class Publisher:
         self._series: dict[tuple[str, Attributes], _Series] = {}
         self._mirrored: set[Stat] = set()
         self._refused = 0
+        self._callbacks, self._lock = Callbacks(start_thread), threading.RLock()
 
     def listen(self) -> None:
-        _registry.listener = self._first_update
-        if any(stat._used for stat in list(_registry.stats.values())):  # before instrument()
+        _registry.listener, Stat._before_reset = self._first_update, self._before_reset
+        if self._own():  # before instrument()
             self._wake()
 
     def close(self) -> None:
+        self._callbacks.complain(if_asked_before=time.monotonic() - WAIT_SECONDS)
         shutil.rmtree(self._mirrors.folder, ignore_errors=True)
 
     def has_work(self) -> bool:
-        own = any(stat._used and stat not in self._mirrored for stat in list(_registry.stats.values()))
-        return own or any(self._mirrors.folder.glob("*"))
+        return bool(self._own()) or any(self._mirrors.folder.glob("*"))
 
     def _first_update(self, stat: Stat) -> None:
         with diagnostics.guard("publishing a stat"):
@@ -78,35 +86,47 @@ class Publisher:
             stat._notify = None
             diagnostics.warn_once("worker stats", f"a worker cannot hand on its stats ({error.strerror})")
 
-    def measurements(self) -> Iterator[Measurement]:
+    def measurements(self) -> list[Measurement]:
         """Runs the job's callbacks."""
-        own = {key: self._read(stat) for key, stat in list(_registry.stats.items()) if self._publishes(stat)}
-        for key, snapshot in own.items():
-            series = self._series.setdefault(key, _Series(_registry.stats[key]._definition))
-            if snapshot.set_at > series.set_at:
-                series.workers, series.peak, series.set_at = 0, -math.inf, snapshot.set_at
+        called = [stat for stat in self._own() if stat._callback is not None]
+        answers = self._callbacks.values(called)
+        with self._lock:
+            own = self._catch_up()
+            for stat, value in answers.items():
+                key = stat._definition.name, stat._attributes
+                own[key] = Snapshot(exportable(value), exportable(stat._peak))
+                self._series.setdefault(key, _Series(stat._definition))
+            self._count_refusals()
+            return [
+                each for key, one in self._series.items() for each in self._measure(one, dict(key[1]), own.get(key))
+            ]
+
+    def _before_reset(self) -> None:
+        """What the workers have added so far must not come on top of the zero."""
+        if self._mirrors.folder.exists():
+            with diagnostics.guard("resetting a stat"), self._lock:
+                self._catch_up()
+
+    def _catch_up(self) -> dict[tuple[str, Attributes], Snapshot]:
+        own = {}
+        for stat in self._own():
+            if stat._callback is None:
+                key, (value, peak, *changed) = (stat._definition.name, stat._attributes), stat._snapshot()
+                own[key] = Snapshot(exportable(value), exportable(peak))
+                series = self._series.setdefault(key, _Series(stat._definition))
+                if max(changed) > series.set_at:
+                    series.workers, series.peak, series.set_at = 0, -math.inf, int(max(changed))
         self._add_workers(own)
+        return own
+
+    def _count_refusals(self) -> None:
         if refused := _registry.refused - self._refused:
             self._refused += refused
             self._drop("stats", refused)
             diagnostics.warn_once("stats", f"there are over {_registry.SERIES:,} stats; newer ones are not published")
-        for key, series in self._series.items():
-            yield from self._measure(series, dict(key[1]), own.get(key))
 
-    def _publishes(self, stat: Stat) -> bool:
-        return stat._used and stat not in self._mirrored
-
-    def _read(self, stat: Stat) -> Snapshot:
-        if stat._callback is None:
-            value, peak, set_at = stat._snapshot()
-            return Snapshot(exportable(value), exportable(peak), set_at)
-        try:
-            return Snapshot(exportable(stat._call()), exportable(stat._peak), 0)
-        except (Exception, SystemExit) as error:
-            diagnostics.warn_once(
-                "stat callback", f"the callback of {stat!r} failed ({error!r:.200}); its value is NaN"
-            )
-            return Snapshot(math.nan, exportable(stat._peak), 0)  # a backend would go on showing the last good one
+    def _own(self) -> list[Stat]:
+        return [stat for stat in list(_registry.stats.values()) if stat._used and stat not in self._mirrored]
 
     def _add_workers(self, own: dict[tuple[str, Attributes], Snapshot]) -> None:
         # Sets first, and in their order: the latest one wins, and the other workers' additions come on top.
@@ -120,7 +140,8 @@ class Publisher:
             if after.set_at > series.set_at:
                 series.workers, series.set_at = after.value - (own[key].value if key in own else 0), after.set_at
             elif after.set_at == before.set_at and after.value != before.value:
-                series.workers += after.value - before.value
+                started_again = definition.monotonic and after.value < before.value
+                series.workers += after.value - (0 if started_again else before.value)
             if after.peak != before.peak:
                 series.peak = max(series.peak, after.peak)
 

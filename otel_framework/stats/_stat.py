@@ -24,7 +24,8 @@ class Definition(NamedTuple):
 class Snapshot(NamedTuple):
     value: float
     peak: float
-    set_at: int  # when it was last set or reset, by the wall clock; 0 if never
+    set_at: int = 0  # when it was last set, by the wall clock
+    reset_at: int = 0
 
 
 def exportable(number: float) -> float:
@@ -42,6 +43,8 @@ def _as_float(number: Any) -> float:
 class Stat:
     """Get one from `int_stat` or `float_stat`. Any thread may use it."""
 
+    _before_reset: Callable[[], None] | None = None  # the session's
+
     def __init__(self, definition: Definition, attributes: Attributes) -> None:
         self._definition, self._attributes = definition, attributes
         self._monotonic = definition.monotonic
@@ -53,7 +56,7 @@ class Stat:
     def _start_afresh(self) -> None:
         self._lock = threading.RLock()  # re-entrant for a finalizer or a signal handler
         self._value = self._peak = 0 if self._definition.kind == "int" else 0.0
-        self._set_at = 0
+        self._set_at = self._reset_at = 0
         self._used = False
 
     def add(self, amount: float = 1) -> None:
@@ -77,7 +80,10 @@ class Stat:
 
     def reset(self) -> None:
         """Back to zero, with its peak."""
-        self._set(self._checked(0), True)
+        zero = self._checked(0)
+        if Stat._before_reset is not None:
+            Stat._before_reset()
+        self._set(zero, True)
 
     def get(self) -> Any:
         """The value in this process. Even an int stat's is NaN or infinity once it has been given one."""
@@ -91,7 +97,8 @@ class Stat:
         with self._lock:
             if reset or value > self._peak or not (self._used or math.isnan(exportable(value))):
                 self._peak = value
-            self._value, self._set_at = value, time.time_ns()
+            self._value, now = value, time.time_ns()
+            self._set_at, self._reset_at = (self._set_at, now) if reset else (now, self._reset_at)
         if self._notify is not None:
             self._notify(self)
 
@@ -103,7 +110,7 @@ class Stat:
 
     def _snapshot(self) -> Snapshot:
         with self._lock:
-            return Snapshot(self._value, self._peak, self._set_at)
+            return Snapshot(self._value, self._peak, self._set_at, self._reset_at)
 
     def _checked(self, given: Any) -> float:
         if self._callback is not None:

@@ -29,7 +29,7 @@ class Mirror:
 
     def write(self, stat: Stat) -> None:
         with self._lock:
-            value, peak, set_at = stat._snapshot()
+            value, peak, set_at, _ = stat._snapshot()
             numbers = f"{exportable(value)!r} {exportable(peak)!r} {set_at}".ljust(_WIDTH).encode()
             line = b"%08x%s" % (zlib.crc32(numbers), numbers)
             if (place := self._places.get(stat)) is None:
@@ -60,7 +60,7 @@ class Mirrors:
                     if line[:8] != b"%08x" % zlib.crc32(numbers):
                         continue  # it is being written
                     value, peak, set_at = (int(n) if n.lstrip(b"-").isdigit() else float(n) for n in numbers.split())
-                    before, seen[identity] = seen.get(identity, Snapshot(0, 0, 0)), Snapshot(value, peak, int(set_at))
+                    before, seen[identity] = seen.get(identity, Snapshot(0, 0)), Snapshot(value, peak, int(set_at))
                     definition, attributes = json.loads(identity)
                     yield Definition(*definition), tuple(map(tuple, attributes)), before, seen[identity]
                 if ended:

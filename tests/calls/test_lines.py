@@ -87,8 +87,10 @@ def test_other_spellings_of_a_call(line):
         ('paddle.abs(Tensor([2, 3],"float32"), ', "found the end of the line"),
         ("paddle.abs(" + "list[" * 5000, "levels of nesting"),
         ("paddle.abs(" + "1, " * 100_000 + ")", "longer than"),
+        ("paddle.abs(" + "1" * 250_000 + "x, )", "expected a value"),
+        ("paddle.abs(" + '"\\' * 125_000, "expected a string"),
     ],
-    ids=["code", "arithmetic", "cut short", "deep", "long"],
+    ids=["code", "arithmetic", "cut short", "deep", "long", "digits", "quotes"],
 )
 def test_a_bad_line_says_why(line, complaint):
     with pytest.raises(ValueError, match=complaint):

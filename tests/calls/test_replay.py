@@ -28,6 +28,7 @@ def test_inputs_are_valid_for_the_op(job):
         'torch.Tensor.__getitem__(Tensor([3, 4],"float32"), tuple(Tensor([64],"int64"),slice(None,2,None),), )',
         'torch.remainder(Tensor([64],"int32"), Tensor([64],"int32"), )',
         'torch.linalg.cholesky(Tensor([2, 8, 8],"float64"), )',
+        "torch.arange(0, 50000, 2000, )",
         "torch.zeros(list[2,3,], dtype=Dtype(int8), device=Place(cpu), )",
     ]
     assert outcomes(replay(job, lines, code=0)) == [("passed", "")] * len(lines)
@@ -93,8 +94,9 @@ def test_results_are_saved_and_compared_within_a_tolerance(job):
     assert replay(job, [GOOD], "--compare", "before", "--atol", "0.02", code=0)["passed"] == 1
 
 
-@pytest.mark.parametrize(("content", "cause"), [(b"\n# nothing\n", "holds no call"), (b"\xff\xfet\0", "UTF-8")])
-def test_a_file_that_is_no_use_gives_one_clear_line(job, content, cause):
-    (job.folder / "calls.txt").write_bytes(content)
-    (line,) = job.cli("replay", "calls.txt", code=1).stderr.splitlines()
-    assert cause in line
+def test_what_is_no_use_is_named(job):
+    (file := job.folder / "calls.txt").write_bytes(b"\n# caf\xe9\n")
+    assert job.cli("replay", file, code=1).stderr == f"Error: {file} holds no call\n"
+    assert "holds no saved result" in job.cli("replay", file, "--compare", ".", code=1).stderr
+    file.write_text(GOOD, encoding="utf-16")
+    assert "line 1: failed: cannot be read: it is not UTF-8" in job.cli("replay", file, code=1).stdout

@@ -1,6 +1,6 @@
 """Stands in for the CUDA runtime under real PyTorch: two GPUs, of which the job uses the second.
 
-Its clock moves only by `work`, and it lags the host by `lag` events.
+Its clock moves only by `work`, and it lags the host by `lag` milliseconds of that.
 """
 
 import threading
@@ -31,11 +31,11 @@ class Event:
         touch()
         gpu.misuse += [] if stream == "stream of 1" else [f"started a context with {stream}"]
         gpu.recorded += 1
-        self.time, self.index = gpu.now, gpu.recorded
+        self.time = gpu.now
 
     def query(self):
         touch()
-        return self.index <= gpu.recorded - gpu.lag
+        return self.time <= gpu.now - gpu.lag
 
     def elapsed_time(self, end):
         gpu.misuse += [] if self.query() and end.query() else ["read too early"]

@@ -115,3 +115,19 @@ def test_ranks_on_one_node_do_not_multiply_a_device(job, visible):
         job.finish(rank)
     assert having(job.stored(), "hw.gpu.memory.usage") == having(job.stored(), "hw.energy") == [A, B]
     assert having(job.stored(), "ml.process.gpu.memory.usage") == [A] * sum("0" in each for each in visible)
+
+
+def test_neither_a_launcher_nor_an_earlier_job_changes_that(job):
+    script = """
+        import os, subprocess, sys, otel_framework
+
+        otel_framework.stats.int_stat("launches").add(1)
+        step = "import otel_framework\\nwith otel_framework.step(): pass"
+        subprocess.run([sys.executable, "-c", step], env=os.environ | {"RANK": sys.argv[1], "WORLD_SIZE": "2"})
+    """
+    for rank in "10":
+        job.run(script, rank, OTEL_FRAMEWORK_RUN_ID="run", CUDA_VISIBLE_DEVICES=0, TMPDIR=job.folder)
+    reporters = [
+        (point.resource["ml.rank"], point.resource["ml.world_size"]) for point in job.stored().points("hw.power")
+    ]
+    assert sorted(reporters) == [(0, 2), (1, 2)]

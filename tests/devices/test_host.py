@@ -94,6 +94,12 @@ def test_other_shapes_are_not(mebibytes, steps):
     assert growth(mebibytes, steps) is None
 
 
+@pytest.mark.parametrize("epochs", range(2, 17))
+def test_what_each_epoch_leaves_behind_is_growth_and_what_it_gives_back_is_not(epochs):
+    assert growth(lambda step: (step - 1) % 100, 100 * epochs) is None
+    assert epochs < 6 or growth(lambda step: 50 * (step // 100), 100 * epochs)
+
+
 def test_a_cache_that_has_filled_is_no_longer_growth():
     assert [bool(growth(lambda step: min(step, 500), steps)) for steps in (500, 700)] == [True, False]
 

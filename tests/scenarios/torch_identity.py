@@ -28,6 +28,13 @@ def functions_pickle_by_name():
 
 
 @scenario()
+def an_allowed_function_loads_as_weights_only():
+    torch.save(functional.relu, "relu.pt")
+    with torch.serialization.safe_globals([functional.relu]):
+        return torch.load("relu.pt", weights_only=True) is functional.relu, pickle.dumps(functional.relu)
+
+
+@scenario()
 def signatures():
     return [(each.__name__, each.__doc__, list(inspect.signature(each).parameters)) for each in HOOKED]
 

@@ -91,7 +91,41 @@ def test_odd_values_poison_no_batch_and_leave_no_stale_value(job, receiver, prot
         assert (found.value("loss.peak"), found.steps()) == (-0.5, 2)
         (after,) = found.points("restarted")
         assert after.value == 0 and after.start_time_unix_nano > before.start_time_unix_nano
-    assert {"name": "loss", "value": "nan", "unit": ""} in job.summary()["stats"]
+    assert {stat["name"]: stat["value"] for stat in job.summary()["stats"]}["loss"] == "nan"
+
+
+def test_a_callback_that_blocks_holds_up_nothing_else(job):
+    script = """
+        import time
+
+        otel_framework.stats.int_stat("stuck", callback=lambda: time.sleep(600))
+        otel_framework.stats.int_stat("plain").add(2)
+        train(20)
+        time.sleep(1)
+    """
+    assert "<int stat stuck> has not returned" in job.run(script, warnings=1).warnings[0]
+    summary = job.summary()
+    assert (summary["status"], summary["steps"]) == ("finished", 20)
+    assert [(stat["name"], stat["value"]) for stat in summary["stats"]] == [("plain", 2)]
+
+
+def test_a_reset_clears_what_workers_had_added_and_theirs_only_their_own(job):
+    script = """
+        import multiprocessing
+        from otel_framework import stats
+
+        done = stats.int_stat("done")
+
+        def work(_):
+            done.add(1)
+
+        with multiprocessing.get_context("fork").Pool(3, done.reset) as pool:
+            for epoch in range(3):
+                done.reset()
+                pool.map(work, range(100))
+    """
+    job.run(script)
+    assert job.stored().value("done") == 100
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
@@ -124,6 +158,7 @@ def test_the_updates_of_workers_arrive_once(job, receiver, method):
     assert traced.stdout == "1000\n"
     for found in (receiver, job.stored()):
         assert [found.total(name) for name in ("done", "own", "latest", "latest.peak")] == [1300, 5, 3, 49]
+    assert {stat["name"]: stat["value"] for stat in job.summary()["stats"]}["done"] == 1300
 
 
 @pytest.mark.torch
