@@ -90,5 +90,6 @@ def test_planted(job, variables, findings):
     summary = job.summary()
     assert (summary["steps"], [finding["kind"] for finding in summary["findings"]]) == (120, findings)
     if findings == ["memory_growth"]:
-        # In some runs, each 4 MiB that is kept strands another one in the heap.
-        assert 3.5 < summary["findings"][0]["evidence"]["bytes_per_step"] / 2**20 < 5.5
+        # In some runs glibc strands up to as much again beside what is kept, unless it maps large blocks apart.
+        job.run(CASES / "planted.py", MALLOC_MMAP_THRESHOLD_=2**17, **variables)
+        assert job.summary()["findings"][0]["evidence"]["bytes_per_step"] == pytest.approx(4 * 2**20, 0.05)
