@@ -42,7 +42,7 @@ class Origin:
     def new(cls) -> "Origin":
         launch = _torchrun_launch()  # its ranks may each have been instrumented apart
         generated = (
-            f"torchrun-{_digest(launch)}" if launch else f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+            f"torchrun-{digest(launch)}" if launch else f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
         )
         return cls(generated, os.getcwd(), [], os.path.abspath(os.environ.get("TMPDIR") or cls.temporary))
 
@@ -83,7 +83,7 @@ class Identifier:
         if (local_rank := 0 if world_size == 1 else _number("LOCAL_RANK")) is not None:
             ours[names.LOCAL_RANK] = local_rank
         resource = self.base.merge(Resource(defaults)).merge(self._users).merge(Resource(ours))
-        job = _digest(instance) if world_size == 1 else _shared_job()
+        job = digest(instance) if world_size == 1 else _shared_job()
         return Identity(self.run_id, job, attempt, rank, world_size, program, SettledResource(resource))
 
 
@@ -99,7 +99,7 @@ def _shared_job() -> str:
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.parent_process() and parts[0] in (None, "localhost", "127.0.0.1"):
         parts.append(multiprocessing.parent_process().pid)
-    return _digest(parts)
+    return digest(parts)
 
 
 def _torchrun_launch() -> str | None:
@@ -114,7 +114,7 @@ def _number(variable: str) -> int | None:
     return int(text) if text.isdecimal() and len(text) < 10 else None
 
 
-def _digest(value: object) -> str:
+def digest(value: object) -> str:
     return hashlib.blake2b(repr(value).encode(), digest_size=6).hexdigest()
 
 

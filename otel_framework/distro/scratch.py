@@ -1,12 +1,12 @@
 """What the processes of a job tell each other on one machine, through the user's own temporary folder."""
 
-import hashlib
 import os
 import stat
 import time
 from contextlib import suppress
 from pathlib import Path
 
+from otel_framework.distro.origin import digest
 from otel_framework.pipeline.identity import Identity
 
 CLAIM_SECONDS = 24 * 3600  # ranks look at a claim only as they start
@@ -20,7 +20,7 @@ class Scratch:
 
     def workers_folder(self, parent: int | None) -> Path:
         """Where the workers of that process leave their stats. Given None, this process's, which may not exist."""
-        folder = self._folder / f"stats-{_digest(self._origin)}-{parent or os.getpid()}"
+        folder = self._folder / f"stats-{digest(self._origin)}-{parent or os.getpid()}"
         if parent is not None:
             self._make()
             folder.mkdir(exist_ok=True)
@@ -28,7 +28,7 @@ class Scratch:
 
     def claims(self, identity: Identity, device: str) -> bool:
         """Whether this process is the one, of those in its run that can see the device, to report it."""
-        prefix = f"gpu-{_digest(identity.run_id, device)}"
+        prefix = f"gpu-{digest((identity.run_id, device))}"
         if identity.world_size == 1:  # it may be the launcher of the ranks
             with suppress(OSError):
                 return not any(claim.lstat().st_mtime >= self._started for claim in self._folder.glob(f"{prefix}-*"))
@@ -37,7 +37,7 @@ class Scratch:
             try:
                 self._make()
                 self._clear_old_claims()
-                self._claims[key] = self._claim(f"{prefix}-{_digest(identity.job, identity.attempt)}")
+                self._claims[key] = self._claim(f"{prefix}-{digest((identity.job, identity.attempt))}")
             except (OSError, ValueError):
                 self._claims[key] = os.environ.get("LOCAL_RANK", str(identity.rank)) == "0"
         return self._claims[key]
@@ -51,7 +51,7 @@ class Scratch:
             claim.symlink_to(str(os.getpid()))  # made and filled in one stroke
         holder = int(os.readlink(claim))
         if claim.lstat().st_mtime < self._started and not psutil.pid_exists(holder):
-            return self._claim(f"gpu-{name.split('-')[1]}-{_digest(name)}")
+            return self._claim(f"gpu-{name.split('-')[1]}-{digest(name)}")
         return holder == os.getpid()
 
     def _clear_old_claims(self) -> None:
@@ -65,7 +65,3 @@ class Scratch:
         found = self._folder.lstat()
         if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode):
             raise PermissionError(f"{self._folder} is someone else's")
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()

@@ -10,7 +10,7 @@ from typing import Any
 
 from otel_framework import diagnostics
 from otel_framework.recording.framework import DeviceClock, Framework
-from otel_framework.recording.step import SPANS_PER_STEP, Account, Step
+from otel_framework.recording.step import SPANS_PER_STEP, Account, Marks, Step
 
 WAITING_STEPS = 64
 
@@ -58,25 +58,16 @@ class DeviceTimer:
 
     def poll(self) -> None:
         while self.waiting and threading.get_ident() == self._thread:
-            step, clock = self.waiting[0], self._clock
-            marks, times = step.marks or [], []
-            for *_, opening, closing in reversed(marks) if clock else ():
+            step, times = self.waiting[0], []
+            marks = (step.marks or []) if (clock := self._clock) else []
+            for *_, opening, closing in reversed(marks):  # the last is the likeliest not to be ready
                 if clock is None or (time := self._ask(clock.elapsed, opening, closing)) is None:
                     return
                 times.append(time)
             self.waiting.popleft()
-            totals: dict[Account, int] = {}
-            spans: dict[tuple[int, int], int] = {}
-            outer: list[tuple[int, Account]] = []
-            for (account, start, end, depth, *_), time in zip(reversed(marks), times, strict=False):  # parents first
-                spans[start, end] = time
-                totals[account] = totals.get(account, 0) + time
-                outer = [each for each in outer if each[0] < depth]
-                if outer:
-                    totals[outer[-1][1]] -= time
-                outer.append((depth, account))
-            step.device_times, step.marks = spans, None
-            self._deliver(step, totals)
+            timed = list(zip(reversed(marks), times, strict=True))
+            step.device_times, step.marks = {(mark[1], mark[2]): time for mark, time in timed}, None
+            self._deliver(step, _own_times(timed))
 
     def _ask(self, question: Callable[..., Any], *marks: object) -> Any:
         try:
@@ -86,3 +77,16 @@ class DeviceTimer:
             diagnostics.log.info("device time is off: %r", error)
             self._clock, self._broken = None, True
             return None
+
+
+def _own_times(timed: list[tuple[Marks, int]]) -> dict[Account, int]:
+    """Of each phase, less the phases inside it. Parents come first."""
+    totals: dict[Account, int] = {}
+    outer: list[tuple[int, Account]] = []
+    for (account, _, _, depth, _, _), time in timed:
+        totals[account] = totals.get(account, 0) + time
+        outer = [each for each in outer if each[0] < depth]
+        if outer:
+            totals[outer[-1][1]] -= time
+        outer.append((depth, account))
+    return totals
