@@ -1,6 +1,14 @@
 """Sends one request at a time. The stock exporters retry for half a minute and draw from the job's `random`."""
 
+import encodings.idna  # noqa: F401  Else the export thread imports it, perhaps as the job forks.
+import ssl
 from typing import Any, Protocol
+
+from otel_framework.otlp.endpoint import Endpoint
+from otel_framework.version import __version__
+
+USER_AGENT = f"otel-framework/{__version__}"
+RESPONSE_BYTES = 2**16
 
 
 class DeliveryError(Exception):
@@ -14,6 +22,14 @@ class DeliveryError(Exception):
 class Client(Protocol):
     def send(self, request: Any) -> int:
         """Returns the number of items that the receiver rejected. Raises DeliveryError."""
+
+
+def tls_context(endpoint: Endpoint) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=endpoint.certificate or None)
+    if endpoint.client_certificate:
+        # The empty password keeps OpenSSL from asking for one on the job's terminal.
+        context.load_cert_chain(endpoint.client_certificate, endpoint.client_key or None, password="")
+    return context
 
 
 def rejected(response: Any) -> int:

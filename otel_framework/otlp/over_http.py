@@ -1,8 +1,6 @@
 """OTLP over HTTP. A connection lasts one request, so a forked child never shares one."""
 
-import encodings.idna  # noqa: F401  Else the export thread imports it, perhaps as the job forks.
 import gzip
-import ssl
 import urllib.request
 from functools import cached_property
 from http.client import HTTPException
@@ -11,13 +9,11 @@ from typing import Any
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 
-from otel_framework.otlp.client import DeliveryError, rejected
+from otel_framework.otlp.client import RESPONSE_BYTES, USER_AGENT, DeliveryError, rejected, tls_context
 from otel_framework.otlp.endpoint import JSON, Endpoint
 from otel_framework.otlp.messages import SCHEMAS, to_json
-from otel_framework.version import __version__
 
 RETRY_STATUSES = (429, 502, 503, 504)
-RESPONSE_BYTES = 2**16
 
 
 class HttpClient:
@@ -32,20 +28,15 @@ class HttpClient:
         opener = urllib.request.OpenerDirector()
         opener.add_handler(urllib.request.ProxyHandler())
         opener.add_handler(urllib.request.HTTPHandler())
-        context = None
         if endpoint.url.startswith("https"):
-            context = ssl.create_default_context(cafile=endpoint.certificate or None)
-            if endpoint.client_certificate:
-                # The empty password keeps OpenSSL from asking for one on the job's terminal.
-                context.load_cert_chain(endpoint.client_certificate, endpoint.client_key or None, password="")
-            opener.add_handler(urllib.request.HTTPSHandler(context=context))
+            opener.add_handler(urllib.request.HTTPSHandler(context=tls_context(endpoint)))
         return opener
 
     def send(self, request: Any) -> int:
         endpoint = self._endpoint
         body = to_json(request).encode() if self._json else request.SerializeToString()
         headers = {
-            "user-agent": f"otel-framework/{__version__}",
+            "user-agent": USER_AGENT,
             **endpoint.headers,
             "content-type": "application/json" if self._json else "application/x-protobuf",
         }

@@ -7,6 +7,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from support.job import wait_until
 from support.receiver import HANG, Receiver
+from support.tunnel import Tunnel
 
 PROTOCOLS = ("http/protobuf", "http/json", "grpc")
 
@@ -109,8 +110,39 @@ def test_a_redirect_is_not_followed(job, receiver):
     assert not any(path.startswith("/moved") for path in receiver.paths)
 
 
-def test_rejected_spans_are_reported(job, receiver):
+@pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
+def test_rejected_spans_are_reported(job, receiver, protocol):
     receiver.body = ExportTraceServiceResponse(partial_success={"rejected_spans": 1}).SerializeToString()
-    variables = {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{receiver.http}/v1/traces"}
+    endpoint = receiver.grpc if protocol == "grpc" else f"{receiver.http}/v1/traces"
+    variables = {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": endpoint, "OTEL_EXPORTER_OTLP_PROTOCOL": protocol}
     assert "rejected 1" in job.run("train(1)", **variables, warnings=1).warnings[0]
     assert "rejected 1 span" in job.cli("send", **variables, code=1).stderr
+
+
+@pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
+def test_a_job_that_logs_everything_sees_no_header(job, receiver, protocol):
+    script = "import logging; logging.basicConfig(level=0); train(1)"
+    result = job.run(script, **receiver.variables(protocol), OTEL_EXPORTER_OTLP_HEADERS="key=s3cret")
+    assert (receiver.steps(), "DEBUG" in result.stderr, "s3cret" in result.stderr) == (1, False, False)
+
+
+def test_a_grpc_request_larger_than_the_receivers_window(job, receiver):
+    script = """
+        from opentelemetry import trace
+        for _ in range(8):
+            trace.get_tracer("job").start_span("long", attributes={"text": "x" * 400_000}).end()
+    """
+    job.run(script, **receiver.variables("grpc"))
+    assert [len(span["text"]) for span in receiver.spans("long")] == [400_000] * 8
+
+
+def test_grpc_to_an_http_port_says_so(job, receiver):
+    result = job.run("train(1)", **receiver.variables() | {"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}, warnings=1)
+    assert "is it an HTTP port?" in result.warnings[0]
+
+
+def test_grpc_through_a_proxy(job, receiver):
+    with Tunnel() as proxy:
+        job.run("train(2)", **receiver.variables("grpc"), grpc_proxy=f"http://me:p%40ss@{proxy.address}", no_proxy="")
+    assert receiver.steps() == 2
+    assert set(proxy.asked) == {(receiver.grpc.removeprefix("http://"), "Basic bWU6cEBzcw==")}

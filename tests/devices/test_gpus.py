@@ -110,8 +110,13 @@ def test_a_driver_that_hangs_stops_nothing_and_leaves_no_stale_reading(job):
 @pytest.mark.parametrize("visible", [("0,1", "0,1", "0,1"), ("0", "1", "1")], ids=["all", "one each"])
 def test_ranks_on_one_node_do_not_multiply_a_device(job, visible):
     shared = {"WORLD_SIZE": 3, "OTEL_FRAMEWORK_RUN_ID": "run", "TMPDIR": job.folder}
-    (script := job.folder / "rank.py").write_text("import otel_framework\nwith otel_framework.step(): pass")
-    for rank in [job.start(script, RANK=n, CUDA_VISIBLE_DEVICES=each, **shared) for n, each in enumerate(visible)]:
+    script = job.folder / "rank.py"
+    script.write_text("import otel_framework\nprint(flush=True); input()\nwith otel_framework.step(): pass")
+    ranks = [job.start(script, RANK=n, CUDA_VISIBLE_DEVICES=each, **shared) for n, each in enumerate(visible)]
+    for rank in ranks:  # one that started after another had ended would take that for an earlier job
+        rank.stdout.readline()
+    for rank in ranks:
+        rank.stdin.write("\n")
         job.finish(rank)
     assert having(job.stored(), "hw.gpu.memory.usage") == having(job.stored(), "hw.energy") == [A, B]
     assert having(job.stored(), "ml.process.gpu.memory.usage") == [A] * sum("0" in each for each in visible)

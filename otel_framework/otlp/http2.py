@@ -1,0 +1,72 @@
+"""One POST over HTTP/2, on a connection of its own."""
+
+import logging
+import socket
+import threading
+import time
+from dataclasses import dataclass, field
+
+from h2 import events
+from h2.config import H2Configuration
+from h2.connection import H2Connection
+from h2.exceptions import H2Error
+
+from otel_framework.otlp.client import RESPONSE_BYTES
+
+STREAM = 1
+SETTINGS = b"\x04"  # the type of a server's first frame, which is its fourth byte
+
+_posting = threading.local()
+for _logger in ("hpack.hpack", "hpack.table"):  # they write every header, secrets too, to a job that logs at DEBUG
+    logging.getLogger(_logger).addFilter(lambda record: not getattr(_posting, "now", False))
+
+
+@dataclass
+class Reply:
+    headers: dict[str, str] = field(default_factory=dict)  # with the trailers
+    body: bytes = b""
+
+
+def post(peer: socket.socket, headers: dict[str, str], body: bytes, deadline: float) -> Reply:
+    """Raises OSError."""
+    _posting.now = True
+    try:
+        return _exchange(peer, headers, body, deadline)
+    except H2Error as error:  # its text may quote a header
+        raise ConnectionError(f"HTTP/2 {type(error).__name__}") from None
+    finally:
+        _posting.now = False
+
+
+def _exchange(peer: socket.socket, headers: dict[str, str], body: bytes, deadline: float) -> Reply:
+    connection = H2Connection(H2Configuration(header_encoding="latin-1"))
+    connection.initiate_connection()
+    connection.send_headers(STREAM, [(":method", "POST"), *headers.items()])
+    reply, sent, greeted = Reply(), 0, False
+    while True:
+        while (size := min(len(body) - sent, _room(connection))) > 0:
+            connection.send_data(STREAM, body[sent : sent + size], end_stream=sent + size == len(body))
+            sent += size
+        if (left := deadline - time.monotonic()) <= 0:
+            raise TimeoutError("timed out")
+        peer.settimeout(left)
+        peer.sendall(connection.data_to_send())
+        if not (received := peer.recv(RESPONSE_BYTES)):
+            raise ConnectionError("it closed the connection")
+        if not greeted and received[3:4] not in (b"", SETTINGS):
+            raise ConnectionError("the answer is not gRPC; is it an HTTP port?")
+        greeted = True
+        for event in connection.receive_data(received):
+            if isinstance(event, events.ResponseReceived | events.TrailersReceived):
+                reply.headers.update(event.headers)  # type: ignore[arg-type]  # decoded, as configured
+            elif isinstance(event, events.DataReceived):
+                reply.body = (reply.body + event.data)[:RESPONSE_BYTES]
+                connection.acknowledge_received_data(event.flow_controlled_length, STREAM)
+            elif isinstance(event, events.StreamEnded):
+                return reply
+            elif isinstance(event, events.StreamReset | events.ConnectionTerminated):
+                raise ConnectionError("it broke off the request")
+
+
+def _room(connection: H2Connection) -> int:
+    return min(connection.local_flow_control_window(STREAM), connection.max_outbound_frame_size)
