@@ -80,13 +80,19 @@ def wait_for_quiet():
 
 
 def measure(loop, steps, timed):
-    loop.run(WARM_UP, timed, bool)  # switching has emptied the interpreter's caches
-    marks = [time.perf_counter_ns()]
-    background, cpu = background_time(), time.thread_time_ns()
-    loop.run(steps, timed, lambda: marks.append(time.perf_counter_ns()))
-    cpu = time.thread_time_ns() - cpu
+    """From the end of one step to the end of another, so that what `fit` does before and after is left out."""
+    marks, cpu = [], []
+
+    def done():
+        marks.append(time.perf_counter_ns())
+        if len(marks) in (WARM_UP, WARM_UP + steps):  # switching has emptied the interpreter's caches
+            cpu.append(time.thread_time_ns())
+
+    background = background_time()
+    loop.run(WARM_UP + steps, timed, done)
     wait_for_quiet()  # a busy exporter would slow the next turn
-    return {"cpu": cpu, "background": background_time() - background, "walls": [b - a for a, b in pairwise(marks)]}
+    walls = [after - before for before, after in pairwise(marks[WARM_UP - 1 :])]
+    return {"cpu": cpu[1] - cpu[0], "background": background_time() - background, "walls": walls}
 
 
 def main():

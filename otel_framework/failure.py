@@ -4,8 +4,9 @@ import re
 import traceback
 from dataclasses import dataclass
 
+from otel_framework import stacks
+
 MESSAGE_CHARS = 1000
-STACK_FRAMES = 50
 _NO_MEMORY = re.compile(
     "MemoryError|out of memory|(can't|cannot) allocate|OOM when|memory (isn't|is not|not) enough", re.I
 )
@@ -23,9 +24,8 @@ class Failure:
             message = str(error)[:MESSAGE_CHARS].encode(errors="backslashreplace").decode()
         except Exception:
             message = ""
-        frames = list(traceback.walk_tb(error.__traceback__))[-STACK_FRAMES:]
-        stack = "\n".join(f'File "{f.f_code.co_filename}", line {line}, in {f.f_code.co_name}' for f, line in frames)
-        return cls(type(error).__qualname__, message, stack.encode(errors="backslashreplace").decode())
+        frames = list(traceback.walk_tb(error.__traceback__))[-stacks.FRAMES :]
+        return cls(type(error).__qualname__, message, stacks.written(frames))
 
     @property
     def out_of_memory(self) -> bool:

@@ -14,6 +14,7 @@ DATA = "data"
 FORWARD = "forward"
 BACKWARD = "backward"
 OPTIMIZER = "optimizer"
+COLLECTIVE = "collective"
 CHECKPOINT = "checkpoint"
 COMPILE = "compile"
 COMPUTE = "compute"
@@ -35,11 +36,14 @@ WORLD_SIZE = _attribute("ml.world_size", "resource", "The number of ranks.")
 STEP_NUMBER = _attribute("ml.step.number", "step spans, your spans", "From 0, for each kind apart.")
 STEP_KIND = _attribute("ml.step.kind", "metrics, your spans", "`train` or `eval`.")
 STEP_KEPT = _attribute(
-    "ml.step.kept", "step spans", "Why it is a trace: `failed`, `first`, `slow`, `periodic`, `last` or `all`."
+    "ml.step.kept",
+    "step spans",
+    "Why it is a trace: `failed`, `before_failure`, `first`, `slow`, `periodic`, `last` or `all`.",
 )
 STEP_SAMPLES = _attribute("ml.step.samples", "step spans", "Samples in the step. Absent where unknown.")
 STEP_COUNT = _attribute("ml.step.count", "step spans", "The steps in this span, where one call ran several.")
 STEP_DROPPED = _attribute("ml.step.dropped_spans", "step spans", "Phase and API spans past the caps of one step.")
+STEP_STACK = _attribute("ml.step.stack", "slow step spans, findings", "The Python stack, sampled while it was overdue.")
 FRAMEWORK = _attribute(
     "ml.framework", "step spans, `ml.memory.*`", "The framework that ran the step, or owns the memory."
 )
@@ -48,8 +52,9 @@ PHASE_PARENT = _attribute("ml.phase.parent", "`ml.phase.duration`", "`data`, on 
 PHASE_TARGET = _attribute(
     "ml.phase.target",
     "phase spans, `ml.recompile.duration`",
-    "The model's or optimizer's class, or the compiled function.",
+    "The model's or optimizer's class, the compiled function, or the collective operation.",
 )
+COLLECTIVE_SIZE = _attribute("ml.collective.size", "`collective` spans", "Bytes in its largest tensor or list of them.")
 API_NAME = _attribute("ml.api.name", "API metrics", "The API's dotted name, or a layer's path.")
 API_ARGUMENTS = _attribute("ml.api.arguments", "API spans", "Shapes, dtypes and scalars, as in a call line.")
 DEVICE = _attribute("ml.device", "API and step spans, `ml.memory.*`", "Where a call's first tensor, or the memory, is.")
@@ -114,6 +119,10 @@ RECOMPILE_DURATION = _metric(
 )
 API_CALLS = _metric("ml.api.calls", "counter", "{call}", "Calls of each traced API.")
 API_DURATION = _metric("ml.api.duration", "histogram", "s", "Host time of every such call, with the calls inside it.")
+ACTIVE = _metric(
+    "ml.run.active", "gauge", "", "1 while a rank runs, and 0 once it has ended. A killed rank stops at 1."
+)
+HUNG = _metric("ml.run.hung", "gauge", "", "1 while a rank has made no progress for `OTEL_FRAMEWORK_HANG_SECONDS`.")
 DROPPED = _metric("ml.telemetry.dropped", "counter", "{item}", "Spans, points and log records that were dropped.")
 
 ALLOCATED = _metric(
@@ -143,4 +152,5 @@ THROTTLED = _metric("ml.gpu.throttled", "gauge", "", "1 while its clocks are low
 
 RUN_START = "ml.run.start"
 RUN_END = "ml.run.end"
+RUN_RESUMED = "ml.run.resumed"
 FINDING = "ml.finding"

@@ -38,6 +38,10 @@ def positive(text: str) -> float:
     return number
 
 
+def _positive_if_set(text: str) -> float | None:
+    return positive(text) if text else None
+
+
 def _folder(text: str) -> str | None:
     return None if text.lower() == "none" else os.path.expanduser(text)
 
@@ -82,7 +86,10 @@ class Settings:
         "OTEL_FRAMEWORK_DIR_MIB", positive, "128", "MiB of telemetry that one process keeps; older detail is deleted."
     )
     run_id: str = _setting(
-        "OTEL_FRAMEWORK_RUN_ID", _run_id, "", "The run's id, shared by all ranks. Unset: torchrun's, else generated."
+        "OTEL_FRAMEWORK_RUN_ID",
+        _run_id,
+        "",
+        "The run's id, shared by all ranks. Unset: the launcher's, else generated.",
     )
     steps: str = _setting(
         "OTEL_FRAMEWORK_STEPS",
@@ -107,6 +114,12 @@ class Settings:
         os.path.expanduser,
         "",
         "Where distinct API calls are appended; `none` for nowhere. Unset: `calls.txt` in the run folder.",
+    )
+    hang_seconds: float | None = _setting(
+        "OTEL_FRAMEWORK_HANG_SECONDS",
+        _positive_if_set,
+        "",
+        "Time without progress that is a hang. Unset: 120, ten usual steps or twice the longest, whichever is most.",
     )
     summary: bool = _setting("OTEL_FRAMEWORK_SUMMARY", boolean, "true", "Print a few lines on stderr at exit.")
     log_level: str = _setting(

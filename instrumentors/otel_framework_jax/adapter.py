@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import jax
-from jax._src import api, core, source_info_util, traceback_util, xla_bridge
+from jax._src import api, core, distributed, source_info_util, traceback_util, xla_bridge
 
-from otel_framework.instrumentor import Allocator, Does, Framework, Hooks, Mode, Staged
+from otel_framework.instrumentor import Allocator, Does, Framework, Hooks, Mode, Placement, Staged
 from otel_framework_jax.jitted import forwarding
 
 _JITTED = "otel_framework_jax.jitted:Jitted"
@@ -72,6 +73,17 @@ class Jax(Framework):
                 raise LookupError(f"it keeps no figures for the {device.platform.upper()}")
             figures = map(stats.get, ("pool_bytes", "peak_bytes_in_use", "bytes_limit"))
             yield Allocator(f"{device.platform}:{device.id}", stats["bytes_in_use"], *figures)
+
+    def placement(self) -> Placement | None:
+        state = distributed.global_state
+        return None if state.client is None else Placement(state.process_id, state.num_processes)
+
+    def agree(self, key: str, proposal: str) -> str | None:
+        if (client := distributed.global_state.client) is None:
+            return None
+        with suppress(RuntimeError):  # another rank was first
+            client.key_value_set(key, proposal)
+        return str(client.key_value_try_get(key))
 
     def asynchronous(self) -> str | None:
         return "JAX" if xla_bridge._backends else None

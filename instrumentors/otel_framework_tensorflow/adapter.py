@@ -1,9 +1,10 @@
 """Where TensorFlow's phases are. Its layers and optimizers are Keras's, and that instrumentor hooks them."""
 
+from contextlib import suppress
 from typing import Any
 
 from tensorflow.python.eager import context, record
-from tensorflow.python.framework import ops, versions
+from tensorflow.python.framework import errors, ops, versions
 
 from otel_framework.instrumentor import Framework, Hooks, Mode, Staged
 from otel_framework_tensorflow import readings
@@ -34,6 +35,8 @@ class TensorFlow(Framework):
         hooks.compute(f"{_FUNCTIONS}.concrete_function:ConcreteFunction.__call__", describe=self._staged)
         hooks.compile(f"{_FUNCTIONS}.tracing_compilation:_create_concrete_function", describe=_traced_function)
         hooks.helper_thread(f"{_DISTRIBUTE}.mirrored_run:_MirroredReplicaThread")
+        for method in ("reduce", "gather"):
+            hooks.collective(f"{_DISTRIBUTE}.distribute_lib:StrategyBase.{method}")
         hooks.checkpoint("tensorflow.python.checkpoint.checkpoint:Checkpoint._write")
         hooks.checkpoint("tensorflow.python.saved_model.save:save_and_return_nodes")
 
@@ -57,6 +60,14 @@ class TensorFlow(Framework):
     def tracing(self) -> bool:
         started = context._context  # executing_eagerly() comes to this, three calls deep
         return not (context.executing_eagerly() if started is None else started._thread_local_data.is_eager)
+
+    def agree(self, key: str, proposal: str) -> str | None:
+        started = context.context_safe()
+        if started is None or not started._initialized or started.coordination_service is None:
+            return None
+        with suppress(errors.AlreadyExistsError):
+            started.set_config_key_value(key, proposal)
+        return str(started.get_config_key_value(key, timeout_in_ms=1000))
 
     def asynchronous(self) -> str | None:
         devices = getattr(context.context_safe(), "_context_devices", None) or ()

@@ -9,7 +9,7 @@ from torch._C import _has_torch_function_unary
 
 import torch
 from otel_framework.instrumentor import Framework, Hooks, Placement, Role, subclasses
-from otel_framework_torch import readings
+from otel_framework_torch import collectives, readings
 from torch import Tensor, is_grad_enabled
 
 
@@ -40,6 +40,7 @@ class Torch(Framework):
                 f"torch.distributed.checkpoint:{save}", f"torch.distributed.checkpoint:state_dict_saver.{save}"
             )
         hooks.checkpoint("safetensors.torch:save_file")
+        collectives.attach(hooks)
         # Importing dynamo takes seconds, so these wait for the job to do it. Its own callbacks end at each reset().
         hooks.compile("torch._dynamo:convert_frame._compile", describe=_compiled_function, starts_step=True)
         hooks.compile_block(
@@ -77,6 +78,13 @@ class Torch(Framework):
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             return Placement(torch.distributed.get_rank(), torch.distributed.get_world_size())
         return None
+
+    def agree(self, key: str, proposal: str) -> str | None:
+        if self.placement() is None:
+            return None
+        store = torch.distributed.distributed_c10d._get_default_store()
+        # Without a prefix, the key outlives a restart of the workers.
+        return str(getattr(store, "_underlying_non_prefix_store", store).compare_set(key, "", proposal).decode())
 
     def asynchronous(self) -> str | None:
         for device in ("cuda", "xpu"):

@@ -1,12 +1,13 @@
 """What is wrong with a job: each finding has its evidence, and what to try next."""
 
-from dataclasses import dataclass
-from typing import Any
-
 from otel_framework.analysis import wording
+from otel_framework.analysis.finding import Finding
 from otel_framework.analysis.growth import find_growth
+from otel_framework.analysis.slow_steps import find_slow_steps
+from otel_framework.analysis.stoppages import find_stoppages
+from otel_framework.analysis.stragglers import find_stragglers
 from otel_framework.names import COMPILE, DATA
-from otel_framework.runs.layout import FAILED, HOST, WORKERS
+from otel_framework.runs.layout import HOST, WORKERS
 from otel_framework.runs.reader import Process
 from otel_framework.runs.totals import Distribution
 
@@ -17,39 +18,15 @@ RECOMPILES = 3  # fewer are warm-up: the optimizer's state appears, or an epoch 
 RECOMPILING_SHARE = 0.01
 
 
-@dataclass(frozen=True)
-class Finding:
-    kind: str
-    message: str
-    advice: str | None = None
-    rank: int | None = None
-    step: int | None = None
-    phase: str | None = None
-    stack: str | None = None
-    evidence: dict[str, Any] | None = None
-
-
 def find(ranks: list[Process]) -> list[Finding]:
     """The culprit of each kind comes first."""
-    by_end = sorted(ranks, key=lambda process: process.state.ending.time if process.state.ending else 0)
     by_wait = sorted(ranks, key=lambda process: -_input_wait(process)[0])
     by_compiling = sorted(ranks, key=lambda process: -sum(spent.total for _, spent in _recompiles(process)))
     growing = sorted(
         filter(None, map(_memory_growth, ranks)), key=lambda each: -(each.evidence or {})["bytes_per_step"]
     )
-    found = [*map(_crash, by_end), *growing, *map(_recompiling, by_compiling), *map(_input_bound, by_wait)]
-    return list(filter(None, found))
-
-
-def _crash(process: Process) -> Finding | None:
-    state = process.state
-    if state.ending is None or state.ending.status != FAILED or (error := state.ending.exception) is None:
-        return None
-    where = state.position or {}
-    during = f" in {where['kind']} step {where['number']}" if where else ""
-    advice = "Use smaller batches with accumulation, activation checkpointing or a narrower dtype."
-    message, number = f"The job died{during} of {error}", where.get("number")
-    return Finding("crash", message, advice if error.out_of_memory else None, state.rank, number, None, error.stack)
+    habits = filter(None, [*growing, *map(_recompiling, by_compiling), *map(_input_bound, by_wait)])
+    return [*find_stoppages(ranks), *find_stragglers(ranks), *habits, *find_slow_steps(ranks)]
 
 
 def _memory_growth(process: Process) -> Finding | None:

@@ -6,8 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from otel_framework.analysis import wording
-from otel_framework.analysis.findings import Finding, find
+from otel_framework.analysis.finding import Finding
+from otel_framework.analysis.findings import find
 from otel_framework.analysis.no_steps import why_no_steps
+from otel_framework.analysis.slow_steps import explanations
+from otel_framework.analysis.stoppages import by_blame
+from otel_framework.analysis.stragglers import RankTime, rank_times
 from otel_framework.failure import Failure
 from otel_framework.names import COMPUTE, DATA
 from otel_framework.runs import layout
@@ -69,13 +73,16 @@ class Summary:
     calls_file: str | None
     memory: dict[str, Any]  # `allocators`, `host` and `gpus`
     stats: list[dict[str, Any]]  # `value` is the sum over `processes`; one that is not finite is text
+    explained: list[str]  # slow steps that had their reason
+    by_rank: list[RankTime]
     profiles: list[dict[str, Any]] = field(default_factory=list)
 
 
 def summarize(run: Run) -> Summary:
     ranks, jobs = latest_job(run)
     furthest = max(ranks, key=lambda process: (process.totals.train.steps, -process.state.rank))
-    telling = min(ranks, key=lambda process: (_MOST_TELLING.index(process.status), _ended(process)))
+    stopped = [] if any(process.status == layout.RUNNING for process in ranks) else by_blame(ranks)
+    telling = stopped[0] if stopped else min(ranks, key=lambda process: _MOST_TELLING.index(process.status))
     state, totals, ending = furthest.state, furthest.totals, telling.state.ending
     notes = [*run.problems, *(remark for each in state.frameworks for remark in each.get("remarks", ()))]
     if (COMPUTE, None) in totals.train.phases and (DATA, None) not in totals.train.phases:
@@ -113,6 +120,8 @@ def summarize(run: Run) -> Summary:
         calls_file=state.calls_file,
         memory={layer: state.memory[layer] for layer in ("allocators", "host", "gpus") if layer in state.memory},
         stats=_stats([each for each in run.processes if each.state.started >= launched]),
+        explained=explanations(ranks),
+        by_rank=rank_times(ranks),
     )
 
 
@@ -123,9 +132,12 @@ def latest_job(run: Run) -> tuple[list[Process], int]:
     newest = max(leaders, key=lambda process: process.state.started)
     if not newest.state.runs_steps:
         newest = _eldest(leaders, newest.state.started)
-    members = sorted((process for process in candidates if _job(process) == _job(newest)), key=_progress)
+    # The launchers of two nodes may count a restart differently.
+    beside = [each for each in candidates if each.state.job == newest.state.job and _ended(each) > newest.state.started]
+    members = sorted([*beside, *(each for each in candidates if _job(each) == _job(newest))], key=_progress)
     by_rank = {process.state.rank: process for process in members}
-    return [by_rank[rank] for rank in sorted(by_rank)], len({_job(each) for each in leaders if each.state.runs_steps})
+    others = {_job(each) for each in leaders if each.state.runs_steps} - set(map(_job, by_rank.values()))
+    return [by_rank[rank] for rank in sorted(by_rank)], len(others) + 1
 
 
 def _eldest(processes: list[Process], alive_at: float) -> Process:

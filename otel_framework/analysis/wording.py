@@ -1,4 +1,12 @@
-"""Numbers as people read them."""
+"""Numbers, ranks and stacks as people read them."""
+
+import re
+from collections.abc import Iterable
+from itertools import groupby
+
+RUNS_NAMED = 6
+_LIBRARY = re.compile(r'/(site|dist)-packages/|/lib/python3|"<frozen ')
+_FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)')
 
 
 def duration(seconds: float) -> str:
@@ -27,3 +35,23 @@ def share(part: float) -> str:
 def count(amount: int, noun: str) -> str:
     plural = "" if amount == 1 else "es" if noun.endswith(("s", "ch")) else "s"
     return f"{amount:,} {noun}{plural}"
+
+
+def ranks(numbers: Iterable[int]) -> str:
+    """Such as `ranks 0, 2-5`."""
+    ordered = sorted(numbers)
+    runs = [[rank for _, rank in run] for _, run in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0])]
+    parts = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs]
+    return f"rank{'s' * (len(ordered) > 1)} {', '.join(parts[:RUNS_NAMED])}{' and more' * (len(parts) > RUNS_NAMED)}"
+
+
+def own_frames(stack: str | None) -> list[str]:
+    """The lines of a stack that are in the user's files; all, if none is."""
+    lines = (stack or "").splitlines()
+    return [line for line in lines if not _LIBRARY.search(line)] or lines
+
+
+def inside(stack: str | None) -> str:
+    """Such as `, inside upload (train.py:12)`."""
+    found = _FRAME.fullmatch(own_frames(stack)[-1]) if stack else None
+    return f", inside {found[3]} ({found[1].rpartition('/')[2]}:{found[2]})" if found else ""

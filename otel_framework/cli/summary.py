@@ -1,24 +1,50 @@
 import json
+import time
+from contextlib import nullcontext
 from dataclasses import asdict
+from pathlib import Path
 
 import click
 
-from otel_framework.analysis.summary import summarize
-from otel_framework.cli.runs import open_run, run_argument
+from otel_framework.analysis.summary import Summary, summarize
+from otel_framework.cli.runs import open_run, plain_errors, run_argument
+from otel_framework.runs.layout import RUNNING
+from otel_framework.runs.reader import read_run
+
+FOLLOW_SECONDS = 1
 
 
 @click.command()
 @run_argument
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
-def summary(name: str | None, as_json: bool) -> None:
+@click.option("-f", "--follow", is_flag=True, help="Keep it up to date until the job ends.")
+def summary(name: str | None, as_json: bool, follow: bool) -> None:
     """Say what is wrong with a run, and where its time goes. It may still be running."""
     run, folder = open_run(name)
     result = summarize(run)
+    if follow:
+        result = _follow(result, folder, as_json)
     if as_json:
-        click.echo(json.dumps(asdict(result), indent=2))
+        click.echo(json.dumps(asdict(result), indent=None if follow else 2))
         return
     from rich.console import Console
 
     from otel_framework.report.terminal import show_summary
 
     show_summary(Console(highlight=False), result, folder)
+
+
+def _follow(result: Summary, folder: Path, as_json: bool) -> Summary:
+    from otel_framework.report.following import follower
+
+    with nullcontext(_print_line) if as_json else follower(folder) as show:
+        while result.status == RUNNING:
+            show(result)
+            time.sleep(FOLLOW_SECONDS)
+            with plain_errors():
+                result = summarize(read_run(folder))
+    return result
+
+
+def _print_line(result: Summary) -> None:
+    click.echo(json.dumps(asdict(result)))

@@ -23,10 +23,18 @@ class ApiCalls:
         self.table = Table(session.wake, lambda reason: session.process.ledger.drop(reason))
         self.tracer = Tracer(chosen, api_roots(), self.table)
         self.file: CallFile | None = None
-        if (named := session.settings.calls_file).lower() not in ("", "none"):
-            self.file = CallFile(directory / named)
+        self._session, self._directory = session, directory
+        self._place_the_file()
+
+    def _place_the_file(self) -> None:
+        """A rank may learn its run's id only at its first record."""
+        session, named, path = self._session, self._session.settings.calls_file, None
+        if named.lower() not in ("", "none"):
+            path = self._directory / named
         elif not named and session.runs is not None:
-            self.file = CallFile(session.runs / folder_name(session.identifier.run_id) / CALLS_FILE)
+            path = session.runs / folder_name(session.identifier.run_id) / CALLS_FILE
+        if path is not None and (self.file is None or self.file.path != path):
+            self.file = CallFile(path)
 
     def attach(self, hooks: Hooks, operations_class: str) -> None:
         """In place of `Framework.attach`."""
@@ -41,6 +49,7 @@ class ApiCalls:
             self.tracer.attach(hooks, operations)
 
     def capture(self, *, last_chance: bool) -> None:
+        self._place_the_file()
         if self.file is None:
             self.table.uncaptured.clear()
         else:

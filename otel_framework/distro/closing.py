@@ -2,9 +2,10 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 
-from otel_framework import diagnostics, names
-from otel_framework.analysis.summary import Summary, summarize
+from otel_framework import diagnostics
+from otel_framework.analysis.summary import summarize
 from otel_framework.distro.process import Process
 from otel_framework.pipeline import events
 from otel_framework.recording import recorder
@@ -12,6 +13,8 @@ from otel_framework.report.brief import brief, nothing_recorded
 from otel_framework.runs import reader
 from otel_framework.runs.layout import Ending
 from otel_framework.runs.totals import Totals
+
+RANKS_READ_AT_EXIT = 64  # more would hold up the exit
 
 
 def close(process: Process, ending: Ending, at: int, export_wait: float) -> None:
@@ -57,27 +60,30 @@ def _children_recorded(process: Process) -> bool:
     return False
 
 
-def _summarize(process: Process) -> Summary:
+def _own_run(process: Process) -> reader.Run:
     assert process.pipeline is not None
     totals = Totals.parse(batch.line() for batch in process.pipeline.latest_metrics)
-    return summarize(reader.Run(None, [reader.Process(process.state(), totals)], []))
+    return reader.Run(None, [reader.Process(process.state(), totals)], [])
 
 
 def _last_events(process: Process, ending: Ending) -> list[events.Event]:
     if not process.announced:
         return []
     found = [
-        events.Event(
-            names.FINDING,
-            finding.message,
-            {names.FINDING_KIND: finding.kind, names.STEP_NUMBER: finding.step, names.PHASE: finding.phase},
-            "WARN",
-        )
-        for finding in _summarize(process).findings
+        events.finding(finding.kind, finding.message, finding.step, finding.phase)
+        for finding in summarize(_own_run(process)).findings
+        if finding.kind not in ("slow_step", "hang")  # told as they happened
     ]
     return [*found, events.run_end(ending)]
 
 
 def _print_summary(process: Process) -> None:
     folder = process.pipeline.folder if process.pipeline else None
-    diagnostics.say(brief(_summarize(process), folder.path.parent if folder and not folder.failing else None))
+    run = folder.path.parent if folder and not folder.failing else None
+    summary = summarize(_own_run(process))
+    if run is not None and 1 < summary.world_size <= RANKS_READ_AT_EXIT:
+        with suppress(reader.RunError, OSError):
+            others = summarize(reader.read_run(run))
+            if others.ranks == summary.world_size:
+                summary = replace(summary, findings=others.findings)
+    diagnostics.say(brief(summary, run))

@@ -15,6 +15,7 @@ from typing import Any
 from otel_framework.diagnostics import guard
 from otel_framework.failure import Failure
 from otel_framework.runs.layout import EXITED, FAILED, FINISHED, INTERRUPTED, Ending
+from otel_framework.stacks import innermost_frame
 
 
 class EndWatch:
@@ -61,7 +62,7 @@ class EndWatch:
 
     def find_main_frame(self) -> None:
         if self._main is None:
-            frame = sys._current_frames().get(threading.main_thread().ident or 0)
+            frame = innermost_frame(threading.main_thread().ident)
             while frame is not None and frame.f_back is not None:
                 frame = frame.f_back
             if frame is not None and frame.f_globals.get("__name__") in ("__main__", "runpy"):

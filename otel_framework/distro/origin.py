@@ -1,6 +1,5 @@
 """Works out which run a process belongs to, and its place in it."""
 
-import hashlib
 import json
 import os
 import platform
@@ -14,12 +13,17 @@ from pathlib import Path
 
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
-from otel_framework import names
+from otel_framework import diagnostics, names
+from otel_framework.distro import launchers
+from otel_framework.distro.launchers import digest
+from otel_framework.pipeline.background import start_thread
 from otel_framework.pipeline.identity import Identity, SettledResource
 from otel_framework.recording.framework import Framework, Placement
 from otel_framework.version import __version__
 
 _HANDED_DOWN = "_OTEL_FRAMEWORK_ORIGIN"
+_STORE_KEY = "otel_framework/run"
+STORE_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,8 @@ class Origin:
 
     @classmethod
     def new(cls) -> "Origin":
-        launch = _torchrun_launch()  # its ranks may each have been instrumented apart
-        generated = (
-            f"torchrun-{digest(launch)}" if launch else f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-        )
+        launch = launchers.launch()  # its ranks may each have been instrumented apart
+        generated = launch.name if launch and (launch.unique or _several(launchers.placement())) else _fresh_id()
         return cls(generated, os.getcwd(), [], os.path.abspath(os.environ.get("TMPDIR") or cls.temporary))
 
     def hand_down(self) -> None:
@@ -54,17 +56,60 @@ class Identifier:
     """Made at start-up, and asked at the first record: by then a spawned rank knows its number."""
 
     def __init__(self, origin: Origin, chosen_id: str) -> None:
-        rendezvous = os.environ.get("TORCHELASTIC_RUN_ID", "none")
-        self.run_id = chosen_id or (rendezvous if rendezvous not in ("", "none") else origin.generated_id)
+        self._generated, self._named = origin.generated_id, chosen_id or launchers.named_run()
+        self._agreed: list[str] = []  # a run's id and a job's, from the first rank to offer them
+        self._may_agree = True
+        self.run_id = self._run_id(launchers.placement())
         self.base = Resource.create(
             {"telemetry.distro.name": "otel-framework", "telemetry.distro.version": __version__}
         )
         self._users = OTELResourceDetector().detect()
 
-    def identify(self, instance: uuid.UUID, frameworks: Iterable[Framework]) -> Identity:
+    def forked(self, frameworks: Iterable[Framework]) -> None:
+        """A connection to the ranks' store that a child has inherited is its parent's to use."""
+        self._may_agree &= not (_several(launchers.placement()) or any(each.placement() for each in frameworks))
+
+    def _run_id(self, place: Placement | None) -> str:
+        launch = launchers.launch()
+        if self._named or self._agreed:
+            return self._named or self._agreed[0]
+        # On each machine, the launcher has generated an id of its own.
+        if launch and not launch.one_node and (launch.unique or (_several(place) and launchers.spans_machines())):
+            return launch.name
+        return self._generated
+
+    def _agree(self, frameworks: list[Framework], instance: uuid.UUID) -> None:
+        """On a thread of its own, so that a store that has stopped answering cannot hold up the job."""
+        answers, launch = list[str | None](), launchers.launch()
+        run_id = _fresh_id() if launch and self._generated == launch.name else self._generated
+
+        def ask() -> None:
+            try:
+                offers = (framework.agree(_STORE_KEY, f"{run_id} {digest(instance)}") for framework in frameworks)
+                answers.append(next(filter(None, offers), None))
+            except Exception as error:
+                diagnostics.log.info("the ranks' store did not answer: %r", error)
+
+        if thread := start_thread("run id", ask):
+            thread.join(STORE_SECONDS)
+        self._agreed = (answers[0] or "").split() if answers else []
+        self._may_agree = answers == [None]  # there is no store yet
+
+    def _shared_job(self) -> str:
+        """Something that all ranks of a job know, and that another job of the same run does not share."""
+        if self._agreed:
+            return self._agreed[-1]
+        multiprocessing = sys.modules.get("multiprocessing")
+        parent = None if launchers.spans_machines() else multiprocessing and multiprocessing.parent_process()
+        return digest((launchers.launch(), parent and parent.pid))
+
+    def identify(self, instance: uuid.UUID, frameworks: list[Framework], *, is_rank: bool) -> Identity:
         known = next(filter(None, (framework.placement() for framework in frameworks)), None)
-        rank, world_size = known or _placement_by_variables()
-        attempt, program = _number("TORCHELASTIC_RESTART_COUNT") or 0, _program()
+        place, launch = known or launchers.placement(), launchers.launch()
+        if is_rank and self._may_agree and _several(place) and not (launch and launch.unique):
+            self._agree(frameworks, instance)
+        rank, world_size = place or Placement(0, 1)
+        self.run_id, attempt, program = self._run_id(place), launchers.attempt(), _program()
         defaults: dict[str, str | int] = {
             "service.instance.id": str(instance),
             "host.name": socket.gethostname(),
@@ -80,42 +125,19 @@ class Identifier:
             names.RANK: rank,
             names.WORLD_SIZE: world_size,
         }
-        if (local_rank := 0 if world_size == 1 else _number("LOCAL_RANK")) is not None:
+        if (local_rank := 0 if world_size == 1 else launchers.local_rank()) is not None:
             ours[names.LOCAL_RANK] = local_rank
         resource = self.base.merge(Resource(defaults)).merge(self._users).merge(Resource(ours))
-        job = digest(instance) if world_size == 1 else _shared_job()
+        job = digest(instance) if world_size == 1 else self._shared_job()
         return Identity(self.run_id, job, attempt, rank, world_size, program, SettledResource(resource))
 
 
-def _placement_by_variables() -> Placement:
-    rank, world_size = _number("RANK"), _number("WORLD_SIZE")
-    return Placement(rank, world_size) if rank is not None and world_size and rank < world_size else Placement(0, 1)
+def _several(place: Placement | None) -> bool:
+    return place is not None and place.world_size > 1
 
 
-def _shared_job() -> str:
-    """Something that all ranks of a job know, and that another job of the same run does not share."""
-    parts: list[object] = [os.environ.get(name) for name in ("MASTER_ADDR", "MASTER_PORT", "SLURM_JOB_ID")]
-    parts.append(_torchrun_launch())
-    multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing and multiprocessing.parent_process() and parts[0] in (None, "localhost", "127.0.0.1"):
-        parts.append(multiprocessing.parent_process().pid)
-    return digest(parts)
-
-
-def _torchrun_launch() -> str | None:
-    """On a single node, the temporary folder that torchrun makes for each launch names it."""
-    error_file = Path(os.environ.get("TORCHELASTIC_ERROR_FILE", ""))  # <launch>/attempt_0/<local rank>/error.json
-    one_node = os.environ.get("LOCAL_WORLD_SIZE") == os.environ.get("WORLD_SIZE")
-    return str(error_file.parents[2]) if one_node and len(error_file.parents) > 3 else None
-
-
-def _number(variable: str) -> int | None:
-    text = os.environ.get(variable, "").strip()
-    return int(text) if text.isdecimal() and len(text) < 10 else None
-
-
-def digest(value: object) -> str:
-    return hashlib.blake2b(repr(value).encode(), digest_size=6).hexdigest()
+def _fresh_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
 
 
 def _program() -> str:

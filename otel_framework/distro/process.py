@@ -1,5 +1,6 @@
 """All that one process records. A forked child gets a new one."""
 
+import itertools
 import os
 import socket
 import threading
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from opentelemetry.sdk.metrics.export import ScopeMetrics
 
-from otel_framework import diagnostics
+from otel_framework import diagnostics, names
 from otel_framework.diagnostics import guard
 from otel_framework.failure import Failure
 from otel_framework.pipeline import events, metrics
@@ -17,8 +18,9 @@ from otel_framework.pipeline.background import start_thread
 from otel_framework.pipeline.identity import Identity
 from otel_framework.pipeline.intake import Intake
 from otel_framework.pipeline.ledger import Ledger
+from otel_framework.pipeline.watchdog import Watchdog
 from otel_framework.recording import recorder
-from otel_framework.runs.layout import Ending, ProcessState
+from otel_framework.runs.layout import FAILED, INTERRUPTED, Ending, ProcessState, Standstill
 from otel_framework.stats._publishing import Publisher
 
 if TYPE_CHECKING:
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from otel_framework.distro.session import Session
     from otel_framework.pipeline.outbox import Destination
     from otel_framework.pipeline.worker import Pipeline
+
+HANG_EVENTS = 200  # the run folder never deletes events
 
 
 class Process:
@@ -38,6 +42,7 @@ class Process:
         self.intake = Intake(self.ledger.drop, session.providers.readers)
         self.recorder = recorder.Recorder(self.ledger, self._prepare, self._first_record, self._settle)
         self.recorder.eager = bool(session.settings.apis)
+        self.watchdog = Watchdog(self.recorder, self.ledger, session.settings.hang_seconds)
         self.stats = Publisher(session.scratch.workers_folder, self.wake, self.ledger.drop, start_thread)
         self.memory: Memory | None = None
         self.pipeline: Pipeline | None = None
@@ -46,6 +51,7 @@ class Process:
         self.announced = False
         self._destinations: list[Destination] | None = None
         self._last_position: recorder.Position | None = None
+        self._hang_events = itertools.count()
         self._lock = threading.RLock()
 
     def _prepare(self) -> None:
@@ -97,19 +103,20 @@ class Process:
 
     def _settle(self) -> None:
         with guard("identifying the process"):
-            self.identity = self.session.identifier.identify(self.instance, list(recorder.frameworks.values()))
+            frameworks = list(recorder.frameworks.values())
+            self.identity = self.session.identifier.identify(self.instance, frameworks, is_rank=self.recorder.awake)
 
     def pause(self, error: BaseException | None) -> None:
         """A notebook cell has ended: the idle time after it belongs to no step."""
         with guard("ending a cell"):
             if (journal := recorder.current_journal()) is not None and not journal.blocks:
                 journal.finish(None if error is None else Failure.of(error), time.perf_counter_ns())
-                self.ledger.keep_last()
+                self.ledger.keep_last(failed=error is not None)
 
     def stop_recording(self, ending: Ending, at: int) -> None:
         recorder.activate(None)
         self._last_position = self.recorder.finish(ending.exception, at)
-        self.ledger.keep_last()
+        self.ledger.keep_last(failed=ending.status == FAILED)
 
     def last_look(self) -> None:
         with guard("reading memory"):
@@ -120,6 +127,16 @@ class Process:
             if memory := self._own_memory():
                 memory.finish()
 
+    def watch(self) -> list[events.Event]:
+        was_hung = self.watchdog.hung
+        if self.ending is None and self.recorder.awake:
+            with guard("watching the loop"):
+                self.watchdog.look()
+        standstill = self.watchdog.standstill
+        if self.watchdog.hung == was_hung or next(self._hang_events) >= HANG_EVENTS:
+            return []
+        return [events.hang(standstill) if standstill and standstill.hung else events.run_resumed()]
+
     def tick(self) -> list[events.Event]:
         if self.ending is None:
             self.session.end_watch.find_main_frame()
@@ -129,10 +146,12 @@ class Process:
                 memory.tick()
         if (api_calls := self.session.api_calls) is not None:
             api_calls.capture(last_chance=self.ending is not None)
+        # A wait for another rank is that rank's news.
+        news = [events.slow_step(slow) for slow in self.ledger.new_slow_steps() if slow.phase != names.COLLECTIVE]
         if self.announced or not (self.recorder.awake or self.session.is_root):
-            return []
+            return news
         self.announced = True
-        return [events.run_start()]
+        return [events.run_start(), *news]
 
     def other_metrics(self, since: int) -> list[ScopeMetrics]:
         scopes = self.intake.collect_metrics()
@@ -143,10 +162,21 @@ class Process:
         return scopes
 
     def readings(self, since: int) -> list[ScopeMetrics]:
+        running = self.ending is None
+        flags = {names.ACTIVE: running, names.HUNG: running and self.watchdog.hung} if self.recorder.awake else {}
+        found = [names.Measurement(metric, int(flag), {}) for metric, flag in flags.items()]
         with guard("reading memory"):
             if memory := self._own_memory():
-                return metrics.measured(memory.measurements(), since)
-        return []
+                found += memory.measurements()
+        return metrics.measured(found, since)
+
+    def _standstill(self) -> Standstill | None:
+        """A job that an error or Ctrl-C has ended keeps its hang, if it was still in it."""
+        at = self.watchdog.standstill
+        if self.ending is None or at is None:
+            return at
+        still_there = self._last_position is not None and self._last_position[:2] == (at.kind, at.number)
+        return at if at.hung and still_there and self.ending.status in (FAILED, INTERRUPTED) else None
 
     def state(self) -> ProcessState:
         api_calls = self.session.api_calls
@@ -170,5 +200,8 @@ class Process:
             apis=api_calls.table.dearest() if api_calls else [],
             calls_file=str(api_calls.file.path) if api_calls and api_calls.file else None,
             memory=self.memory.describe() if self.memory else {},
+            standstill=self._standstill(),
+            hang_seconds=self.watchdog.hang_seconds,
+            **self.ledger.describe(),
             warnings=list(diagnostics.warned.values()),
         )

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from otel_framework.distro.origin import digest
+from otel_framework.distro.launchers import digest, local_rank
 from otel_framework.pipeline.identity import Identity
 
 CLAIM_SECONDS = 24 * 3600  # ranks look at a claim only as they start
@@ -39,7 +39,7 @@ class Scratch:
                 self._clear_old_claims()
                 self._claims[key] = self._claim(f"{prefix}-{digest((identity.job, identity.attempt))}")
             except (OSError, ValueError):
-                self._claims[key] = os.environ.get("LOCAL_RANK", str(identity.rank)) == "0"
+                self._claims[key] = (identity.rank if (local := local_rank()) is None else local) == 0
         return self._claims[key]
 
     def _claim(self, name: str) -> bool:

@@ -158,6 +158,7 @@ class Session:
             recorder.activate(self.process.recorder)
             self.providers.forked()
             self.process.stats.listen()
+            self.identifier.forked(recorder.frameworks.values())
 
     def _hard_exit(self, status: int) -> None:
         if self.process.pid == os.getpid() and (self.process.awake or self.process.stats.has_work()):

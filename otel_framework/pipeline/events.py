@@ -11,7 +11,7 @@ from opentelemetry.sdk.resources import Resource
 
 from otel_framework import names
 from otel_framework.pipeline.identity import OUR_SCOPE
-from otel_framework.runs.layout import FAILED, Ending
+from otel_framework.runs.layout import FAILED, Ending, SlowStep, Standstill
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,25 @@ class Event:
 
 def run_start() -> Event:
     return Event(names.RUN_START, "run started", {})
+
+
+def finding(kind: str, message: str, step: int | None, phase: str | None, stack: str | None = None) -> Event:
+    attributes = {names.FINDING_KIND: kind, names.STEP_NUMBER: step, names.PHASE: phase, names.STEP_STACK: stack}
+    return Event(names.FINDING, message, attributes, "WARN")
+
+
+def slow_step(slow: SlowStep) -> Event:
+    message = f"{slow.kind} step {slow.number} took {slow.seconds:.3f} s; the usual is {slow.usual_s:.3f} s"
+    return finding("slow_step", message, slow.number, slow.phase, slow.stack)
+
+
+def hang(at: Standstill) -> Event:
+    message = f"no progress for {at.seconds:.0f} s, in {at.kind} step {at.number}"
+    return finding("hang", message, at.number, at.phase, at.stack)
+
+
+def run_resumed() -> Event:
+    return Event(names.RUN_RESUMED, "the hang is over", {})
 
 
 def run_end(ending: Ending) -> Event:

@@ -34,6 +34,10 @@ class KeepRule:
         self._count = 1  # of the steps that one call runs
         self._slow, self._failed = Allowance(), Allowance()
 
+    @property
+    def usual(self) -> int:
+        return self._typical or (sorted(self._first)[(len(self._first) - 1) // 2] if self._first else 0)
+
     def reason(self, step: Step, duration: int) -> str:
         """Why the step is kept, or an empty string."""
         typical, self._count = self._typical, step.count

@@ -6,21 +6,26 @@ exact whatever the load.
 
 import threading
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from operator import sub
 from time import perf_counter_ns
+from typing import Any
 
 from otel_framework.names import COMPILE, EVAL, OTHER, TRAIN
+from otel_framework.pipeline.course import Course
 from otel_framework.pipeline.histogram import PHASE_BOUNDS, STEP_BOUNDS, Histogram
 from otel_framework.pipeline.keep import KeepRule
+from otel_framework.pipeline.outliers import Outliers
 from otel_framework.recording.step import LOOSE_CALLS, Account, ApiCall, Loose, Span, Step
+from otel_framework.runs.layout import SlowStep
 
 QUEUED_SPANS = 30_000
 STEP_WEIGHT = 4  # a step's own memory, in spans
 PHASE_NAMES = 48
 COMPILED_NAMES = 4096
 UNSORTED_STEPS = 256
+BEFORE_FAILURE = 10
 DEVICE_WAIT_NS = 10**9  # and twice the step's own time, for its device times to be read
 
 
@@ -36,19 +41,24 @@ class Tally:
     compiled: set[str] = field(default_factory=set)
     recompiles: dict[str, Histogram] = field(default_factory=dict)
 
+    def usual_phases(self) -> dict[Account, float]:
+        return {account: (each.total + sum(each.waiting)) / (self.steps or 1) for account, each in self.phases.items()}
+
 
 class Ledger:
     def __init__(self, keep: str) -> None:
         self.version = 0  # changes with the totals
         self._keep = keep
         self._lock = threading.RLock()  # re-entrant for a signal handler that saves a checkpoint
-        self._tallies = {TRAIN: Tally(), EVAL: Tally()}
+        self.outliers, self._course = Outliers(), Course()
+        self._tallies = {TRAIN: Tally(duration=self._course), EVAL: Tally()}
         self._rules = {TRAIN: KeepRule(), EVAL: KeepRule()}
         self._dropped: Counter[str] = Counter()
         self._queue: deque[Step | Loose] = deque()
         self._queued = 0
         self._loose_calls_left = LOOSE_CALLS
         self._newest: dict[str, Step] = {}
+        self._recent: deque[Step | Callable[[int], list[Step]]] = deque(maxlen=2 * BEFORE_FAILURE)
 
     def count(self, step: Step) -> None:
         with self._lock:
@@ -60,16 +70,40 @@ class Ledger:
     def close(self, step: Step) -> None:
         duration = step.end - step.start
         with self._lock:
+            tally, rule = self._tallies[step.kind], self._rules[step.kind]
+            self.outliers.close(step, rule.usual, tally.usual_phases)
             if step.counted:
-                self._add(self._tallies[step.kind], step, duration)
-            reason = "all" if self._keep == "all" else self._rules[step.kind].reason(step, duration)
+                self._add(tally, step, duration)
+            reason = rule.reason(step, duration)
             if self._keep != "none":
                 self._newest[step.kind] = step
-                if reason:
-                    self._enqueue_step(step, reason)
+                self._recent.append(step)
+                if reason or self._keep == "all":
+                    self._enqueue_step(step, "all" if self._keep == "all" else reason)
+
+    def skipped(self, rebuild: Callable[[int], list[Step]]) -> None:
+        with self._lock:
+            self._recent.append(rebuild)
+
+    def pace(self) -> tuple[int, int]:
+        """The usual step, and the longest."""
+        with self._lock:
+            durations = (tally.duration for tally in self._tallies.values())
+            return max(rule.usual for rule in self._rules.values()), max(max([h.most, *h.waiting]) for h in durations)
+
+    def describe(self) -> dict[str, Any]:
+        """For `process.json`."""
+        with self._lock:
+            slow, explained = self.outliers.unexplained, self.outliers.explained()
+            return {"slow_steps": slow, "explained": explained, "course": self._course.describe()}
+
+    def new_slow_steps(self) -> list[SlowStep]:
+        with self._lock:
+            news, self.outliers.news = self.outliers.news, []
+            return news
 
     def until_watched(self, kind: str, number: int) -> int:
-        return self._rules[kind].until_watched(number)
+        return 0 if self._keep == "all" else self._rules[kind].until_watched(number)
 
     def timed(self, step: Step, device_times: dict[Account, int]) -> None:
         if not step.counted or not step.number or COMPILE in step.times:  # warm-up would weigh too much among so few
@@ -102,7 +136,7 @@ class Ledger:
     def _add_compilations(self, tally: Tally, step: Step) -> None:
         spent: Counter[str] = Counter()
         for phase, start, end, _, target, _ in step.spans:
-            if phase == COMPILE and target:
+            if phase == COMPILE and isinstance(target, str):
                 spent[target] += end - start
         for target, time in spent.items():
             if target not in tally.compiled:
@@ -153,9 +187,16 @@ class Ledger:
                 if spans or taken:
                     self._enqueue(Loose(spans, taken), len(spans) + len(taken))
 
-    def keep_last(self) -> None:
-        """Keep the newest step of each kind, even if the queue is full."""
+    def keep_last(self, *, failed: bool = False) -> None:
+        """Keep the newest step of each kind, even if the queue is full; if the job has failed, those before too."""
         with self._lock:
+            self.outliers.follow(None)
+            if failed and self._keep != "none":
+                rebuilt = ([each] if isinstance(each, Step) else each(BEFORE_FAILURE) for each in self._recent)
+                for step in [step for steps in rebuilt for step in steps if not step.failure][-BEFORE_FAILURE:]:
+                    if not step.kept and step is not self._newest.get(step.kind):
+                        self._enqueue_step(step, "before_failure", force=True)
+            self._recent.clear()
             while self._newest:
                 _, step = self._newest.popitem()
                 if not step.kept:

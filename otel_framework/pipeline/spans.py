@@ -13,9 +13,10 @@ from otel_framework import names
 from otel_framework.failure import Failure
 from otel_framework.pipeline.identity import OUR_SCOPE, Identity
 from otel_framework.pipeline.ids import PrivateIds, step_trace_id
-from otel_framework.recording.step import Loose, Step
+from otel_framework.recording.step import Exchange, Loose, Step
 
 CLOCK_JUMP_NS = 50 * 10**6
+RANKS_IN_A_TRACE = 64  # Jaeger cannot open a huge trace
 
 _DEEPEST = 2**31
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
@@ -47,6 +48,7 @@ class SpanBuilder:
             names.STEP_SAMPLES: step.samples,
             names.STEP_COUNT: step.count if step.count > 1 else None,
             names.STEP_DROPPED: step.dropped_spans,
+            names.STEP_STACK: step.stack,
             names.EXHAUSTED: step.out_of_memory is not None,
         }
         attributes = {
@@ -55,7 +57,8 @@ class SpanBuilder:
             **{key: value for key, value in known.items() if value},
             **(step.out_of_memory or step.memory or {}),
         }
-        trace_id = step_trace_id(identity.run_id, identity.job, identity.attempt, step.kind, step.number)
+        group = identity.rank // RANKS_IN_A_TRACE
+        trace_id = step_trace_id(identity.run_id, identity.job, identity.attempt, group, step.kind, step.number)
         if context := self._root(trace_id, name, attributes):
             yield self._span(name, context, None, step.start, step.end, attributes, step.failure, identity)
             yield from self._inside(step, context, identity)
@@ -64,7 +67,12 @@ class SpanBuilder:
         """Phases and API calls, each under the innermost of them that it ran in."""
         parts, on_device = [], (item.device_times if isinstance(item, Step) else None) or {}
         for name, start, end, depth, target, failure in item.spans:
-            attributes: dict[str, Any] = {names.PHASE_TARGET: target} if target else {}
+            known = zip(
+                (names.PHASE_TARGET, names.COLLECTIVE_SIZE),
+                target if isinstance(target, Exchange) else [target],
+                strict=False,
+            )
+            attributes: dict[str, Any] = {key: value for key, value in known if value}
             if (start, end) in on_device:
                 attributes[names.DEVICE_DURATION.name] = on_device[start, end] / 1e9
             parts.append((start, end, depth, name, attributes, failure))

@@ -21,6 +21,7 @@ from otel_framework.pipeline.ledger import Ledger
 from otel_framework.pipeline.metrics import step_metrics
 from otel_framework.pipeline.outbox import Outbox
 from otel_framework.pipeline.spans import SpanBuilder
+from otel_framework.pipeline.watchdog import PERIOD_SECONDS
 from otel_framework.runs.layout import ProcessState
 from otel_framework.runs.writer import ProcessFolder
 
@@ -36,6 +37,9 @@ class Subject(Protocol):
     identity: Identity
     ledger: Ledger
     intake: Intake
+
+    def watch(self) -> list[Event]:
+        """A look at the loop. Returns any event that cannot wait."""
 
     def tick(self) -> list[Event]:
         """Housekeeping. Returns the events since the last call."""
@@ -68,7 +72,7 @@ class Pipeline:
         self._readings: list[Batch] = []
         self._stored_version = -1
         self._published = 0
-        self._state_due = self._user_metrics_due = 0.0
+        self._watch_due = self._state_due = self._user_metrics_due = 0.0
         self._export_due = time.monotonic() + metric_interval
 
     def start(self) -> None:
@@ -101,13 +105,18 @@ class Pipeline:
             with guard("exporting"):
                 backlog = self._round()
             if not backlog:
-                urgent.wait(max(0.05, min(self._state_due, self._export_due) - time.monotonic()))
+                urgent.wait(max(0.05, min(self._watch_due, self._state_due, self._export_due) - time.monotonic()))
                 urgent.clear()
         self._finish()
 
     def _round(self) -> bool:
         """True if more is waiting."""
         now = time.monotonic()
+        if now >= self._watch_due:
+            self._watch_due = now + PERIOD_SECONDS
+            if events := self._subject.watch():
+                self._publish_events(events)
+                self._export_due = now
         export = now >= self._export_due
         if export or now >= self._state_due:
             self._state_due = now + TICK_SECONDS

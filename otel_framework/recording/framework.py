@@ -118,6 +118,13 @@ class Framework:
         """This process's rank, once the framework knows it."""
         return None
 
+    def agree(self, key: str, proposal: str) -> str | None:
+        """Offer `proposal` to a store that the ranks share, and return the first that any of them offered.
+
+        None if there is no such store. It must not wait for another rank. Called off the training thread.
+        """
+        return None
+
     def asynchronous(self) -> str | None:
         """What runs the work after the host has moved on (`cuda`), if anything. Called off the training thread."""
         return None

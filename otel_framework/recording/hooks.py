@@ -11,15 +11,16 @@ from typing import Any
 
 from otel_framework.diagnostics import guard
 from otel_framework.failure import Failure
-from otel_framework.names import BACKWARD, CHECKPOINT, COMPILE, COMPUTE, DATA, FORWARD, OPTIMIZER
+from otel_framework.names import BACKWARD, CHECKPOINT, COLLECTIVE, COMPILE, COMPUTE, DATA, FORWARD, OPTIMIZER
 from otel_framework.recording.batches import batch_size
 from otel_framework.recording.framework import Framework
-from otel_framework.recording.journal import Journal
+from otel_framework.recording.journal import Entry, Journal
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.memo import Memo
 from otel_framework.recording.patching import Patches
 from otel_framework.recording.recorder import current_journal, local
 from otel_framework.recording.staging import Staged, Staging
+from otel_framework.recording.step import Exchange
 from otel_framework.recording.timeline import BITS, COVERS
 from otel_framework.recording.wrapping import Arguments, Facts, Hook, Keywords, Leave, Reading, around, wrap
 
@@ -116,6 +117,42 @@ class Hooks:
             return None if unless(args, kwargs) or self.framework.tracing() else (CHECKPOINT,)
 
         self._add(CHECKPOINT, targets, Reading(Loop.aside, Loop.end_aside, before))
+
+    def collective(self, *targets: str, size: Pick = lambda args, kwargs: None, name: str = "") -> None:
+        """The call exchanges `size` bytes with other ranks, and so waits for them."""
+        name = name or targets[0].replace(":", ".").rpartition(".")[2]
+
+        def before(journal: Journal, args: Arguments, kwargs: Keywords) -> Facts | None:
+            return None if self.framework.tracing() else (COLLECTIVE, Exchange(name, size(args, kwargs)))
+
+        self._add(COLLECTIVE, targets, Reading(Loop.aside, Loop.end_aside, before))
+
+    def collective_at_the_end(self, target: str, *, arm: Callable[..., Callable[[], None] | None]) -> None:
+        """The call ends with a collective that cannot be hooked.
+
+        `arm(args, kwargs, begin)` sees to it that `begin(name, size)` is called as that starts, on any thread. It
+        returns what undoes this, or None if there will be no collective.
+        """
+
+        def enter(args: Arguments, kwargs: Keywords) -> tuple[Journal, list[Entry], Callable[[], None]] | None:
+            journal: Any = local.journal
+            opened: list[Entry] = []
+
+            def begin(name: str, size: int | None) -> None:
+                with guard("recording a collective"):
+                    opened.append(journal.write(Loop.aside, COLLECTIVE, Exchange(name, size)))
+
+            self.framework.shield(begin, callees=True)
+            recorded = journal.live and not journal.covered & BITS[COLLECTIVE]
+            return (journal, opened, undo) if recorded and (undo := arm(args, kwargs, begin)) else None
+
+        def leave(armed: Any, result: Any, error: BaseException | None) -> None:
+            journal, opened, undo = armed
+            for opening in opened:
+                journal.write(Loop.end_aside, None if error is None else Failure.of(error), opening=opening)
+            undo()
+
+        self._around(COLLECTIVE, (target,), enter, leave)
 
     def compile(self, *targets: str, describe: Pick, starts_step: bool = False) -> None:
         """The call compiles what `describe` names. With `starts_step`, it may come before a step's first phase."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from otel_framework.failure import Failure
 from otel_framework.names import BACKWARD, COMPILE, COMPUTE, DATA, EVAL, FORWARD, OPTIMIZER, TRAIN
 from otel_framework.recording.framework import Does, Mode
-from otel_framework.recording.step import Step
+from otel_framework.recording.step import Exchange, Step
 from otel_framework.recording.timeline import BITS, COVERS, Frame, Timeline
 
 if TYPE_CHECKING:
@@ -42,7 +42,8 @@ class Inference(Timeline):
                 if not self.has_counted and (self.batches or draft.model or not draft.worked):
                     self.release()  # a look at a batch, or a trial of the model, before training
                 draft.model, draft.trains = None, False
-            self._open().worked = True
+            draft = self._open()
+            draft.worked, draft.restarts = True, draft.restarts or restart
         if restart:
             self.batches.clear()
         return self.push(DATA, None, COVERS[DATA])
@@ -221,8 +222,8 @@ class Inference(Timeline):
 
     # Phases that say nothing of where a step ends
 
-    def aside(self, phase: str, target: str | None = None, marked: bool = False) -> Frame:
-        """A checkpoint, a compilation, or a phase that the user `marked`."""
+    def aside(self, phase: str, target: str | Exchange | None = None, marked: bool = False) -> Frame:
+        """A checkpoint, a compilation, a collective, or a phase that the user `marked`."""
         self.recorder.wake()
         if self.draft is None and (self.last is None or (phase in self.leading_phases and not self.covered)):
             self.begin()

@@ -68,6 +68,10 @@ class Journal:
         if not recorder.eager and (recorder.settled or (recorder.awake and self._followed > EAGER_ENTRIES)):
             self.patience = min(BATCH, self.loop.slack())
 
+    def latest_entry(self) -> int:
+        """The time of the last thing that a hook saw. Any thread may ask."""
+        return max((entry[1] for entry in self.entries[-1:]), default=self.loop.now)
+
     def catch_up(self) -> None:
         """Follow, unless the loop's own thread is about to, and would lose the device's marks by our doing it."""
         if self.patience or not self.loop.timer.is_anothers():

@@ -7,6 +7,8 @@ from otel_framework.recording.step import Step
 
 
 class Loop(Inference):
+    finished_at = 0
+
     # step()
 
     def declare(self, kind: str, number: int | None) -> None:
@@ -107,6 +109,7 @@ class Loop(Inference):
         self.file_calls(None, self.now)
         self.timer.poll()
         self.timer.give_up()
+        self.finished_at = self.now
 
     def _fail(self, draft: Step, failure: Failure) -> None:
         """A step that never reached its update is traced, and not counted."""

@@ -23,6 +23,16 @@ class Position(NamedTuple):
     phase: str
 
 
+class Whereabouts(NamedTuple):
+    position: Position
+    thread: int | None
+    latest_entry: int
+
+
+def _phase(loop: Loop) -> str:
+    return next((frame.phase for frame in loop.stack[-1:]), OTHER)
+
+
 class Recorder:
     def __init__(
         self, sink: Sink, prepare: Callable[[], None], start: Callable[[], None], settle: Callable[[], None]
@@ -122,25 +132,45 @@ class Recorder:
         local.journal = self._journals[threading.current_thread()] = journal = Journal(Loop(self))
         return journal
 
+    def progress(self) -> tuple[int, ...]:
+        return tuple(self._counted.values())
+
+    def latest_entry(self) -> int:
+        return max((journal.latest_entry() for journal in list(self._journals.values())), default=0)
+
     def position(self) -> Position | None:
         """Where the job is: in the calling thread's step, or else in the newest one that runs a model."""
-        mine = self._journals.get(threading.current_thread())
+        return found.position if (found := self._in_a_step()) else None
+
+    def whereabouts(self) -> Whereabouts | None:
+        """Likewise, but also between marked steps. None before training, and while a notebook is idle."""
+        if (found := self._in_a_step()) or (kind := self.latest_kind) is None:
+            return found
+        between = Position(kind, self.upcoming[kind] - 1, OTHER)
+        threads = [
+            Whereabouts(between._replace(phase=_phase(journal.loop)), thread.ident, journal.latest_entry())
+            for thread, journal in list(self._journals.items())
+            if journal.loop.has_counted and journal.latest_entry() != journal.loop.finished_at and thread.is_alive()
+        ]
+        return max(threads, key=lambda each: each.latest_entry, default=None)
+
+    def _in_a_step(self) -> Whereabouts | None:
         found, newest = None, -1
-        for journal in list(self._journals.values()):
+        for thread, journal in list(self._journals.items()):
             if journal.entries:
                 journal.catch_up()
-            loop = journal.loop
+            loop, mine = journal.loop, thread is threading.current_thread()
             if journal.held is not None and not loop.declared and (loop.has_counted or self.latest_kind is None):
-                kind = self.latest_kind or TRAIN
-                return Position(kind, self.upcoming[kind], COMPUTE if ~journal.covered & BITS[COMPILE] else COMPILE)
+                kind, phase = self.latest_kind or TRAIN, COMPUTE if ~journal.covered & BITS[COMPILE] else COMPILE
+                return Whereabouts(Position(kind, self.upcoming[kind], phase), thread.ident, journal.latest_entry())
             step, where = loop.draft or loop.last, loop.position()
-            if step is None or where is None or not (journal is mine or self._runs_steps(loop)):
+            if step is None or where is None or not (mine or self._runs_steps(loop)):
                 continue
-            position = Position(*where, next((frame.phase for frame in loop.stack[-1:]), OTHER))
-            if journal is mine:
-                return position
+            here = Whereabouts(Position(*where, _phase(loop)), thread.ident, journal.latest_entry())
+            if mine:
+                return here
             if step.end > newest:
-                found, newest = position, step.end
+                found, newest = here, step.end
         return found
 
     @staticmethod

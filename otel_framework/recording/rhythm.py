@@ -8,7 +8,7 @@ from typing import Any
 
 from otel_framework.names import COMPILE
 from otel_framework.recording.loop import Loop
-from otel_framework.recording.step import Account
+from otel_framework.recording.step import Account, Step
 
 _shape = itemgetter(0, 2)  # an entry without its time
 _time = itemgetter(1)
@@ -41,4 +41,21 @@ def skip_repeats(loop: Loop, entries: list[Any], at: int, limit: int, period: in
         phases[phase] = list(map(add, phases[phase], spent)) if phase in phases else spent
     step.end = starts[0]
     loop.close_last()
-    return period * loop.recorder.count_repeats(step, list(map(sub, starts[1:], starts)), phases)
+    number = loop.recorder.upcoming[step.kind]
+    taken = loop.recorder.count_repeats(step, list(map(sub, starts[1:], starts)), phases)
+
+    def rebuild(wanted: int) -> list[Step]:
+        return [
+            _moved(step, number + index, {old: times[index * period + place] for old, place in places.items()}, end)
+            for index, end in list(enumerate(starts[1 : taken + 1]))[-wanted:]
+        ]
+
+    loop.recorder.sink.skipped(rebuild)
+    return period * taken
+
+
+def _moved(step: Step, number: int, times: dict[int, int], end: int) -> Step:
+    spans = [(span[0], times[span[1]], times[span[2]], *span[3:]) for span in step.spans]
+    bare = Step(times[step.start], end, spans=spans, kind=step.kind, number=number, framework=step.framework)
+    bare.loaded_samples = step.samples
+    return bare

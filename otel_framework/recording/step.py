@@ -1,6 +1,6 @@
 """What is recorded about one step. Times are `perf_counter_ns` readings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -12,8 +12,16 @@ SPANS_PER_STEP = 512
 CALLS_PER_STEP = 1000
 LOOSE_CALLS = 5000  # of a process, outside any step
 
+
+class Exchange(NamedTuple):
+    """A collective operation."""
+
+    name: str
+    size: int | None  # in bytes
+
+
 # Phase, start, end, depth, target, failure. A child precedes its parent.
-Span = tuple[str, int, int, int, str | None, Failure | None]
+Span = tuple[str, int, int, int, str | Exchange | None, Failure | None]
 # A phase's name, or its name and `data` where the user marked it inside a fetch.
 Account = str | tuple[str, str]
 # The account, start, end and depth of a phase, and the device's marks of its start and end.
@@ -47,6 +55,7 @@ class Step:
     loaded_samples: int = 0  # as the loader delivered them
     passed_samples: int = 0  # as the model received them
     kept: str = ""
+    stack: str | None = None  # sampled while it was overdue
     memory: dict[str, Any] | None = None  # as span attributes
     out_of_memory: dict[str, Any] | None = None  # likewise, from the moment when it ran out
     marks: list[Marks] | None = None  # while it is being timed on the device, and until those times are read
@@ -54,6 +63,7 @@ class Step:
 
     # What inference has seen of it.
     worked: bool = False  # more than set-up: a fetch, a model or a compiler ran
+    restarts: bool = False  # it began a pass over the data
     sized: bool = False  # the current micro-batch is in the sample count
     fed: bool = False  # its batch came from a loader, so the next step will start with a fetch
     model: int | None = None  # the identity of the first model called
@@ -116,6 +126,9 @@ class Sink(Protocol):
 
         Those are now counted and closed.
         """
+
+    def skipped(self, rebuild: Callable[[int], list[Step]]) -> None:
+        """`rebuild` gives up to so many of the last of those repeats, should they be wanted in full."""
 
     def until_watched(self, kind: str, number: int) -> int:
         """How many steps from this number on go by before one whose memory and device time are wanted."""

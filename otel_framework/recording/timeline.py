@@ -5,10 +5,10 @@ from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from otel_framework.failure import Failure
-from otel_framework.names import BACKWARD, CHECKPOINT, COMPILE, COMPUTE, DATA, FORWARD, OPTIMIZER
+from otel_framework.names import BACKWARD, CHECKPOINT, COLLECTIVE, COMPILE, COMPUTE, DATA, FORWARD, OPTIMIZER
 from otel_framework.recording.device_time import DeviceTimer
 from otel_framework.recording.framework import Does
-from otel_framework.recording.step import CALLS_PER_STEP, LOOSE_CALLS, SPANS_PER_STEP, Account, ApiCall, Step
+from otel_framework.recording.step import CALLS_PER_STEP, LOOSE_CALLS, SPANS_PER_STEP, Account, ApiCall, Exchange, Step
 
 if TYPE_CHECKING:
     from otel_framework.recording.recorder import Recorder
@@ -21,6 +21,7 @@ BITS = {
     CHECKPOINT: 16,
     COMPILE: 32,
     COMPUTE: 64,
+    COLLECTIVE: 128,
 }
 EVERYTHING = sum(BITS.values())
 IN_BACKWARD = EVERYTHING + 1  # silences nothing; autograd's threads look for it
@@ -29,16 +30,17 @@ _PASSES = BITS[DATA] | BITS[FORWARD] | BITS[BACKWARD] | BITS[COMPUTE]
 # The hooks that stay silent inside each phase: a model inside a fetch is a transform, and one inside a backward
 # pass is recomputation. An optimizer hides neither, since its closure may hold the whole step.
 COVERS = {
-    DATA: EVERYTHING & ~BITS[COMPILE],
+    DATA: EVERYTHING & ~BITS[COMPILE] & ~BITS[COLLECTIVE],
     FORWARD: _PASSES,
     BACKWARD: _PASSES | IN_BACKWARD,
     OPTIMIZER: BITS[OPTIMIZER] | BITS[COMPUTE],
     COMPUTE: EVERYTHING & ~BITS[COMPILE],
     CHECKPOINT: EVERYTHING & ~BITS[COMPILE],
+    COLLECTIVE: EVERYTHING & ~BITS[COMPILE],
     COMPILE: EVERYTHING,
 }
 
-_ROUTINE = frozenset({DATA, FORWARD, BACKWARD, OPTIMIZER, COMPUTE})
+_ROUTINE = frozenset({DATA, FORWARD, BACKWARD, OPTIMIZER, COMPUTE, COLLECTIVE})
 
 
 class Frame:
@@ -49,7 +51,7 @@ class Frame:
     opening: object  # the journal's entry for its start
     phase: str
     account: Account
-    target: str | None
+    target: str | Exchange | None
     start: int
     inner: int  # time taken by the phases inside it
     outer_covered: int
@@ -74,7 +76,7 @@ class Timeline:
         self.calls: list[ApiCall] = []  # wrappers append to it; the steps take theirs by the clock
         self.most_calls, self.dropped_calls = LOOSE_CALLS, 0
 
-    def push(self, phase: str, target: str | None, covers: int) -> Frame:
+    def push(self, phase: str, target: str | Exchange | None, covers: int) -> Frame:
         frame = Frame()
         frame.phase = frame.account = phase
         frame.target = target

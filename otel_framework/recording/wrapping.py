@@ -11,6 +11,7 @@ from otel_framework.recording.framework import Framework
 from otel_framework.recording.journal import Entry, Journal
 from otel_framework.recording.recorder import current_journal, local
 from otel_framework.recording.timeline import BITS, COVERS
+from otel_framework.stacks import is_ours
 
 FAILURES_ALLOWED = 3
 
@@ -165,7 +166,7 @@ def around(
 
 def hide_our_frames(error: BaseException) -> None:
     rest = error.__traceback__
-    while rest is not None and rest.tb_frame.f_globals.get("__name__", "").startswith("otel_framework"):
+    while rest is not None and is_ours(rest.tb_frame):
         rest = rest.tb_next
     BaseException.with_traceback(error, rest)
 

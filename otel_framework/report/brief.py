@@ -7,7 +7,7 @@ from otel_framework.analysis.no_steps import NO_FRAMEWORK
 from otel_framework.analysis.summary import Summary
 from otel_framework.report import sentences
 
-PHASES_SHOWN, APIS_SHOWN = 6, 3
+PHASES_SHOWN, APIS_SHOWN, FINDINGS_SHOWN = 6, 3, 5
 
 
 def brief(summary: Summary, run: Path | None) -> str:
@@ -23,7 +23,7 @@ def brief(summary: Summary, run: Path | None) -> str:
         lines.append(f"Most time in APIs: {', '.join(dearest)}")
     if summary.why_no_steps:
         lines.append(sentences.no_steps(summary))
-    for finding in summary.findings:
+    for finding, _ in sentences.grouped(summary.findings)[:FINDINGS_SHOWN]:
         lines.append(f"{sentences.finding_title(finding, summary)}: {finding.message.splitlines()[0]}")
     lines += sentences.caveats(summary)
     if run is not None:

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from otel_framework.analysis import wording
-from otel_framework.analysis.findings import Finding
+from otel_framework.analysis.finding import Finding
 from otel_framework.analysis.summary import PhaseTime, Summary, Timing
 from otel_framework.runs import layout
 
@@ -25,6 +25,8 @@ def printable(text: str) -> str:
 def outcome(summary: Summary) -> str:
     status, where = summary.status, summary.position
     at = f" at {where['kind']} step {where['number']:,}" if where else ""
+    if status == layout.RUNNING and any(finding.kind == "hang" for finding in summary.findings):
+        return "running, but hung"
     if status in (layout.RUNNING, layout.LOST):
         at += f" ({where['phase']})" if where else ""
         return f"running{at}" if status == layout.RUNNING else f"lost{at}: killed, or its machine went away"
@@ -66,6 +68,22 @@ def finding_title(finding: Finding, summary: Summary) -> str:
     return finding.kind + (f" (rank {finding.rank})" if summary.world_size > 1 else "")
 
 
+def grouped(findings: list[Finding]) -> list[tuple[Finding, str]]:
+    """Each finding, with a line on the other ranks of which the same is true."""
+    groups: dict[object, list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault((finding.kind, finding.step, finding.phase, finding.stack), []).append(finding)
+    return [
+        (first, f"Likewise {wording.ranks(each.rank or 0 for each in rest)}." if rest else "")
+        for first, *rest in groups.values()
+    ]
+
+
+def all_is_well(summary: Summary) -> str:
+    well = summary.status in (layout.FINISHED, layout.RUNNING, layout.EXITED)
+    return "No problem found." if well else "No problem found in the steps before that."
+
+
 def no_steps(summary: Summary) -> str:
     reason = f"No training step was seen: {summary.why_no_steps}."
     return reason if summary.exception else f"{reason}\n{MARK_STEPS}"
@@ -73,6 +91,8 @@ def no_steps(summary: Summary) -> str:
 
 def caveats(summary: Summary) -> list[str]:
     lines = list(summary.notes)
+    if summary.explained:
+        lines.append(f"Slow for a reason: {'; '.join(summary.explained)}.")
     if summary.train and on_device(summary.train):
         lines.append("Device times are means of the watched steps. All others are host times.")
     elif summary.asynchronous and summary.train:

@@ -11,12 +11,14 @@ from rich.text import Text
 
 from otel_framework.analysis import wording
 from otel_framework.analysis.summary import Summary, Timing
+from otel_framework.names import COMPUTE
 from otel_framework.report import memory, sentences
 from otel_framework.runs import layout
 
 BAR_WIDTH = 24
 FINDINGS_SHOWN = 5
 STACK_LINES_SHOWN = 4
+RANKS_SHOWN = 4
 STATS_SHOWN = 20
 APIS_SHOWN, ARGUMENTS_SHOWN = 8, 2
 
@@ -36,6 +38,8 @@ def show_summary(console: Console, summary: Summary, run: Path) -> None:
     for title, timing in (("Training", summary.train), ("Evaluation", summary.eval)):
         if timing is not None:
             _show_timing(console, title, timing)
+    if summary.by_rank[1:]:
+        _show_ranks(console, summary)
     _show_rows(console, "Memory", memory.rows(summary.memory))
     _show_stats(console, summary)
     if summary.apis:
@@ -51,21 +55,41 @@ def show_summary(console: Console, summary: Summary, run: Path) -> None:
         console.print(plain(line, "dim"))
     advice = sentences.send_advice(summary, run) if summary.train or summary.eval else None
     console.print(plain(advice or f"To see what was hooked: {sentences.command('doctor', run)}"), soft_wrap=True)
+    if summary.train or summary.eval:
+        console.print(plain(f"For charts: {sentences.command('report', run)} -o report.html"), soft_wrap=True)
 
 
 def _show_verdict(console: Console, summary: Summary) -> None:
-    for finding in summary.findings[:FINDINGS_SHOWN]:
+    groups = sentences.grouped(summary.findings)
+    for finding, likewise in groups[:FINDINGS_SHOWN]:
         console.print(plain(f"{sentences.finding_title(finding, summary)}: ", "bold red") + plain(finding.message))
-        details = (finding.stack or "").splitlines()[-STACK_LINES_SHOWN:]
-        for line in details + ([f"Try: {finding.advice}"] if finding.advice else []):
+        frames = dict.fromkeys(wording.own_frames(finding.stack) + (finding.stack or "").splitlines()[-1:])
+        details = [*list(frames)[-STACK_LINES_SHOWN:], likewise, finding.advice and f"Try: {finding.advice}"]
+        for line in filter(None, details):
             console.print(Padding.indent(plain(line), 2))
-    if len(summary.findings) > FINDINGS_SHOWN:
-        console.print(f"{len(summary.findings) - FINDINGS_SHOWN:,} more findings are in --json.")
+    if len(groups) > FINDINGS_SHOWN:
+        console.print(f"{len(groups) - FINDINGS_SHOWN:,} more findings are in --json.")
     if summary.why_no_steps:
         console.print(plain(sentences.no_steps(summary), "yellow"))
     elif not summary.findings:
-        well = summary.status in (layout.FINISHED, layout.RUNNING, layout.EXITED)
-        console.print(plain("No problem found." if well else "No problem found in the steps before that.", "green"))
+        console.print(plain(sentences.all_is_well(summary), "green"))
+
+
+def _show_ranks(console: Console, summary: Summary) -> None:
+    """The slowest, and the quickest to set them against."""
+    ordered = sorted(summary.by_rank, key=lambda each: -each.own_s)
+    shown = ordered if len(ordered) <= RANKS_SHOWN else [*ordered[: RANKS_SHOWN - 1], ordered[-1]]
+    which = "" if shown is ordered else f"; the {RANKS_SHOWN - 1} slowest of {len(ordered):,}, and the quickest"
+    console.print(plain("\nRanks: ", "bold") + plain(f"a usual step{which}"))
+    wait = "compute and wait" if any(COMPUTE in each.phases for each in shown) else "wait"
+    figures = (Column(heading, justify="right", no_wrap=True) for heading in ("rank", "steps", "own work", wait))
+    table = Table(
+        *figures, "status", Column("host", overflow="fold"), box=None, header_style="dim", padding=(0, 0, 0, 2)
+    )
+    for each in shown:
+        times = map(wording.duration, (each.own_s, each.wait_s))
+        table.add_row(str(each.rank), f"{each.steps:,}", *times, plain(each.status), plain(each.host))
+    console.print(table)
 
 
 def _show_timing(console: Console, title: str, timing: Timing) -> None:

@@ -16,6 +16,7 @@ EVENTS_FILE = "logs-events.jsonl"
 CALLS_FILE = "calls.txt"  # beside the processes' folders
 LOG_FILE = "diagnostics.log"
 
+WARM_UP, REGULAR = "warm-up", "regular work"  # two of the causes that explain a slow step
 HOST, WORKERS = "host", "workers"  # owners of memory, besides devices
 RUNNING, FINISHED, FAILED, INTERRUPTED, EXITED, LOST = "running", "finished", "failed", "interrupted", "exited", "lost"
 
@@ -40,6 +41,32 @@ class Ending:
     exception: Failure | None = None
 
 
+@dataclass(frozen=True)
+class SlowStep:
+    kind: str
+    number: int
+    seconds: float
+    usual_s: float  # 0 during warm-up
+    phase: str  # that which grew the most
+    stack: str | None
+
+    @property
+    def excess_s(self) -> float:
+        return self.seconds - self.usual_s
+
+
+@dataclass(frozen=True)
+class Standstill:
+    """An overdue step."""
+
+    hung: bool
+    seconds: float  # since a phase last began or ended
+    kind: str
+    number: int
+    phase: str
+    stack: str | None
+
+
 @dataclass
 class ProcessState:
     """What `process.json` holds. Times are seconds since the epoch."""
@@ -62,5 +89,10 @@ class ProcessState:
     apis: list[dict[str, Any]] = field(default_factory=list)  # those that took the most time
     calls_file: str | None = None
     memory: dict[str, Any] = field(default_factory=dict)  # readings, their trend, and why some are absent
+    standstill: Standstill | None = None
+    hang_seconds: float | None = None
+    slow_steps: list[SlowStep] = field(default_factory=list)  # the worst of those that nothing explains
+    explained: list[dict[str, Any]] = field(default_factory=list)  # the others, by cause
+    course: dict[str, Any] | None = None  # training's step time, in stretches of `width` steps
     warnings: list[str] = field(default_factory=list)
     format: int = FORMAT

@@ -3,13 +3,17 @@
 import json
 import socket
 import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any, TypeVar
 
 from otel_framework.failure import Failure
 from otel_framework.runs import layout
-from otel_framework.runs.layout import Ending, ProcessState
+from otel_framework.runs.layout import Ending, ProcessState, SlowStep, Standstill
 from otel_framework.runs.totals import Totals
+
+T = TypeVar("T", ProcessState, SlowStep, Standstill)
 
 SILENT_SECONDS = 30  # a live process updates its state every second
 _DAMAGE = (ValueError, KeyError, TypeError, AttributeError)
@@ -74,9 +78,9 @@ def _state_files(folder: Path) -> list[Path]:
     return sorted([*folder.glob(layout.STATE_FILE), *folder.glob(f"*/{layout.STATE_FILE}")])
 
 
-def read_run(folder: Path) -> Run:
+def read_run(folder: Path, track: Callable[[list[Path]], Iterable[Path]] = iter) -> Run:
     processes, problems = [], []
-    for file in _state_files(folder):
+    for file in track(_state_files(folder)):
         try:
             state = _read_state(file)
         except (OSError, *_DAMAGE) as error:
@@ -92,16 +96,24 @@ def _read_state(file: Path) -> ProcessState:
     stored = json.loads(file.read_bytes())
     if int(stored["format"]) > layout.FORMAT:
         raise RunError(f"{file.parent} has format {stored['format']}; upgrade otel-framework to read it")
-    for each in fields(ProcessState):
-        if each.type in (str, int, float) and not isinstance(
-            stored[each.name], str if each.type is str else int | float
-        ):
-            raise ValueError(f"{each.name} is not {'text' if each.type is str else 'a number'}")
     if ending := stored.get("ending"):
         exception = ending.get("exception")
         exception = exception and Failure(*(str(exception[each.name]) for each in fields(Failure)))
         stored["ending"] = Ending(ending["status"], ending["time"], ending.get("exit_code"), exception)
-    return ProcessState(**{each.name: stored[each.name] for each in fields(ProcessState) if each.name in stored})
+    if standstill := stored.get("standstill"):
+        stored["standstill"] = _built(Standstill, standstill)
+    stored["slow_steps"] = [_built(SlowStep, each) for each in stored.get("slow_steps", ())]
+    for cause in stored.get("explained", ()):
+        cause["latest"] = [_built(SlowStep, each) for each in cause["latest"]]
+    return _built(ProcessState, stored)
+
+
+def _built(kind: type[T], stored: dict[str, Any]) -> T:
+    for each in fields(kind):
+        wanted = str if each.type is str else int | float
+        if each.type in (str, int, float) and not isinstance(stored[each.name], wanted):
+            raise ValueError(f"{each.name} is not {'text' if each.type is str else 'a number'}")
+    return kind(**{each.name: stored[each.name] for each in fields(kind) if each.name in stored})
 
 
 def _read_totals(folder: Path, problems: list[str]) -> Totals:

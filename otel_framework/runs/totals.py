@@ -42,6 +42,11 @@ class KindTotals:
     on_device: dict[tuple[str, str | None], Distribution] = field(default_factory=dict)  # of the watched steps
     recompiles: dict[str, Distribution] = field(default_factory=dict)
 
+    def usual_phases(self) -> dict[tuple[str, str | None], float]:
+        """Seconds a step. Each leaves out its worst: compiling or one stall is not how the loop runs."""
+        steps = self.duration.count - 1 if self.duration else 0
+        return {key: (spent.total - spent.most) / steps for key, spent in self.phases.items()} if steps else {}
+
     def device_seconds(self, account: tuple[str, str | None]) -> float | None:
         """Of a watched step, on average."""
         if account not in self.on_device:

@@ -53,7 +53,19 @@ class ProcessFolder:
         return self._replace(layout.LATEST_METRICS_FILE, b"".join(lines))
 
     def replace_state(self, state: layout.ProcessState) -> None:
+        if (run := layout.folder_name(state.run_id)) != self.path.parent.name:
+            self._move(self.path.parents[1] / run / self.path.name)
         self.failing = not self._replace(layout.STATE_FILE, json.dumps(vars(state), default=asdict).encode() + b"\n")
+
+    def _move(self, path: Path) -> None:
+        """A rank may learn its run's id after its first record."""
+        with self._disk():
+            if self._created:
+                path.parent.mkdir(exist_ok=True)
+                self.path.rename(path)
+                with suppress(OSError):
+                    self.path.parent.rmdir()
+            self.path, self._created = path, False
 
     def _append(self, name: str, line: bytes) -> None:
         # Opened each time and unbuffered, so that a forked child inherits nothing to flush.

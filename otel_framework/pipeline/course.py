@@ -1,0 +1,39 @@
+"""Step time over the whole run, in a bounded number of equal stretches."""
+
+from typing import Any
+
+from otel_framework.pipeline.histogram import STEP_BOUNDS, Histogram
+
+STRETCHES = 256
+
+
+class Course(Histogram):
+    """A histogram of steps that also notes their order."""
+
+    __slots__ = ("_steps", "_totals", "_width", "_worst")
+
+    def __init__(self) -> None:
+        super().__init__(STEP_BOUNDS)
+        self._steps, self._width = 0, 1
+        self._totals: list[int] = []
+        self._worst: list[int] = []
+
+    def settle(self) -> None:
+        done = 0
+        while done < len(self.waiting):
+            if self._steps == STRETCHES * self._width:
+                self._width *= 2
+                self._totals = list(map(sum, zip(self._totals[::2], self._totals[1::2], strict=True)))
+                self._worst = list(map(max, self._worst[::2], self._worst[1::2]))
+            if not self._steps % self._width:
+                self._totals.append(0)
+                self._worst.append(0)
+            part = self.waiting[done : done + self._width - self._steps % self._width]
+            self._totals[-1] += sum(part)
+            self._worst[-1] = max(self._worst[-1], *part)
+            self._steps, done = self._steps + len(part), done + len(part)
+        super().settle()
+
+    def describe(self) -> dict[str, Any]:
+        self.settle()
+        return {"steps": self._steps, "width": self._width, "total_ns": self._totals[:], "worst_ns": self._worst[:]}

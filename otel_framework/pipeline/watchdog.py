@@ -1,0 +1,61 @@
+"""Looks at the loop a few times a second: samples its stack while a step is overdue, and notices a hang."""
+
+from time import perf_counter_ns
+
+from otel_framework.names import COMPILE
+from otel_framework.pipeline.ledger import Ledger
+from otel_framework.recording.recorder import Recorder
+from otel_framework.runs.layout import Standstill
+from otel_framework.stacks import stack_of
+
+PERIOD_SECONDS = 0.25
+OVERDUE_NS, OVERDUE_FACTOR = 2 * 10**8, 2
+SAMPLE_SPACING = 20  # a sample each time that the wait has grown by a twentieth
+LEAST_HANG_SECONDS = 120
+COMPILE_PATIENCE = 10
+
+
+class Watchdog:
+    def __init__(self, recorder: Recorder, ledger: Ledger, hang_seconds: float | None) -> None:
+        self.standstill: Standstill | None = None
+        self.hang_seconds = hang_seconds or LEAST_HANG_SECONDS
+        self._recorder, self._ledger, self._chosen = recorder, ledger, hang_seconds
+        self._progress: tuple[int, ...] = ()
+        self._progressed = self._looked = self._sampled = perf_counter_ns()
+        self._stack = ""
+
+    @property
+    def hung(self) -> bool:
+        return self.standstill is not None and self.standstill.hung
+
+    def look(self) -> None:
+        recorder, now = self._recorder, perf_counter_ns()
+        unwatched, self._looked = now - self._looked, now
+        # Steps are counted in batches, and bringing a busy loop up to date would cost more than all the rest.
+        if self._has_progressed(now) or (now - self._progressed < 10**9 and now - recorder.latest_entry() < OVERDUE_NS):
+            self.standstill = None
+            return
+        found = recorder.whereabouts()
+        if self._has_progressed(now) or found is None:
+            self.standstill = None
+            return
+        usual, longest = self._ledger.pace()
+        quiet = now - found.latest_entry
+        overdue = max(quiet, now - self._progressed)
+        if overdue < max(OVERDUE_NS, OVERDUE_FACTOR * usual) and quiet < self.hang_seconds * 1e9:
+            self.standstill = None
+            return
+        if (since := now - self._sampled) > min(overdue, self.hang_seconds * 1e9) / SAMPLE_SPACING:
+            self._sampled, self._stack = now, stack_of(found.thread)
+            self._ledger.outliers.samples.append((now, min(since, overdue), self._stack))
+        self.hang_seconds = self._chosen or max(LEAST_HANG_SECONDS, 10 * usual / 1e9, 2 * longest / 1e9)
+        limit = self.hang_seconds * (COMPILE_PATIENCE if found.position.phase == COMPILE and not self._chosen else 1)
+        # After a SIGSTOP or a suspend, the loop has not had its turn yet.
+        hung = quiet > limit * 1e9 and (self.hung or unwatched < limit * 1e9)
+        self.standstill = Standstill(hung, quiet / 1e9, *found.position, self._stack or None)
+
+    def _has_progressed(self, now: int) -> bool:
+        before, self._progress = self._progress, self._recorder.progress()
+        if before != self._progress:
+            self._progressed = now
+        return before != self._progress
