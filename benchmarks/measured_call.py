@@ -52,7 +52,7 @@ def main():
         traced, usual = stock_span(bare), 2  # it is slow
     for line in sys.stdin:
         steps, background = usual * int(line), background_time()
-        turn = {"calls": steps * CALLS_IN_A_STEP, "without": time_turn(bare, x, steps)}
+        turn = {"calls": steps * CALLS_IN_A_STEP, "without": time_turn(bare, x, steps, step)}
         if variant == "profiler":
             start = time.thread_time_ns()
             with framework.profiler.profile(record_shapes=True) as profile:

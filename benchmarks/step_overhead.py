@@ -1,8 +1,8 @@
 """What a training step gains under otel-framework, beside the same step under the stock OpenTelemetry SDK.
 
 Each of the two is a process of its own. The loop's thread is noisy, so its gain is the median over many pairs of short
-turns, with telemetry and without, for which the two processes alternate. Exporting comes in bursts, so its CPU time and
-the wall times are from one long turn.
+turns, with telemetry and without, for which the two processes alternate. Exporting and our inference come in bursts,
+which a median would hide, so their CPU time and the wall times are from one long turn.
 """
 
 import argparse
@@ -29,7 +29,8 @@ from support.receiver import Receiver  # noqa: E402
 
 SHARE_OF_STOCK = 1 / 10
 OR_MICROSECONDS = 100  # for every framework but PyTorch
-TURN_STEPS = 192  # a whole number of our batches, so that every turn holds its share of them
+STOCK_EVERY = 3  # rounds: it is our small gain that needs the many
+TURN_STEPS = 24  # over many more, the machine's speed drifts by more than the gain
 
 
 class Variant:
@@ -70,16 +71,18 @@ class Variant:
         return statistics.median(wall for each in self.rounds for wall in each[turn]["walls"])
 
     @property
-    def background(self):
-        return self.long["with"]["background"] / len(self.long["with"]["walls"]) / 1e3
+    def bursts(self):
+        return self.long["with"]["bursts"] / len(self.long["with"]["walls"]) / 1e3
 
     @property
     def gains(self):
-        return [(each["with"]["cpu"] - each["without"]["cpu"]) / TURN_STEPS / 1e3 for each in self.rounds]
+        """Of two rounds each, one in either order, since the turn that comes second is quicker."""
+        gains = [(each["with"]["cpu"] - each["without"]["cpu"]) / TURN_STEPS / 1e3 for each in self.rounds]
+        return list(map(statistics.mean, zip(gains[::2], gains[1::2], strict=False)))
 
     @property
     def gain(self):
-        return statistics.median(self.gains) + self.background
+        return statistics.median(self.gains) + self.bursts
 
     @property
     def error(self):
@@ -100,7 +103,7 @@ def compare(framework, seconds):
             variant.run(TURN_STEPS, "with", "without")  # in this order, so that the tracing is seen
         deadline = time.monotonic() + 3 * seconds
         for index in itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count()):
-            for variant in variants:
+            for variant in variants if index % STOCK_EVERY == 0 else [ours]:
                 variant.rounds.append(variant.run(TURN_STEPS, *("with", "without")[:: 1 if index % 2 else -1]))
         ours.run_long("without", seconds)
         for variant in variants:
@@ -116,12 +119,12 @@ def compare(framework, seconds):
 
 def report(console, framework, ours, stock):
     """True if the target is met."""
-    headings = ("CPU gained, µs", "in background", "median, ms", "99.9%", "worst")
+    headings = ("CPU gained, µs", "in bursts", "median, ms", "99.9%", "worst")
     table = Table("", *(Column(heading, justify="right") for heading in headings), box=None, header_style="dim")
     table.add_row("no telemetry", "", "", *ours.walls("without"))
     for title, variant in (("otel-framework", ours), ("stock SDK", stock)):
         table.add_row(
-            title, f"{variant.gain:.1f} ± {variant.error:.1f}", f"{variant.background:.1f}", *variant.walls("with")
+            title, f"{variant.gain:.1f} ± {variant.error:.1f}", f"{variant.bursts:.1f}", *variant.walls("with")
         )
     share = ours.gain / stock.gain
     allowed = max(SHARE_OF_STOCK * stock.gain, 0 if framework == "torch" else OR_MICROSECONDS)

@@ -1,6 +1,9 @@
 import keras
 import tensorflow as tf
 
+# Its thread pools would make the step's own time vary by more than the gain.
+tf.config.threading.set_inter_op_parallelism_threads(1)
+tf.config.threading.set_intra_op_parallelism_threads(1)
 model = keras.Sequential([keras.Input((32,)), keras.layers.Dense(64, "relu"), keras.layers.Dense(10)])
 optimizer = keras.optimizers.SGD()
 batches = iter(tf.data.Dataset.from_tensors((tf.ones((16, 32)), tf.zeros(16, tf.int32))).repeat())

@@ -30,9 +30,9 @@ class TensorFlow(Framework):
         for method in ("get_next", "get_next_as_optional"):
             hooks.fetch(f"{_DISTRIBUTE}.input_lib:DistributedIteratorBase.{method}", size=lambda batch: None)
         hooks.backward("tensorflow.python.eager.backprop:GradientTape.gradient")
-        hooks.compute(f"{_FUNCTIONS}.polymorphic_function:Function.__call__", describe=self._staged)
+        hooks.compute(f"{_FUNCTIONS}.polymorphic_function:Function.__call__", describe=self._staged, steady=True)
         hooks.derive(f"{_FUNCTIONS}.polymorphic_function:Function.get_concrete_function")
-        hooks.compute(f"{_FUNCTIONS}.concrete_function:ConcreteFunction.__call__", describe=self._staged)
+        hooks.compute(f"{_FUNCTIONS}.concrete_function:ConcreteFunction.__call__", describe=self._staged, steady=True)
         hooks.compile(f"{_FUNCTIONS}.tracing_compilation:_create_concrete_function", describe=_traced_function)
         hooks.helper_thread(f"{_DISTRIBUTE}.mirrored_run:_MirroredReplicaThread")
         for method in ("reduce", "gather"):

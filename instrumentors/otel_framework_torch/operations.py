@@ -1,6 +1,5 @@
 """PyTorch's tensor operations: which they are, how to spell their arguments, and how to rebuild them."""
 
-from operator import attrgetter
 from typing import Any
 
 from torch._C import _is_torch_function_mode_enabled
@@ -18,6 +17,10 @@ def _watched_or_traced() -> bool:
     return bool(_is_torch_function_mode_enabled() or torch._C._is_tracing())
 
 
+def _tensor_key(tensor: Any) -> tuple[Any, ...]:
+    return tensor.shape, tensor.dtype, tensor.is_cpu or tensor.device  # a device costs more than the other two together
+
+
 class TorchOperations(Operations):
     root = "torch"
     namespaces = ("", "nn.functional", "linalg", "fft", "special")
@@ -32,7 +35,7 @@ class TorchOperations(Operations):
         "Tensor": "matmul sum mean softmax reshape view transpose permute contiguous masked_fill to",
     }
     keys = {
-        **dict.fromkeys((torch.Tensor, torch.nn.Parameter), attrgetter("shape", "dtype", "device")),
+        **dict.fromkeys((torch.Tensor, torch.nn.Parameter), _tensor_key),
         **dict.fromkeys((torch.Size, torch.dtype, torch.device), repr),
     }
     watched = staticmethod(_watched_or_traced if _HAS_TORCHSCRIPT else _is_torch_function_mode_enabled)

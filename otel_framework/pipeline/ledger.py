@@ -58,7 +58,7 @@ class Ledger:
         self._queued = 0
         self._loose_calls_left = LOOSE_CALLS
         self._newest: dict[str, Step] = {}
-        self._recent: deque[Step | Callable[[int], list[Step]]] = deque(maxlen=2 * BEFORE_FAILURE)
+        self._recent: deque[Step | Callable[[int], list[Step]]] = deque(maxlen=BEFORE_FAILURE + 1)
 
     def count(self, step: Step) -> None:
         with self._lock:

@@ -25,8 +25,8 @@ from otel_framework.pipeline.watchdog import PERIOD_SECONDS
 from otel_framework.runs.layout import ProcessState
 from otel_framework.runs.writer import ProcessFolder
 
-TICK_SECONDS = 1.0
-DRAIN_SECONDS = 0.25  # for each queue, before the totals get their turn
+TICK_SECONDS = 1.5  # a killed job may lack only its last two seconds
+DRAIN_SECONDS = 0.1  # for each queue, before the totals get their turn
 USER_METRICS_SHARE = 0.005  # of the time, when they, stats and API metrics are collected between exports
 STALL_SECONDS = 5.0  # at exit, for a hanging disk or a metric callback that never returns
 

@@ -11,7 +11,10 @@ BREADTH = 8
 
 def batch_size(batch: Any, rows: Callable[[object], int | None], depth: int = DEPTH) -> int | None:
     """The first dimension of the first tensor or array in `batch`."""
-    if (type(batch) is list or type(batch) is tuple) and batch and (size := rows(batch[0])) is not None:
+    first, levels = batch, depth
+    while levels and type(first) in (tuple, list) and first:
+        first, levels = first[0], levels - 1
+    if first is not batch and (size := rows(first)) is not None:
         return size
     # Only containers whose iteration runs none of the job's code.
     items: Iterable[Any]

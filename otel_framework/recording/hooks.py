@@ -6,7 +6,6 @@ Several targets in one call are names of one function. A `Pick` is given the cal
 import functools
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from time import perf_counter_ns
 from typing import Any
 
 from otel_framework.diagnostics import guard
@@ -19,10 +18,10 @@ from otel_framework.recording.loop import Loop
 from otel_framework.recording.memo import Memo
 from otel_framework.recording.patching import Patches
 from otel_framework.recording.recorder import current_journal, local
-from otel_framework.recording.staging import Staged, Staging
+from otel_framework.recording.staging import Describe, Staging
 from otel_framework.recording.step import Exchange
 from otel_framework.recording.timeline import BITS, COVERS
-from otel_framework.recording.wrapping import Arguments, Facts, Hook, Keywords, Leave, Reading, around, wrap
+from otel_framework.recording.wrapping import Arguments, Facts, Hook, Keywords, Leave, Reading, announcing, around, wrap
 
 Pick = Callable[[Arguments, Keywords], Any]
 STEP = "step"  # the purpose of a hook that times no phase
@@ -187,9 +186,14 @@ class Hooks:
 
     # Compiled functions
 
-    def compute(self, *targets: str, describe: Callable[[Arguments, Keywords], Staged], title: str = "") -> None:
-        """The call runs a compiled function."""
-        self._around(COMPUTE, targets, self._staging.entering(describe), self._staging.leave, title)
+    def compute(self, *targets: str, describe: Describe, title: str = "", steady: bool = False) -> None:
+        """The call runs a compiled function.
+
+        If `steady`, the first argument settles it, and any inputs are the rest.
+        """
+        self.patches.add(
+            COMPUTE, targets, lambda original, hook: self._staging.wrap(original, hook, describe, steady), title
+        )
 
     def derive(
         self, target: str, *, source: Callable[[Arguments], object] = lambda args: args[0], title: str = ""
@@ -223,23 +227,11 @@ class Hooks:
     def batch_begins(self, target: str, kind: str) -> None:
         """When the call returns, a batch of this kind, `train` or `eval`, begins."""
         facts = kind, self.framework.name
-
-        def begin(*outcome: object) -> None:
-            journal: Any = local.journal
-            if journal.live:  # else no driver is running
-                journal.entries.append((Loop.begin_batch, perf_counter_ns(), facts, None))
-
-        self._around(STEP, (target,), None, begin)
+        self.patches.add(STEP, (target,), lambda call, hook: announcing(call, self.framework, hook, facts, None))
 
     def batch_ends(self, target: str, *, steps: Callable[[Arguments], int]) -> None:
         """The call says that the batch has ended. It held so many `steps`."""
-
-        def end(args: Arguments, kwargs: Keywords) -> None:
-            journal: Any = local.journal
-            if journal.live:
-                journal.write(Loop.end_batch, steps(args))
-
-        self._around(STEP, (target,), end, None)
+        self.patches.add(STEP, (target,), lambda call, hook: announcing(call, self.framework, hook, None, steps))
 
     def no_batch(self, target: str) -> None:
         """What was begun or fetched since the last batch ended is no step: the data ran out, or was only looked at."""

@@ -13,7 +13,7 @@ from otel_framework.failure import Failure
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.rhythm import skip_repeats
 
-BATCH = 768  # entries; more would pause the loop for longer, and start the garbage collector
+BATCH = 1536  # entries; more would pause the loop for over a millisecond
 EAGER_ENTRIES = 1024
 
 # A method of Loop, the clock, the method's arguments and, if it ends a phase, the entry that began that phase.
@@ -28,7 +28,7 @@ class Journal:
         self.entries: list[Entry] = []
         self.patience = 0  # entries that may wait for the pipeline's thread
         self.blocks: list[tuple[object, Any]] = []  # the markers that are open, with their tokens
-        self.held: Entry | None = None
+        self.held: Entry | None = None  # its facts are not known yet, so nothing is followed past it
         self.in_step = False
         self.has_sized_batch = False
         self._followed = 0
@@ -41,15 +41,6 @@ class Journal:
         # A job that catches this error frees its memory at once.
         if len(self.entries) > self.patience or (facts and type(facts[0]) is Failure and facts[0].out_of_memory):
             self.follow()
-        return entry
-
-    def hold(self, action: Callable[..., Any]) -> Entry:
-        """Write an entry whose list of facts is filled in later. Nothing is followed past it while it is `held`."""
-        if not self.patience:
-            self.loop.recorder.wake()
-        entry: Entry = action, perf_counter_ns(), [], None
-        self.held = entry
-        self.entries.append(entry)
         return entry
 
     def follow(self) -> None:

@@ -50,7 +50,8 @@ def skip_repeats(loop: Loop, entries: list[Any], at: int, limit: int, period: in
             for index, end in list(enumerate(starts[1 : taken + 1]))[-wanted:]
         ]
 
-    loop.recorder.sink.skipped(rebuild)
+    if taken:
+        loop.recorder.sink.skipped(rebuild)
     return period * taken
 
 

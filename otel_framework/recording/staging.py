@@ -1,21 +1,26 @@
 """Calls of compiled functions. What one does is learnt from the hooks that fire as it is traced."""
 
+import functools
+import weakref
 from collections.abc import Callable, Collection
+from time import perf_counter_ns
 from typing import Any, NamedTuple
 
 from otel_framework.failure import Failure
 from otel_framework.names import COMPILE, COMPUTE
 from otel_framework.recording.batches import batch_size
 from otel_framework.recording.framework import Does, Framework
-from otel_framework.recording.journal import Entry, Journal
+from otel_framework.recording.journal import Journal
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.memo import Memo
-from otel_framework.recording.recorder import current_journal, local
+from otel_framework.recording.recorder import Recorder, local
 from otel_framework.recording.timeline import BITS, COVERS
-from otel_framework.recording.wrapping import Arguments, Keywords
+from otel_framework.recording.wrapping import Arguments, Facts, Hook, Keywords, bind, hide_our_frames
 
 VARIANTS = 32
-_BIT = BITS[COMPUTE]
+_BIT, _COVERS = BITS[COMPUTE], COVERS[COMPUTE]
+_FLAGS = frozenset((bool, str))
+_UNKNOWN: Facts = (0, "", 0, "", None, None)
 _WORK = Does.FORWARD | Does.BACKWARD | Does.UPDATE
 
 
@@ -30,6 +35,9 @@ class Staged(NamedTuple):
     model: object = None  # if it only runs this model, `Framework.mode` is asked about it
 
 
+Describe = Callable[[Arguments, Keywords], Staged]
+
+
 class _Habits:
     """What a function does. A flag among its arguments, as in `step(batch, train=False)`, may change that."""
 
@@ -40,7 +48,7 @@ class _Habits:
     def learn(self, args: Arguments, kwargs: Keywords, seen: int) -> int:
         flags: Arguments = ()
         for each in (*args, *kwargs.values()):
-            if type(each) is bool or type(each) is str:
+            if type(each) in _FLAGS:
                 flags += (each,)
         does = seen & _WORK or self._by_flags.get(flags)
         if does is None:
@@ -54,52 +62,104 @@ class _Habits:
 _habits = Memo(lambda function: _Habits())  # outlives instrumenting again, as the traces do
 
 
-# The call, its arguments, what its caller had seen and, if it is recorded, its journal, entry and outer cover.
-_Call = tuple[Staged, Arguments, Keywords, int, tuple[Journal, Entry, int] | None]
+class _Steady(NamedTuple):
+    """What a call without flags is, for as long as nothing is traced."""
+
+    subject: weakref.ref[Any]
+    seen: int
+    facts: Facts
+    end: Callable[..., Any]
+    counts_samples: bool
 
 
 class Staging:
     def __init__(self, framework: Framework, step_functions: Collection[str]) -> None:
         self._framework, self._step_functions = framework, step_functions
+        self._steady: dict[int, _Steady] = {}  # by the identity of the call's first argument
 
-    def entering(self, describe: Callable[[Arguments, Keywords], Staged]) -> Callable[[Arguments, Keywords], _Call]:
-        tracing = self._framework.tracing
+    def wrap(self, original: Any, hook: Hook, describe: Describe, steady: bool) -> Callable[..., Any]:
+        framework, known = self._framework, self._steady
+        compiling, tracing, rows, compute = framework.compiling, framework.tracing, framework.rows, Loop.compute
 
-        def enter(args: Arguments, kwargs: Keywords) -> _Call:
-            staged, opened, seen = describe(args, kwargs), None, local.seen
+        # Like `wrapping.wrap`, it is long so that a steady call makes hardly another Python call.
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if compiling() or not hook.on:
+                return original(*args, **kwargs)
+            hook.calls += 1
             journal: Any = local.journal
-            if not (journal.covered & _BIT or tracing()):
-                journal = journal if journal.live else current_journal()
-                if journal is not None and not journal.covered & _BIT:
-                    opened = journal, journal.hold(Loop.compute), journal.covered
-                    journal.covered |= COVERS[COMPUTE]
+            opening: Any = None
+            seen, outer, error = local.seen, 0, None
+            try:
+                if not (journal.covered & _BIT or tracing()) and (journal.live or (journal := bind((), _BIT))):
+                    if not journal.patience:
+                        journal.loop.recorder.wake()
+                    journal.held = opening = compute, perf_counter_ns(), [], None
+                    journal.entries.append(opening)
+                    outer = journal.covered
+                    journal.covered = outer | _COVERS
+            except Exception as ours:
+                hook.failed(ours)
             outer_seen, seen.bits = seen.bits, 0
-            return staged, args, kwargs, outer_seen, opened
+            try:
+                return original(*args, **kwargs)
+            except BaseException as raised:
+                hide_our_frames(error := raised)
+                raise
+            finally:
+                now, facts, end, failure = perf_counter_ns(), _UNKNOWN, Loop.pop, None
+                try:
+                    failure = None if error is None else Failure.of(error)
+                    sized = opening is None or journal.has_sized_batch
+                    before = known.get(id(args[0])) if steady and not (seen.bits or kwargs) else None
+                    if before and _FLAGS.isdisjoint(map(type, args)):
+                        _, does, facts, end, counts_samples = before
+                        seen.bits = outer_seen | does
+                        if counts_samples and not sized:
+                            facts = (*facts[:-1], batch_size(args[1:], rows))
+                    else:
+                        subject = args[0] if steady else None
+                        facts, end = self._judge(describe(args, kwargs), args, kwargs, outer_seen, sized, subject)
+                except Exception as ours:
+                    hook.failed(ours)
+                finally:
+                    del error  # it would hold this frame, which holds it
+                    if opening is not None:
+                        journal.covered &= outer
+                        journal.has_sized_batch &= not facts[0]
+                        opening[2][:], journal.held = facts, None
+                        journal.entries.append((end, now, (failure,), opening))
+                        if len(journal.entries) > journal.patience or failure:
+                            journal.follow()
 
-        return enter
+        framework.shield(wrapper, callees=False)
+        callees: Any = tracing, describe, bind, batch_size, hide_our_frames, Staging._judge, Failure.of.__func__  # type: ignore[attr-defined]
+        for callee in (*callees, Recorder.wake, Hook.failed, Journal.follow):
+            framework.shield(callee, callees=True)
+        return wrapper
 
-    def leave(self, call: _Call, result: Any, error: BaseException | None) -> None:
-        (function, name, key, inputs, known, model), args, kwargs, outer_seen, opened = call
-        framework, seen, does, mode, size = self._framework, local.seen, 0, None, None
-        try:
-            does = _habits(function).learn(args, kwargs, seen.bits) | known
-            seen.bits = outer_seen | does
-            if name in self._step_functions or (framework.gradient_is_a_step and does & Does.BACKWARD):
-                does |= Does.UPDATE
-            if self._step_functions and name not in self._step_functions:
-                does &= ~Does.UPDATE
-            if opened is not None and does == Does.FORWARD:
-                mode = framework.mode(model, args, kwargs)
-            if opened is not None and does and inputs is not None and not opened[0].has_sized_batch:
-                size = batch_size(inputs, framework.rows)
-        finally:
-            if opened is not None:
-                journal, entry, outer = opened
-                journal.covered &= outer
-                journal.has_sized_batch &= not does
-                entry[2][:], journal.held = (does, framework.label, key, name, mode, size), None
-                failure = None if error is None else Failure.of(error)
-                journal.write(Loop.updated if does & Does.UPDATE else Loop.pop, failure, opening=entry)
+    def _judge(
+        self, staged: Staged, args: Arguments, kwargs: Keywords, outer_seen: int, sized: bool, subject: object
+    ) -> tuple[Facts, Callable[..., Any]]:
+        """The facts for `Loop.compute`, and the method that ends its phase."""
+        framework, seen, (function, name, key, inputs, known, model) = self._framework, local.seen, staged
+        traced = seen.bits
+        does = shown = _habits(function).learn(args, kwargs, traced) | known
+        seen.bits = outer_seen | does
+        if name in self._step_functions or (framework.gradient_is_a_step and does & Does.BACKWARD):
+            does |= Does.UPDATE
+        if self._step_functions and name not in self._step_functions:
+            does &= ~Does.UPDATE
+        mode = framework.mode(model, args, kwargs) if does == Does.FORWARD else None
+        counts_samples = bool(does) and inputs is not None
+        facts, end = (does, framework.label, key, name, mode), Loop.updated if does & Does.UPDATE else Loop.pop
+        if traced:
+            self._steady.clear()
+        elif subject is not None and does != Does.FORWARD and not kwargs and _FLAGS.isdisjoint(map(type, args)):
+            identity, forget = id(subject), self._steady.pop
+            alive = weakref.ref(subject, lambda _: forget(identity, None))
+            self._steady[identity] = _Steady(alive, shown, (*facts, None), end, counts_samples)
+        return (*facts, batch_size(inputs, framework.rows) if counts_samples and not sized else None), end
 
     def deriving(self, source: Callable[[Arguments], object]) -> tuple[Callable[..., Any], Callable[..., None]]:
         """For a call that traces or compiles a function ahead of time, and returns another form of it."""
@@ -111,6 +171,7 @@ class Staging:
         def leave(token: tuple[_Habits, Arguments, Keywords, int], result: Any, error: BaseException | None) -> None:
             habits, args, kwargs, outer_seen = token
             seen, local.seen.bits = local.seen.bits, outer_seen
+            self._steady.clear()
             _habits.set(result, _Habits(habits.learn(args, kwargs, seen)))
 
         return enter, leave

@@ -179,8 +179,9 @@ class Timeline:
         self.dropped_calls -= dropped
         if step is not None:
             start, room = step.start, CALLS_PER_STEP - len(step.calls)
-            before = [call for call in ended if call[1] < start]
-            inside, ended = [call for call in ended if call[1] >= start] if before else ended, before
+            inside, ended = ended, []
+            if inside and min(map(itemgetter(1), inside)) < start:
+                inside, ended = [c for c in inside if c[1] >= start], [c for c in inside if c[1] < start]
             step.calls = [*step.calls, *inside[:room]]
             step.dropped_spans, dropped = step.dropped_spans + dropped + len(inside[room:]), 0
         if ended or dropped:

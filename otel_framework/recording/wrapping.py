@@ -9,6 +9,7 @@ from otel_framework import diagnostics
 from otel_framework.failure import Failure
 from otel_framework.recording.framework import Framework
 from otel_framework.recording.journal import Entry, Journal
+from otel_framework.recording.loop import Loop
 from otel_framework.recording.recorder import current_journal, local
 from otel_framework.recording.timeline import BITS, COVERS
 from otel_framework.stacks import is_ours
@@ -84,7 +85,7 @@ def wrap(original: Any, framework: Framework, hook: Hook, reading: Reading) -> C
         opening, outer = None, 0
         if not journal.covered & bit and hook.on:
             try:
-                if not (tracing and tracing()) and (journal.live or (journal := _bind(args, bit))):
+                if not (tracing and tracing()) and (journal.live or (journal := bind(args, bit))):
                     facts = describe(journal, args, kwargs) if describe else fixed
                     if facts is not None:
                         hook.calls += 1
@@ -119,7 +120,7 @@ def wrap(original: Any, framework: Framework, hook: Hook, reading: Reading) -> C
         return result
 
     framework.shield(wrapper, callees=False)
-    for callee in (tracing, describe, after, _bind, hide_our_frames, _write_failure, Hook.failed, Journal.follow):
+    for callee in (tracing, describe, after, bind, hide_our_frames, _write_failure, Hook.failed, Journal.follow):
         if callee is not None:
             framework.shield(callee, callees=True)
     return wrapper
@@ -164,6 +165,36 @@ def around(
     return wrapper
 
 
+def announcing(
+    original: Any, framework: Framework, hook: Hook, begins: Facts | None, steps: Callable[[Arguments], int] | None
+) -> Callable[..., Any]:
+    """A batch of so many `steps` has ended before the call, or one `begins` after it."""
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        journal: Any = local.journal
+        if hook.on and journal.live and steps:  # without a journal, no driver is running
+            hook.calls += 1
+            try:
+                journal.entries.append((Loop.end_batch, perf_counter_ns(), (steps(args),), None))
+                if len(journal.entries) > journal.patience:
+                    journal.follow()
+            except Exception as error:
+                hook.failed(error)
+        try:
+            return original(*args, **kwargs)
+        except BaseException as error:
+            hide_our_frames(error)
+            raise
+        finally:
+            if hook.on and journal.live and begins:
+                hook.calls += 1
+                journal.entries.append((Loop.begin_batch, perf_counter_ns(), begins, None))
+
+    framework.shield(wrapper, callees=False)
+    return wrapper
+
+
 def hide_our_frames(error: BaseException) -> None:
     rest = error.__traceback__
     while rest is not None and is_ours(rest.tb_frame):
@@ -171,7 +202,7 @@ def hide_our_frames(error: BaseException) -> None:
     BaseException.with_traceback(error, rest)
 
 
-def _bind(args: Arguments, bit: int) -> Journal | None:
+def bind(args: Arguments, bit: int) -> Journal | None:
     journal = current_journal(args[0] if args else None)
     return None if journal is None or journal.covered & bit else journal
 

@@ -15,7 +15,7 @@ from otel_framework.runs.totals import Totals
 
 T = TypeVar("T", ProcessState, SlowStep, Standstill)
 
-SILENT_SECONDS = 30  # a live process updates its state every second
+SILENT_SECONDS = 30  # a live process updates its state every 1.5 s
 _DAMAGE = (ValueError, KeyError, TypeError, AttributeError)
 
 
