@@ -10,10 +10,11 @@ MINDSPORE := $(ENVS)/mindspore
 # Without bytecode, each test process would take many seconds to import its framework.
 INSTALL := @"$(UV)" pip install --quiet --compile-bytecode
 PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
-THE_REST := apis or cases or tensorflow or keras or paddle or jax or mindspore
+THE_REST := apis or cases or browser or tensorflow or keras or paddle or jax or mindspore
+GRAFANA := collector-config/grafana
 export STOCK_DISTRO := $(ENVS)/stock-distro
 
-.PHONY: demo test test-all test-rest test-gpu bench lint docs torch-env test-env frameworks-env lint-env
+.PHONY: demo test test-all test-rest test-backends test-gpu bench bench-findings lint docs torch-env test-env frameworks-env lint-env
 
 demo: torch-env
 	"$(MAIN)/bin/opentelemetry-instrument" "$(MAIN)/bin/python" examples/train_torch.py
@@ -25,11 +26,14 @@ demo: torch-env
 test: test-env
 	"$(MAIN)/bin/python" $(PYTEST) -m "not ($(THE_REST))"
 
-test-all: test test-rest
+test-all: test test-rest test-backends
 
 test-rest: frameworks-env
 	"$(MAIN)/bin/python" $(PYTEST) -m "($(THE_REST)) and not mindspore"
 	"$(MINDSPORE)/bin/python" $(PYTEST) -m mindspore
+
+test-backends: test-env servers
+	"$(MAIN)/bin/python" -m pytest -q tests/backends
 
 test-gpu: test-env
 	"$(MAIN)/bin/python" -m pytest -q tests/gpu
@@ -40,6 +44,10 @@ bench: frameworks-env
 	"$(MAIN)/bin/python" benchmarks/api_overhead.py
 	"$(MAIN)/bin/python" benchmarks/stat_overhead.py
 	"$(MAIN)/bin/python" benchmarks/exit_delay.py
+	"$(MAIN)/bin/python" benchmarks/many_ranks.py
+
+bench-findings: test-env
+	"$(MAIN)/bin/python" benchmarks/planted.py
 
 lint: lint-env
 	"$(MAIN)/bin/ruff" check
@@ -47,9 +55,11 @@ lint: lint-env
 	"$(MAIN)/bin/mypy"
 	"$(MAIN)/bin/lint-imports" --no-cache --no-logo
 	"$(MAIN)/bin/cog" --check docs/reference.md
+	"$(MAIN)/bin/python" $(GRAFANA)/dashboard.py | cmp - $(GRAFANA)/dashboards/training.json
 
 docs: lint-env
 	"$(MAIN)/bin/cog" -r docs/reference.md
+	"$(MAIN)/bin/python" $(GRAFANA)/dashboard.py > $(GRAFANA)/dashboards/training.json
 
 torch-env: $(MAIN)/bin/python
 	@test -x "$(MAIN)/bin/torchrun" || echo "Installing PyTorch (about 3 GB)"
@@ -65,6 +75,8 @@ frameworks-env: test-env $(MINDSPORE)/bin/python
 
 lint-env: $(MAIN)/bin/python
 	$(INSTALL) -p "$<" -e . --group lint
+
+include tests/backends/servers.mk
 
 $(ENVS)/%/bin/python: | $(UV)
 	"$(UV)" venv --quiet --clear -p "$(PYTHON)" "$(ENVS)/$*"

@@ -5,6 +5,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("support")
 
+from support.gpus import stand_ins  # noqa: E402
 from support.job import Job  # noqa: E402
 from support.receiver import Receiver  # noqa: E402
 
@@ -22,3 +23,15 @@ def job(tmp_path):
 def receiver():
     with Receiver() as receiver:
         yield receiver
+
+
+@pytest.fixture(scope="session")
+def gpu_variables(tmp_path_factory):
+    return stand_ins(tmp_path_factory.mktemp("nvml"))
+
+
+@pytest.fixture
+def gpus(gpu_variables, monkeypatch):
+    for name, value in gpu_variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)

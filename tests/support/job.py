@@ -40,8 +40,8 @@ class Result:
         return [line.partition(WARNING)[2] for line in self.stderr.splitlines() if WARNING in line]
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE / 10
+def wait_until(condition, patience=PATIENCE / 10):
+    deadline = time.monotonic() + patience
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.05)
@@ -61,9 +61,9 @@ class Job:
             source, script = textwrap.dedent(script), self.folder / "train.py"
             script.write_text(STEPS + source if "train(" in source else source)
         prefix = [BIN / "opentelemetry-instrument", *(() if launcher is True else launcher)] if launcher else []
-        return self._start([*prefix, sys.executable, *python, script, *arguments], variables)
+        return self.begin([*prefix, sys.executable, *python, script, *arguments], variables)
 
-    def _start(self, command, variables):
+    def begin(self, command, variables):
         inherited = {name: value for name, value in os.environ.items() if "OTEL_" not in name}
         process = subprocess.Popen(
             command,
@@ -98,7 +98,7 @@ class Job:
         return traced
 
     def cli(self, *arguments, code=0, **variables):
-        result = self.finish(self._start([BIN / "otel-framework", *arguments], variables), code=code)
+        result = self.finish(self.begin([BIN / "otel-framework", *arguments], variables), code=code)
         assert "Traceback" not in result.stderr
         return result
 

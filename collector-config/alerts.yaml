@@ -1,0 +1,96 @@
+# A pushed series outlives its job by five minutes, so each rule asks whether the rank is still running.
+groups:
+  - name: otel-framework
+    rules:
+      - record: rank:ml_running
+        expr: last_over_time(ml_run_active[90s]) == 1
+
+      # Seconds that a rank has lately spent in each phase of training, once that is a minute in all.
+      - record: rank:ml_phase_seconds:increase10m
+        expr: |
+          increase(ml_phase_duration_seconds_sum{ml_step_kind="train"}[10m])
+          and on (instance) increase(ml_step_duration_seconds_sum{ml_step_kind="train"}[10m]) > 60
+          and on (instance) increase(ml_steps_total{ml_step_kind="train"}[10m]) > 20
+          and on (instance) rank:ml_running
+
+      - record: rank:ml_own_work_seconds:mean10m
+        expr: |
+          sum by (ml_run_id, ml_rank, host_name, instance) (
+            rank:ml_phase_seconds:increase10m{ml_phase!~"collective|compute|checkpoint|compile"}
+          ) / on (instance) group_left increase(ml_steps_total{ml_step_kind="train"}[10m])
+
+      - alert: TrainingStalled
+        expr: max by (ml_run_id) (ml_run_hung and on (instance) rank:ml_running) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: Run {{ $labels.ml_run_id }} has stopped making progress.
+          description: "`otel-framework summary` names the rank and shows its stack."
+
+      - alert: TrainingLost
+        expr: |
+          max by (ml_run_id) (last_over_time(ml_run_active[30m])) == 1
+          unless on (ml_run_id) last_over_time(ml_run_active[90s])
+          unless on (ml_run_id) last_over_time(ml_run_active[30m]) == 0
+        labels: { severity: warning }
+        annotations:
+          summary: Run {{ $labels.ml_run_id }} has stopped reporting, and never ended.
+          description: It was killed, native code holds its GIL, or its way to the Collector is down.
+
+      - alert: TrainingInputBound
+        expr: |
+          max by (ml_run_id) (
+            sum by (ml_run_id, instance) (
+              rank:ml_phase_seconds:increase10m{ml_phase="data"} or rank:ml_phase_seconds:increase10m{ml_phase_parent="data"}
+            ) / sum by (ml_run_id, instance) (rank:ml_phase_seconds:increase10m)
+          ) > 0.3
+        labels: { severity: warning }
+        annotations:
+          summary: Run {{ $labels.ml_run_id }} waits for data {{ $value | humanizePercentage }} of the time.
+          description: This is host time. Load in parallel, fetch ahead, or cache the preprocessed samples.
+
+      - alert: TrainingSlowRank
+        expr: |
+          (
+            rank:ml_own_work_seconds:mean10m
+            - on (ml_run_id) group_left quantile by (ml_run_id) (0.25, rank:ml_own_work_seconds:mean10m)
+          ) / on (instance) group_left () (
+            increase(ml_step_duration_seconds_sum{ml_step_kind="train"}[10m])
+            / on (instance) increase(ml_steps_total{ml_step_kind="train"}[10m])
+          ) > 0.15
+        labels: { severity: warning }
+        annotations:
+          summary: Rank {{ $labels.ml_rank }} of run {{ $labels.ml_run_id }}, on {{ $labels.host_name }}, is slow.
+          description: It is behind the quicker ranks by {{ $value | humanizePercentage }} of a step.
+
+      # Not a GPU's own figure: allocators keep what they have once used, and some take it all at the start.
+      - alert: TrainingMemoryNearLimit
+        expr: |
+          max by (ml_run_id, ml_rank, ml_device) (
+            (
+              (ml_memory_peak_bytes or ml_memory_allocated_bytes) / ml_memory_limit_bytes
+              or label_replace(
+                sum without (ml_process_part) (process_memory_usage_bytes) / ml_process_memory_limit_bytes,
+                "ml_device", "host", "", ""
+              )
+            ) and on (instance) rank:ml_running
+          ) > 0.95
+        for: 30s
+        labels: { severity: warning }
+        annotations:
+          summary: >-
+            Rank {{ $labels.ml_rank }} of run {{ $labels.ml_run_id }} needs {{ $value | humanizePercentage }} of the
+            memory that it can have on {{ $labels.ml_device }}.
+
+      # A counter that has only just appeared has no increase. Rotating the run folder is no loss to a backend.
+      - alert: TrainingTelemetryDropped
+        expr: |
+          sum by (ml_run_id, ml_drop_reason) (
+            (
+              ml_telemetry_dropped_total{ml_drop_reason=~".* queue|refused|cannot be encoded|disk"}
+              unless ml_telemetry_dropped_total == ml_telemetry_dropped_total offset 10m
+            ) and on (instance) rank:ml_running
+          ) > 0
+        labels: { severity: info }
+        annotations:
+          summary: Run {{ $labels.ml_run_id }} has dropped telemetry ({{ $labels.ml_drop_reason }}).
+          description: Totals are still exact.

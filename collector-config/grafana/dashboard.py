@@ -1,0 +1,210 @@
+"""Prints dashboards/training.json. `make docs` runs it."""
+
+import json
+from urllib.parse import quote
+
+RUN = 'ml_run_id="$run"'
+RANKS = f'{RUN}, ml_rank=~"$rank"'
+TRAIN = f'{RANKS}, ml_step_kind="train"'
+PROMETHEUS = {"type": "prometheus", "uid": "prometheus"}
+WIDTH, HEIGHT, STAT_HEIGHT = 24, 8, 4
+
+
+def rate(metric, labels=TRAIN):
+    return f"rate({metric}{{{labels}}}[$__rate_interval])"
+
+
+def per_step(labels, by, metric="ml_phase_duration_seconds"):
+    """Phases that some steps lack are averaged over all of them."""
+    steps = rate(f"{metric}_count", f'{TRAIN}, ml_phase="other"' if "device" not in metric else TRAIN)
+    spent = rate(f"{metric}_sum", f"{TRAIN}{labels}")
+    each = f"sum by (instance, {by}) ({spent}) / on (instance) group_left max by (instance) ({steps} > 0)"
+    return f"avg by ({by}) ({each})"
+
+
+def live(metric, labels=RANKS):
+    """A pushed series would be drawn on for five minutes after its job."""
+    return f"last_over_time({metric}{{{labels}}}[$__rate_interval])"
+
+
+def panel(title, unit, queries, kind="timeseries", stacked=False, about=""):
+    custom = {"stacking": {"mode": "normal"}, "fillOpacity": 60} if stacked else {}
+    return {
+        "type": kind,
+        "title": title,
+        "description": about,
+        "datasource": PROMETHEUS,
+        "fieldConfig": {"defaults": {"unit": unit, "custom": custom}, "overrides": []},
+        "options": {"colorMode": "none", "graphMode": "none"} if kind == "stat" else {},
+        "targets": [
+            {"refId": chr(ord("A") + index), "expr": query, "legendFormat": legend}
+            | ({"instant": True, "range": False} if kind == "stat" else {})
+            for index, (legend, query) in enumerate(queries.items())
+        ],
+    }
+
+
+def total(metric, labels=TRAIN):
+    """A restarted rank is a new series."""
+    return f"sum by (ml_rank) (last_over_time({metric}{{{labels}}}[$__range]))"
+
+
+def percentile(share):
+    return f"histogram_quantile({share}, sum by (le) ({rate('ml_step_duration_seconds_bucket')}))"
+
+
+def by_gpu(metric):
+    return f"max by (host_name, hw_name) ({live(metric, RUN)})"
+
+
+def jaeger(title, tags):
+    chosen = quote(json.dumps({"ml.run.id": "RUN", **tags}, separators=(",", ":"))).replace(
+        "RUN", "${run:percentencode}"
+    )
+    search = "service=${service:percentencode}&operation=train.step&lookback=custom&limit=100"
+    url = f"${{jaeger:raw}}/search?{search}&start=${{__from}}000&end=${{__to}}000&tags={chosen}"
+    return {"type": "link", "title": title, "url": url, "targetBlank": True, "icon": "external link"}
+
+
+def variable(name, query, **more):
+    return {"type": "query", "name": name, "datasource": PROMETHEUS, "query": query, "refresh": 2} | more
+
+
+GPU, RANK = "{{host_name}} {{hw_name}}", "rank {{ml_rank}}"
+ALLOCATOR = "rank {{ml_rank}} {{ml_device}}"
+WAITS = 'ml_phase=~"collective|compute"'
+waited = rate("ml_phase_duration_seconds_sum", f'{TRAIN}, ml_phase="data"')
+waited += " or " + rate("ml_phase_duration_seconds_sum", f'{TRAIN}, ml_phase_parent="data"')
+
+ROWS = {
+    "": [
+        panel("Steps", "locale", {"": f"max({total('ml_steps_total')})"}, "stat", about="On the furthest rank."),
+        panel("Samples", "locale", {"": f"sum({total('ml_samples_total')})"}, "stat", about="Of all chosen ranks."),
+        panel("Ranks running", "none", {"": f"sum({live('ml_run_active')}) or vector(0)"}, "stat"),
+        panel("Ranks hung", "none", {"": f"sum({live('ml_run_hung')}) or vector(0)"}, "stat"),
+    ],
+    "Throughput": [
+        panel("Steps a second", "short", {"steps": f"avg({rate('ml_steps_total')})"}),
+        panel("Samples a second", "short", {"samples": f"sum({rate('ml_samples_total')})"}),
+        panel("Step time", "s", {f"p{each}": percentile(each / 100) for each in (50, 90, 99)}),
+    ],
+    "Where a step's time goes": [
+        panel("On the host", "s", {"{{ml_phase}}": per_step("", "ml_phase")}, stacked=True),
+        panel(
+            "On the device",
+            "s",
+            {"{{ml_phase}}": per_step("", "ml_phase", "ml_phase_device_duration_seconds")},
+            stacked=True,
+            about="Of the watched steps, in PyTorch on CUDA.",
+        ),
+        panel(
+            "Input wait",
+            "percentunit",
+            {RANK: f"sum by (ml_rank) ({waited}) / sum by (ml_rank) ({rate('ml_step_duration_seconds_sum')} > 0)"},
+        ),
+    ],
+    "Ranks compared": [
+        panel(
+            "Own work in a step",
+            "s",
+            {RANK: f"topk(20, {per_step(', ' + WAITS.replace('=~', '!~'), 'ml_rank')})"},
+            about="The 20 slowest. A straggler is the line above the rest.",
+        ),
+        panel(
+            "Wait for other ranks, or compiled compute",
+            "s",
+            {RANK: f"bottomk(20, {per_step(', ' + WAITS, 'ml_rank')})"},
+            about="The 20 that wait least. A straggler is the line below the rest.",
+        ),
+    ],
+    "Memory": [
+        panel(
+            "The framework's allocator",
+            "bytes",
+            {f"{ALLOCATOR} {what}": live(f"ml_memory_{what}_bytes") for what in ("allocated", "reserved", "peak")},
+        ),
+        panel(
+            "This process",
+            "bytes",
+            {
+                f"{RANK} host, {{{{ml_process_part}}}}": live("process_memory_usage_bytes"),
+                f"{RANK} on {{{{hw_name}}}}": live("ml_process_gpu_memory_usage_bytes"),
+            },
+        ),
+        panel(
+            "The device",
+            "bytes",
+            {f"{GPU} used": by_gpu("hw_gpu_memory_usage_bytes"), f"{GPU} size": by_gpu("hw_gpu_memory_limit_bytes")},
+        ),
+    ],
+    "GPU health": [
+        panel("Busy", "percentunit", {GPU: by_gpu("hw_gpu_utilization_ratio")}),
+        panel("Power", "watt", {GPU: by_gpu("hw_power_watts")}),
+        panel("Temperature", "celsius", {GPU: by_gpu("hw_temperature_celsius")}),
+        panel(
+            "Throttling and ECC errors",
+            "none",
+            {
+                f"{GPU} {{{{ml_gpu_throttle_reason}}}}": f"{live('ml_gpu_throttled', RUN)} > 0",
+                f"{GPU} {{{{error_type}}}}": f"{live('hw_errors_total', RUN)} > 0",
+            },
+        ),
+    ],
+    "APIs and stats": [
+        panel(
+            "Top APIs: share of the time",
+            "percentunit",
+            {"{{ml_api_name}}": f"topk(10, avg by (ml_api_name) ({rate('ml_api_duration_seconds_sum', RANKS)}))"},
+            about="With OTEL_FRAMEWORK_APIS.",
+        ),
+        panel(
+            "Your stats",
+            "short",
+            {f"{{{{__name__}}}}, {RANK}": f'{{{RANKS}, __name__=~"$stat", otel_scope_name="otel_framework.stats"}}'},
+        ),
+        panel(
+            "Telemetry dropped",
+            "short",
+            {"{{ml_drop_reason}}": f"sum by (ml_drop_reason) ({live('ml_telemetry_dropped_total')})"},
+        ),
+    ],
+}
+
+
+def laid_out():
+    top = 0
+    for title, panels in ROWS.items():
+        if title:
+            yield {"type": "row", "title": title, "gridPos": {"x": 0, "y": top, "w": WIDTH, "h": 1}}
+        top, width, height = top + bool(title), WIDTH // len(panels), HEIGHT if title else STAT_HEIGHT
+        for index, each in enumerate(panels):
+            yield each | {"gridPos": {"x": index * width, "y": top, "w": width, "h": height}}
+        top += height
+
+
+EVERY = {"multi": True, "includeAll": True, "allValue": ".+", "current": {"text": "All", "value": "$__all"}}
+dashboard = {
+    "uid": "otel-framework-training",
+    "title": "Training",
+    "schemaVersion": 39,
+    "refresh": "10s",
+    "graphTooltip": 1,
+    "time": {"from": "now-1h", "to": "now"},
+    "links": [
+        jaeger("Slow steps in this time range", {"ml.step.kept": "slow"}),
+        jaeger("Failed steps", {"ml.step.kept": "failed"}),
+        jaeger("All kept steps", {}),
+    ],
+    "templating": {
+        "list": [
+            variable("run", "label_values(ml_steps_total, ml_run_id)", sort=2),
+            variable("rank", f"label_values(ml_steps_total{{{RUN}}}, ml_rank)", sort=3, **EVERY),
+            variable("stat", f'label_values({{{RUN}, otel_scope_name="otel_framework.stats"}}, __name__)', **EVERY),
+            variable("service", f"label_values(ml_steps_total{{{RUN}}}, service_name)", hide=2),
+            {"type": "textbox", "name": "jaeger", "label": "Jaeger's address", "query": "http://localhost:16686"},
+        ]
+    },
+    "panels": [each | {"id": number} for number, each in enumerate(laid_out(), 1)],
+}
+
+print(json.dumps(dashboard, indent=1))

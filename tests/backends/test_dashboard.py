@@ -1,0 +1,101 @@
+"""The dashboard's queries and links, with its variables filled in as Grafana does."""
+
+import json
+import re
+import time
+from contextlib import closing
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+
+from support.job import Job, wait_until
+from support.servers import CONFIG, get
+
+DASHBOARD = json.loads((CONFIG / "grafana/dashboards/training.json").read_text())
+QUERIES = {
+    f"{panel['title']} {target['refId']}": target
+    for panel in DASHBOARD["panels"]
+    for target in panel.get("targets", ())
+}
+RUN, STEPS = "test-dashboard", 45
+TRAINING = f"""
+import time, torch, otel_framework
+from fake_cuda import work
+from opentelemetry import trace
+
+trace.get_tracer("job").start_span("large", attributes={{"text": "x" * 2**20}}).end()
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+optimizer.register_step_pre_hook(lambda *_: work(2))
+for step, x in enumerate(torch.utils.data.DataLoader(torch.ones({2 * STEPS}, 4), 2)):
+    model(x).sum().backward()
+    with otel_framework.phase("collective"):
+        time.sleep(0.11)
+    optimizer.step()
+    otel_framework.stats.int_stat("tokens").add(8)
+    time.sleep(step == 30)
+"""
+
+
+@pytest.fixture(scope="module")
+def fill_in(stack, tmp_path_factory, gpu_variables):
+    with closing(Job(tmp_path_factory.mktemp("job"))) as job:
+        (script := job.folder / "tuning.py").write_text(TRAINING)
+        variables = stack.collector.variables() | gpu_variables | {"OTEL_METRIC_EXPORT_INTERVAL": 500}
+        variables |= {"OTEL_FRAMEWORK_RUN_ID": RUN, "OTEL_FRAMEWORK_APIS": "torch", "WORLD_SIZE": 2}
+        began = time.time()
+        for rank in [job.start(script, RANK=rank, **variables) for rank in range(2)]:
+            job.finish(rank, warnings=1)
+    wait_until(lambda: stack.prometheus.values(f'ml_run_active{{ml_run_id="{RUN}"}}') == [0, 0])
+    values = {"run": RUN, "rank": ".+", "stat": ".+", "service": "tuning", "jaeger": stack.jaeger.url}
+    values |= {"__rate_interval": "40s", "__range": "1h", "__from": int(began * 1000), "__to": int(time.time() * 1000)}
+    return lambda text, **own: re.sub(r"\$\{(\w+)[^}]*\}|\$(\w+)", lambda m: str((values | own)[m[1] or m[2]]), text)
+
+
+def series(stack, fill_in, title, **chosen):
+    period = {"start": int(fill_in("$__from")) / 1000, "end": int(fill_in("$__to")) / 1000 + 1, "step": 1}
+    return get(f"{stack.prometheus.url}/api/v1/query_range", query=fill_in(QUERIES[title]["expr"], **chosen), **period)[
+        "result"
+    ]
+
+
+@pytest.mark.parametrize("title", QUERIES)
+def test_every_query_has_data(stack, fill_in, title):
+    found = series(stack, fill_in, title)
+    values = [float(value) for each in found for _, value in each["values"]]
+    assert values == [0] * len(values) != [] if title.startswith("Ranks hung") else any(value > 0 for value in values)
+    for label in re.findall(r"\{\{(\w+)\}\}", QUERIES[title]["legendFormat"]):
+        assert all(label in each["metric"] for each in found)
+
+
+def test_totals_are_exact_and_times_are_true(stack, fill_in):
+    def last(title, **chosen):
+        return [float(each["values"][-1][1]) for each in series(stack, fill_in, title, **chosen)]
+
+    assert (last("Steps A"), last("Samples A"), last("Samples A", rank="1")) == ([STEPS], [4 * STEPS], [2 * STEPS])
+    assert (last("Your stats A", stat="tokens"), last("Ranks running A")) == ([8 * STEPS] * 2, [0])
+    assert max(last("On the device A")) == pytest.approx(0.002, rel=0.2)
+    assert min(last("Step time A")) > 0.1
+
+
+def test_the_selectors_have_their_choices(stack, fill_in):
+    choices = {}
+    for variable in DASHBOARD["templating"]["list"]:
+        if variable["type"] == "query":
+            selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", fill_in(variable["query"])).groups()
+            choices[variable["name"]] = get(
+                f"{stack.prometheus.url}/api/v1/label/{label}/values", **{"match[]": selector}
+            )
+    assert RUN in choices.pop("run")
+    assert choices == {"rank": ["0", "1"], "stat": ["tokens"], "service": ["tuning"]}
+
+
+def test_a_time_range_leads_to_its_slow_steps(stack, fill_in):
+    def numbers(**chosen):
+        search = parse_qs(urlsplit(fill_in(DASHBOARD["links"][0]["url"], **chosen)).query)
+        spans = (span for trace in get(f"{stack.jaeger.url}/api/traces", **search) or () for span in trace["spans"])
+        return [tag["value"] for span in spans for tag in span["tags"] if tag["key"] == "ml.step.number"]
+
+    wait_until(lambda: numbers().count(30) == 2)
+    assert 0 not in numbers()
+    assert numbers(__to=int(fill_in("$__from")) + 1) == []

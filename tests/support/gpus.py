@@ -1,0 +1,13 @@
+"""Stand-ins for the GPUs that the machine lacks."""
+
+import subprocess
+
+from support.job import ROOT
+
+DEVICES = ROOT / "tests/devices"
+
+
+def stand_ins(folder):
+    """Variables with which a job finds the stub in place of NVIDIA's library, and can import `fake_cuda`."""
+    subprocess.run(["cc", "-shared", "-fPIC", DEVICES / "nvml_stub.c", "-o", folder / "libnvidia-ml.so.1"], check=True)
+    return {"LD_LIBRARY_PATH": str(folder), "PYTHONPATH": str(DEVICES)}

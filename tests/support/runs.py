@@ -1,0 +1,77 @@
+"""Makes up run folders, with the product's own ledger and encoders on a made-up clock."""
+
+import random
+import time
+from dataclasses import replace
+from itertools import count
+
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+
+from otel_framework.pipeline.background import Pacer
+from otel_framework.pipeline.encoding import batches, split_metrics
+from otel_framework.pipeline.identity import Identity
+from otel_framework.pipeline.ledger import Ledger
+from otel_framework.pipeline.metrics import step_metrics
+from otel_framework.pipeline.spans import SpanBuilder
+from otel_framework.recording.step import Step
+from otel_framework.runs.layout import Ending, ProcessState
+from otel_framework.runs.writer import ProcessFolder
+
+USUAL = {"data": 0.002, "forward": 0.03, "backward": 0.06, "collective": 0.004, "optimizer": 0.01}
+
+
+def lockstep(ranks, steps, extra=lambda rank, step: {}, noise=0.03):
+    """For each rank, each step's seconds by phase. All wait in `collective` for the one that `extra` delays most."""
+    draw, found = random.Random(0).uniform, [[] for _ in range(ranks)]
+    for step in range(steps):
+        times = [{phase: usual * draw(1 - noise, 1 + noise) for phase, usual in USUAL.items()} for _ in range(ranks)]
+        for rank, own in enumerate(times):
+            own |= {phase: own.get(phase, 0) + seconds for phase, seconds in extra(rank, step).items()}
+        slowest = max(sum(own.values()) for own in times)
+        for rank, own in enumerate(times):
+            own["collective"] += slowest - sum(own.values())
+            found[rank].append(own)
+    return found
+
+
+def ledger_of(steps, keep="auto"):
+    """A step may also have a `kind`, and say that it `restarts` the data."""
+    ledger, now, numbers = Ledger(keep), time.perf_counter_ns(), {"train": count(), "eval": count()}
+    for times in map(dict, steps):
+        kind = times.pop("kind", "train")
+        step = Step(
+            now, now, kind=kind, number=next(numbers[kind]), counted=True, restarts=times.pop("restarts", False)
+        )
+        for phase, seconds in times.items():
+            start, now = now, now + int(seconds * 1e9)
+            if phase != "other":
+                step.times[phase] = now - start
+                step.spans.append((phase, start, now, 0, None, None))
+        step.end = now
+        ledger.count(step)
+        ledger.close(step)
+    ledger.keep_last()
+    return ledger
+
+
+def write_run(folder, ranks, state=lambda rank: {}, keep="auto"):
+    """`ranks` is as from `lockstep`, and `state` replaces fields of a rank's process.json."""
+    pacer, now = Pacer(), time.time()
+    pacer.hurry = True
+    for rank, steps in enumerate(ranks):
+        ledger, store = ledger_of(steps, keep), ProcessFolder(folder / f"node-{rank}", 2**27)
+        identity = Identity(folder.name, "job", 0, rank, len(ranks), "train", Resource({"ml.rank": rank}))
+        spans = SpanBuilder(ALWAYS_ON, None)
+        kept = (span for step in iter(ledger.take, None) for span in spans.build(step, identity))
+        for batch in batches("traces", kept, identity.resource, pacer, ledger.drop):
+            store.append("traces", batch.line(), batch.items)
+        totals = batches("metrics", split_metrics(step_metrics(ledger, 0)), identity.resource, pacer, ledger.drop)
+        store.replace_latest_metrics([batch.line() for batch in totals])
+        known = ProcessState(
+            folder.name, "job", 0, rank, len(ranks), f"node{rank // 8}", 1, "train", now - 60, now, True
+        )
+        store.replace_state(
+            replace(known, **{"ending": Ending("finished", now, 0), **ledger.describe(), **state(rank)})
+        )
+    return folder
