@@ -135,6 +135,7 @@ ALLOCATOR_METRICS = (ALLOCATED, RESERVED, PEAK, LIMIT)
 PROCESS_MEMORY = _metric(
     "process.memory.usage", "updowncounter", "By", "Resident host memory; for workers, what they don't share."
 )
+PROCESS_LIMIT = _metric("ml.process.memory.limit", "updowncounter", "By", "The most that it and they could have.")
 PROCESS_CPU = _metric("process.cpu.time", "counter", "s", "CPU time; for workers, with every child that has ended.")
 PROCESS_GPU_MEMORY = _metric(
     "ml.process.gpu.memory.usage", "updowncounter", "By", "What the process and its workers hold on a GPU."

@@ -1,6 +1,7 @@
 """Where PaddlePaddle's phases are, and how to stay out of what its SOT compiler sees."""
 
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from otel_framework.instrumentor import Does, Framework, Hooks, Staged, subclass
 from otel_framework_paddle import readings
 
 _TRANSLATOR = "paddle.jit.dy2static.program_translator"
+_COLLECTIVES = "all_reduce all_gather alltoall barrier broadcast recv reduce reduce_scatter scatter send"
 
 
 class Paddle(Framework):
@@ -41,6 +43,8 @@ class Paddle(Framework):
         hooks.scaled_update("paddle:amp.GradScaler.minimize")
         hooks.checkpoint("paddle:save", "paddle:framework.save", "paddle:framework.io.save")
         hooks.checkpoint("paddle:jit.save", "paddle:jit.api.save")
+        for name in _COLLECTIVES.split():
+            _hook_collective(hooks, name)
         hooks.compute(f"{_TRANSLATOR}:StaticFunction.__call__", describe=_staged)
         hooks.compile(
             f"{_TRANSLATOR}:ProgramCache._build_once",
@@ -71,6 +75,19 @@ class Paddle(Framework):
     def shield(self, function: Callable[..., Any], *, callees: bool) -> None:
         if "otel_framework" in (folder := os.path.dirname(function.__code__.co_filename)):
             paddle.framework.core.eval_frame_skip_file_prefix((folder + os.sep,))  # a list would segfault
+
+
+def _hook_collective(hooks: Hooks, name: str) -> None:
+    """Where it is defined too, or pickle would not recognise the function."""
+    home = getattr(getattr(paddle.distributed, name, None), "__module__", "paddle.distributed")
+    hooks.collective(f"{home}:{name}", size=_bytes)
+    hooks.replace(f"paddle:distributed.{name}", make=lambda _: getattr(sys.modules[home], name), purpose="collective")
+
+
+def _bytes(args: tuple[Any, ...], kwargs: dict[str, Any]) -> int | None:
+    groups = (each if type(each) is list else [each] for each in (*args, *kwargs.values()))
+    sizes = (sum(t.size * t.element_size() for t in group if isinstance(t, paddle.Tensor)) for group in groups)
+    return max(sizes, default=0) or None
 
 
 def _staged(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Staged:

@@ -1,6 +1,7 @@
 """Numbers, ranks and stacks as people read them."""
 
 import re
+import time
 from collections.abc import Iterable
 from itertools import groupby
 
@@ -35,6 +36,15 @@ def share(part: float) -> str:
 def count(amount: int, noun: str) -> str:
     plural = "" if amount == 1 else "es" if noun.endswith(("s", "ch")) else "s"
     return f"{amount:,} {noun}{plural}"
+
+
+def moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(seconds))
+
+
+def arguments(spelt: str) -> str:
+    """`Tensor([8, 3],"float32")` as `float32[8, 3]`."""
+    return re.sub(r'Tensor\((\[[^]]*\]),"([^"]*)"\)', r"\2\1", spelt).removesuffix(", ")
 
 
 def ranks(numbers: Iterable[int]) -> str:

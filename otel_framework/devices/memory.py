@@ -119,7 +119,8 @@ class Memory:
     def measurements(self) -> list[Measurement]:
         if not self._ended:
             self._allocators.read_counters()
-        return [*self._allocators.measurements(), *self._host.measurements(), *self._layers().gpus.measurements]
+        limit = [Measurement(names.PROCESS_LIMIT, self._limit, {})] if self._limit else []
+        return [*self._allocators.measurements(), *self._host.measurements(), *limit, *self._layers().gpus.measurements]
 
     def describe(self) -> dict[str, Any]:
         """For `process.json`. By its end, a job may have let go of its memory, so then it is as of its last steps."""

@@ -163,7 +163,9 @@ class Process:
 
     def readings(self, since: int) -> list[ScopeMetrics]:
         running = self.ending is None
-        flags = {names.ACTIVE: running, names.HUNG: running and self.watchdog.hung} if self.recorder.awake else {}
+        # Not before its first step, since a rank may yet learn its run's id, and would leave a series behind.
+        is_rank = self.recorder.latest_kind is not None or self.watchdog.has_hung
+        flags = {names.ACTIVE: running, names.HUNG: running and self.watchdog.hung} if is_rank else {}
         found = [names.Measurement(metric, int(flag), {}) for metric, flag in flags.items()]
         with guard("reading memory"):
             if memory := self._own_memory():

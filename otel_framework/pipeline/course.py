@@ -10,10 +10,11 @@ STRETCHES = 256
 class Course(Histogram):
     """A histogram of steps that also notes their order."""
 
-    __slots__ = ("_steps", "_totals", "_width", "_worst")
+    __slots__ = ("_steps", "_totals", "_width", "_worst", "first")
 
     def __init__(self) -> None:
         super().__init__(STEP_BOUNDS)
+        self.first: int | None = None  # a resumed job does not count from 0
         self._steps, self._width = 0, 1
         self._totals: list[int] = []
         self._worst: list[int] = []
@@ -36,4 +37,5 @@ class Course(Histogram):
 
     def describe(self) -> dict[str, Any]:
         self.settle()
-        return {"steps": self._steps, "width": self._width, "total_ns": self._totals[:], "worst_ns": self._worst[:]}
+        counts = {"first": self.first or 0, "steps": self._steps, "width": self._width}
+        return {**counts, "total_ns": self._totals[:], "worst_ns": self._worst[:]}

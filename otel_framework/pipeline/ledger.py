@@ -63,6 +63,8 @@ class Ledger:
     def count(self, step: Step) -> None:
         with self._lock:
             tally = self._tallies[step.kind]
+            if self._course.first is None and step.kind == TRAIN:
+                self._course.first = step.number
             tally.steps += step.count
             tally.samples += step.samples
             self.version += 1

@@ -23,6 +23,7 @@ class Watchdog:
         self._progress: tuple[int, ...] = ()
         self._progressed = self._looked = self._sampled = perf_counter_ns()
         self._stack = ""
+        self.has_hung = False
 
     @property
     def hung(self) -> bool:
@@ -52,6 +53,7 @@ class Watchdog:
         limit = self.hang_seconds * (COMPILE_PATIENCE if found.position.phase == COMPILE and not self._chosen else 1)
         # After a SIGSTOP or a suspend, the loop has not had its turn yet.
         hung = quiet > limit * 1e9 and (self.hung or unwatched < limit * 1e9)
+        self.has_hung |= hung
         self.standstill = Standstill(hung, quiet / 1e9, *found.position, self._stack or None)
 
     def _has_progressed(self, now: int) -> bool:

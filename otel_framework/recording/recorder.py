@@ -181,7 +181,8 @@ class Recorder:
     def follow(self) -> None:
         """Bring every loop up to date, and finish those whose threads have ended."""
         for thread, journal in list(self._journals.items()):
-            if thread.is_alive():
+            # The main thread passes for dead during the exit handlers, before its exception has been seen.
+            if thread.is_alive() or thread is threading.main_thread():
                 journal.tidy()
             elif self._journals.pop(thread, None) is not None:
                 journal.finish()

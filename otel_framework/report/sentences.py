@@ -3,6 +3,7 @@
 import re
 import shlex
 from pathlib import Path
+from typing import Any
 
 from otel_framework.analysis import wording
 from otel_framework.analysis.finding import Finding
@@ -64,8 +65,28 @@ def phase_name(phase: PhaseTime) -> str:
     return f"{phase.parent}/{phase.name}" if phase.parent else phase.name
 
 
+def stats(summary: Summary) -> list[tuple[str, str]]:
+    def shown(value: Any, unit: str) -> str:
+        if isinstance(value, str):
+            return value
+        figure = f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
+        return wording.size(value) if unit == "By" else f"{figure} {'' if unit == '1' else unit.strip('{}')}"
+
+    def described(stat: dict[str, Any]) -> str:
+        total, least, most = (shown(stat[key], stat["unit"]).strip() for key in ("value", "least", "most"))
+        each = least if least == most else f"{least} to {most}"
+        return total if stat["processes"] == 1 else f"{each} in each of {stat['processes']:,} processes; {total} in all"
+
+    return [(stat["name"], described(stat)) for stat in summary.stats]
+
+
+def api_figures(row: dict[str, Any]) -> tuple[str, str, str]:
+    return f"{row['calls']:,}", wording.duration(row["total_s"] / row["calls"]), wording.duration(row["total_s"])
+
+
 def finding_title(finding: Finding, summary: Summary) -> str:
-    return finding.kind + (f" (rank {finding.rank})" if summary.world_size > 1 else "")
+    named = summary.world_size == 1 or finding.message.startswith("Rank ")
+    return finding.kind + ("" if named else f" (rank {finding.rank})")
 
 
 def grouped(findings: list[Finding]) -> list[tuple[Finding, str]]:

@@ -1,8 +1,6 @@
 """`summary`, drawn with rich."""
 
-import re
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 from rich.padding import Padding
@@ -122,38 +120,23 @@ def _show_rows(console: Console, title: str, rows: list[tuple[str, str]]) -> Non
 
 
 def _show_stats(console: Console, summary: Summary) -> None:
-    def shown(value: Any, unit: str) -> str:
-        if isinstance(value, str):
-            return value
-        figure = f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
-        return wording.size(value) if unit == "By" else f"{figure} {'' if unit == '1' else unit.strip('{}')}"
-
-    def described(stat: dict[str, Any]) -> str:
-        total, least, most = (shown(stat[key], stat["unit"]).strip() for key in ("value", "least", "most"))
-        each = least if least == most else f"{least} to {most}"
-        return total if stat["processes"] == 1 else f"{each} in each of {stat['processes']:,} processes; {total} in all"
-
-    rows = [(stat["name"], described(stat)) for stat in summary.stats]
+    rows = sentences.stats(summary)
     more = [(f"{len(rows) - STATS_SHOWN:,} more", "in --json")] if rows[STATS_SHOWN:] else []
     _show_rows(console, "Stats", rows[:STATS_SHOWN] + more)
 
 
 def _show_apis(console: Console, summary: Summary) -> None:
-    def figures(row: dict[str, Any]) -> tuple[str, ...]:
-        return f"{row['calls']:,}", wording.duration(row["total_s"] / row["calls"]), wording.duration(row["total_s"])
-
     console.print(plain("\nAPIs: ", "bold") + plain("host time, with that of the calls inside"))
     columns = (Column(heading, justify="right", no_wrap=True) for heading in ("calls", "each", "in all"))
     name = Column("", no_wrap=True, max_width=max(20, console.width - 34))
     table = Table(*columns, name, box=None, header_style="dim", padding=(0, 0, 0, 2))
     for api in summary.apis[:APIS_SHOWN]:
-        table.add_row(*figures(api), plain(api["name"]))
+        table.add_row(*sentences.api_figures(api), plain(api["name"]))
         for each in api["arguments"][:ARGUMENTS_SHOWN]:
             alone = each["calls"] == api["calls"]
-            table.add_row(*(("",) * 3 if alone else figures(each)), plain(f"  {_short(each['text'])}"), style="dim")
+            table.add_row(
+                *(("",) * 3 if alone else sentences.api_figures(each)),
+                plain(f"  {wording.arguments(each['text'])}"),
+                style="dim",
+            )
     console.print(table)
-
-
-def _short(arguments: str) -> str:
-    """`Tensor([8, 3],"float32")` as `float32[8, 3]`."""
-    return re.sub(r'Tensor\((\[[^]]*\]),"([^"]*)"\)', r"\2\1", arguments).removesuffix(", ")

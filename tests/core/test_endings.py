@@ -131,3 +131,16 @@ def test_a_daemon_thread_that_trains_on_does_not_hold_the_exit(job):
     """
     job.run(script)
     assert job.summary()["status"] == "finished"
+
+
+def test_a_slow_exit_handler_does_not_hide_the_failing_step(job):
+    script = """
+        import atexit, time, otel_framework
+        train(3)
+        atexit.register(time.sleep, 3)
+        otel_framework.step().__enter__()
+        raise ValueError
+    """
+    job.run(script, code=1)
+    assert job.summary()["findings"][0]["step"] == 3
+    assert job.stored().spans("train.step")[-1]["ml.step.kept"] == "failed"

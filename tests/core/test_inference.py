@@ -52,7 +52,7 @@ programs = st.builds(
 )
 
 
-def follow(program, keep="auto", *, batch=10**9, spent=lambda index: MS + index % 7):
+def follow(program, keep="auto", *, batch=10**9, failed=False, spent=lambda index: MS + index % 7):
     ledger = Ledger(keep)
     journal, now = Journal(Loop(Recorder(ledger, bool, bool, bool))), 1
     for index, letter in enumerate(program):
@@ -66,7 +66,7 @@ def follow(program, keep="auto", *, batch=10**9, spent=lambda index: MS + index 
             journal.follow()
     journal.entries.append((Loop.finish, now, (None, now), None))
     journal.follow()
-    ledger.keep_last()
+    ledger.keep_last(failed=failed)
     assert not diagnostics.warned
     return ledger.snapshot()[0], [item for item in iter(ledger.take, None) if isinstance(item, Step)]
 
@@ -91,6 +91,15 @@ def test_regular_steps_take_the_short_cut(monkeypatch, first, step):
     monkeypatch.setattr(Ledger, "close", lambda ledger, step: (closed.append(step), close(ledger, step)))
     assert follow(first + step * 500)[0]["train"].steps == 500
     assert len(closed) < 30
+
+
+@pytest.mark.parametrize("steps", [12, 35, 500])
+def test_the_steps_before_a_failure_are_whole_though_the_short_cut_took_them(steps):
+    def last_ten(keep):
+        kept = sorted(follow("DFBO" * steps, keep, failed=True)[1], key=lambda step: step.number)
+        return [(step.number, step.start, step.end, step.samples, step.spans) for step in kept[-10:]]
+
+    assert last_ten("auto") == last_ten("all")
 
 
 @given(programs)

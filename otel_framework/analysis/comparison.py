@@ -1,0 +1,75 @@
+"""What changed between two runs. `compare --json` prints this as it is, so its fields are a promise."""
+
+from dataclasses import dataclass
+
+from otel_framework.analysis.summary import Summary
+
+STEP, PHASE, API, MEMORY = "step", "phase", "api", "memory"
+USUAL_STEP = "usual step"
+
+
+@dataclass(frozen=True)
+class Change:
+    """In seconds, or bytes of memory. None where that run has no such figure."""
+
+    section: str
+    name: str
+    a: float | None
+    b: float | None
+    percent: float | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    a: str
+    b: str
+    changes: list[Change]
+    new_findings: list[str]
+    notes: list[str]
+
+
+def compare(a: Summary, b: Summary) -> Comparison:
+    per_step = bool(a.steps and b.steps)
+    before, after = _figures(a, per_step), _figures(b, per_step)
+    changes = []
+    for key in before | after:
+        old, new = before.get(key), after.get(key)
+        changes.append(Change(*key, old, new, 100 * (new - old) / old if old and new is not None else None))
+    sections = [STEP, PHASE, API, MEMORY]
+    changes.sort(key=lambda c: (sections.index(c.section), 0 if c.section == STEP else -abs((c.b or 0) - (c.a or 0))))
+    kinds = {finding.kind for finding in a.findings}
+    firsts = {finding.kind: finding for finding in reversed(b.findings) if finding.kind not in kinds}
+    news = [f"{kind}: {finding.message}" for kind, finding in firsts.items()]
+    return Comparison(a.run_id, b.run_id, changes, news, _notes(a, b))
+
+
+def _figures(summary: Summary, per_step: bool) -> dict[tuple[str, str], float]:
+    found: dict[tuple[str, str], float] = {}
+    own = next((each for each in summary.by_rank if each.rank == summary.rank), None)
+    if summary.train and own and own.phases:
+        found[STEP, USUAL_STEP] = sum(own.phases.values())
+        found |= {(STEP, "p50"): summary.train.p50_s, (STEP, "p99"): summary.train.p99_s}
+        found |= {(PHASE, phase): seconds for phase, seconds in own.phases.items()}
+    if summary.eval:
+        found[STEP, "evaluation p50"] = summary.eval.p50_s
+    found |= {(API, api["name"]): api["total_s"] / (summary.steps if per_step else 1) for api in summary.apis}
+    for each in summary.memory.get("allocators", ()):
+        found[MEMORY, f"{each['framework']} on {each['device']}"] = each["peak"] or each["allocated"]
+    for key, name in (("resident", "host"), ("workers", "loader workers")):
+        if used := summary.memory.get("host", {}).get(key):
+            found[MEMORY, name] = used
+    return found
+
+
+def _notes(a: Summary, b: Summary) -> list[str]:
+    notes = []
+    sizes = [round(each.samples / each.steps) if each.samples and each.steps else None for each in (a, b)]
+    if None not in sizes and sizes[0] != sizes[1]:
+        notes.append(f"The steps differ in size: {sizes[0]:,} samples, and {sizes[1]:,}.")
+    if a.world_size != b.world_size:
+        notes.append(f"The runs differ in ranks: {a.world_size:,} and {b.world_size:,}.")
+    if (a.apis or b.apis) and not (a.steps and b.steps):
+        notes.append("API times are totals, since a run has no training steps.")
+    if len({any(rank.on_device for rank in each.by_rank) for each in (a, b)}) > 1:
+        notes.append("One run's phases are device times, and the other's host times.")
+    return notes

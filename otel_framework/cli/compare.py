@@ -1,0 +1,48 @@
+import json
+import math
+from dataclasses import asdict
+
+import click
+
+from otel_framework.analysis import comparison
+from otel_framework.analysis.summary import summarize
+from otel_framework.cli.runs import open_run
+from otel_framework.report.sentences import printable
+
+
+def _percent(text: str) -> float:
+    try:
+        if 0 <= (number := float(text.strip().removesuffix("%"))) < math.inf:
+            return number
+    except ValueError:
+        pass
+    raise click.BadParameter(f"{text!r} is not a percentage, such as 10%")
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+@click.option("--max-slowdown", type=_percent, metavar="PERCENT", help="Fail if B's usual step is longer by more.")
+@click.option("--max-memory-growth", type=_percent, metavar="PERCENT", help="Fail if any of B's memory is up by more.")
+def compare(a: str, b: str, as_json: bool, max_slowdown: float | None, max_memory_growth: float | None) -> None:
+    """Show what changed from run A to run B, by phase, API and memory."""
+    from otel_framework.report.changes import show_changes, spelt
+
+    result = comparison.compare(*(summarize(open_run(name)[0]) for name in (a, b)))
+    click.echo(json.dumps(asdict(result), indent=2)) if as_json else show_changes(result)
+    known = [change for change in result.changes if change.percent is not None]
+    steps = [change for change in known if (change.section, change.name) == (comparison.STEP, comparison.USUAL_STEP)]
+    memory = [change for change in known if change.section == comparison.MEMORY]
+    failures = []
+    for subject, limit, changes in (("step time", max_slowdown, steps), ("memory", max_memory_growth, memory)):
+        if limit is not None and not changes:
+            failures.append(f"{subject} cannot be compared, since a run has none")
+        for change in changes:
+            if limit is not None and (change.percent or 0) > limit:
+                old, new, *_ = spelt(change)
+                failures.append(
+                    f"{change.name} went from {old} to {new}, up {change.percent:.1f}%; the limit is {limit:g}%"
+                )
+    if failures:
+        raise click.ClickException(printable("; ".join(failures)))

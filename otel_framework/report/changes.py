@@ -1,0 +1,42 @@
+"""`compare`, drawn with rich."""
+
+from itertools import groupby
+
+from rich.console import Console
+from rich.table import Column, Table
+
+from otel_framework.analysis import wording
+from otel_framework.analysis.comparison import API, MEMORY, PHASE, STEP, Change, Comparison
+from otel_framework.report.terminal import plain
+
+TITLES = {STEP: "Step time", PHASE: "Phases of a usual step", API: "APIs, in a step", MEMORY: "Memory"}
+ROWS_SHOWN = 10
+NOTABLE_PERCENT = 5
+
+
+def show_changes(comparison: Comparison) -> None:
+    console = Console(highlight=False)
+    console.print(plain(f"A: {comparison.a}\nB: {comparison.b}"))
+    figures = (Column(heading, justify="right", no_wrap=True) for heading in ("A", "B", "change", ""))
+    table = Table(Column(overflow="fold"), *figures, box=None, header_style="dim", padding=(0, 2, 0, 0))
+    for section, changes in groupby(comparison.changes, lambda change: change.section):
+        table.add_row(plain(TITLES[section], "bold"))
+        for change in list(changes)[:ROWS_SHOWN]:
+            notable = abs(change.percent or 0) >= NOTABLE_PERCENT
+            style = ("red" if (change.percent or 0) > 0 else "green") if notable else ""
+            table.add_row(plain(f"  {change.name}"), *spelt(change), style=style)
+    console.print(table)
+    for line in comparison.new_findings:
+        console.print(plain("New in B: ", "bold red") + plain(line))
+    for line in comparison.notes:
+        console.print(plain(line, "dim"))
+
+
+def spelt(change: Change) -> list[str]:
+    """A, B, the difference and its percentage."""
+    spell = wording.size if change.section == MEMORY else wording.duration
+    a, b = ("-" if value is None else spell(value) for value in (change.a, change.b))
+    if change.a is None or change.b is None:
+        return [a, b, "", ""]
+    difference = f"{'-' if change.b < change.a else '+'}{spell(abs(change.b - change.a))}"
+    return [a, b, difference, "" if change.percent is None else f"{change.percent:+,.0f}%"]

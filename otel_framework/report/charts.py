@@ -1,0 +1,83 @@
+"""The geometry of the report's charts. The template turns it into SVG."""
+
+import math
+from collections.abc import Callable, Iterable
+from statistics import median_low
+from typing import Any
+
+from otel_framework.analysis import wording
+from otel_framework.analysis.stragglers import WAITS, RankTime
+
+WIDTH, HEIGHT, LEFT, TOP, BOTTOM = 920, 230, 64, 10, 24
+HEAT_COLUMNS = 128
+FULL_HEAT = 0.3  # of a step
+
+Point = tuple[float, float]
+
+
+class Plot:
+    """Steps along the x axis."""
+
+    width, height, left, floor = WIDTH, HEIGHT, LEFT, HEIGHT - BOTTOM
+
+    def __init__(self, points: Iterable[Point], spell: Callable[[float], str], *, log: bool = False) -> None:
+        steps, values = zip(*points, strict=True)
+        self._first: float
+        self._last: float
+        self._first, self._last, self._log = min(steps), max(*steps, min(steps) + 1), log
+        if log:
+            self._low, self._high = max(min(values), 1e-7) / 1.5, max(*values, 1e-7) * 1.5
+            powers = range(math.floor(math.log10(self._low)), math.ceil(math.log10(self._high)))
+            leading = (1,) if self._high / self._low > 300 else (1, 2, 5)
+            marks = [digit * 10.0**power for power in powers for digit in leading]
+        else:
+            self._low, self._high = 0, max(*values, 1) * 1.1
+            unit = 1024 ** int(math.log(self._high, 1024))
+            marks = [each * unit for each in _round_numbers(0, self._high / unit)]
+        self.y_ticks = [(self.y(mark), spell(mark)) for mark in marks if self._low <= mark <= self._high]
+        self.x_ticks = [(self.x(n), f"{n:,.0f}") for n in _round_numbers(self._first, self._last) if n == int(n)]
+
+    def x(self, step: float) -> float:
+        return round(LEFT + 6 + (step - self._first) / (self._last - self._first) * (WIDTH - LEFT - 36), 1)
+
+    def y(self, value: float) -> float:
+        scale: Callable[[float], float] = math.log if self._log else float
+        share = (scale(max(value, self._low)) - scale(self._low)) / (scale(self._high) - scale(self._low))
+        return round(self.floor - share * (self.floor - TOP), 1)
+
+    def line(self, points: Iterable[Point]) -> str:
+        return " ".join(f"{self.x(step)},{self.y(value)}" for step, value in points)
+
+
+def _round_numbers(low: float, high: float) -> list[float]:
+    power = 10 ** math.floor(math.log10((high - low) / 6))
+    spacing = next(digit * power for digit in (1, 2, 5, 10) if (high - low) / (digit * power) <= 6.5)
+    return [index * spacing for index in range(math.ceil(low / spacing), math.floor(high / spacing) + 1)]
+
+
+def course_lines(course: dict[str, Any]) -> tuple[list[Point], list[Point]]:
+    """The mean of each stretch of steps, and its worst."""
+    means, worst = [], []
+    for index, (total, most) in enumerate(zip(course["total_ns"], course["worst_ns"], strict=True)):
+        before = index * course["width"]
+        steps = min(course["width"], course["steps"] - before)
+        middle = course["first"] + before + (steps - 1) / 2
+        means.append((middle, total / steps / 1e9))
+        worst.append((middle, most / 1e9))
+    return means, worst
+
+
+def heat_map(ranks: list[RankTime]) -> dict[str, Any]:
+    """A row for each phase. Where ranks must share a column, it shows the one with the most work of its own."""
+    together = math.ceil(len(ranks) / HEAT_COLUMNS)
+    groups = (ranks[at : at + together] for at in range(0, len(ranks), together))
+    columns = [max(group, key=lambda each: each.own_s) for group in groups]
+    phases = {phase for each in ranks for phase in each.phases}
+    usual = {phase: median_low(each.phases.get(phase, 0) for each in ranks) for phase in phases}
+    step, rows = median_low(each.own_s + each.wait_s for each in ranks) or 1, []
+    for phase in sorted(phases, key=lambda name: (name in WAITS, -usual[name])):
+        times = [each.phases.get(phase, 0) for each in columns]
+        base = min(times) if phase in WAITS else usual[phase]
+        heats = [round(min(1, max(0, time - base) / step / FULL_HEAT), 2) for time in times]
+        rows.append((phase, phase in WAITS, list(zip(columns, map(wording.duration, times), heats, strict=True))))
+    return {"rows": rows, "columns": columns, "together": together}

@@ -1,0 +1,81 @@
+"""The kept steps that go into the report, within its size."""
+
+import heapq
+import json
+from collections import defaultdict
+from collections.abc import Collection
+from itertools import count
+from typing import Any, NamedTuple
+
+from otel_framework import names
+from otel_framework.analysis import wording
+from otel_framework.analysis.summary import Summary
+from otel_framework.runs.kept_steps import KeptStep, StoredSpan, kept_steps
+from otel_framework.runs.reader import Process
+
+BYTES = 1_200_000
+RANKS = 8
+GAP = 0.05  # of a step: a longer time between phases gets a row
+DETAIL_CHARS = 200
+_TELLING = ("failed", "before_failure", "slow", "last", "first")
+
+
+class Waterfalls(NamedTuple):
+    steps: list[dict[str, Any]]
+    kept: int  # in the run, on the ranks that are shown
+    ranks: list[int]
+
+
+def waterfalls(summary: Summary, ranks: list[Process], wanted: Collection[int]) -> Waterfalls:
+    by_rank = {process.state.rank: process for process in ranks}
+    blamed = [finding.rank for finding in summary.findings if finding.rank is not None][: RANKS // 2]
+    shown = sorted(list(dict.fromkeys([*blamed, summary.rank, *by_rank]))[:RANKS])
+    found = {finding.step for finding in summary.findings}
+    chosen: list[tuple[tuple[int, ...], int, int, tuple[str, int], dict[str, Any]]] = []
+    size, seen, order = 0, set(), count()
+    for rank in shown:
+        for step in kept_steps(folder) if (folder := by_rank[rank].folder) else ():
+            drawn = _drawn(step, rank)
+            # The lowest set bit thins the others evenly over the run.
+            worth = step.number in wanted, step.number in found, drawn["kept"] in _TELLING, step.number & -step.number
+            heapq.heappush(chosen, (worth, next(order), weight := len(json.dumps(drawn)), step[:2], drawn))
+            seen.add(step[:2])
+            size += weight
+            while size > BYTES:
+                size -= heapq.heappop(chosen)[2]
+    by_step = defaultdict(list)
+    for *_, key, drawn in sorted(chosen, key=lambda each: each[1]):
+        by_step[key].append(drawn)
+    in_order = sorted(by_step, key=lambda key: (key[0] != names.TRAIN, key[1]))
+    return Waterfalls([{"kind": k, "number": n, "ranks": by_step[k, n]} for k, n in in_order], len(seen), shown)
+
+
+def _drawn(step: KeptStep, rank: int) -> dict[str, Any]:
+    root = step.root
+    spans: list[list[Any]] = [
+        [
+            depth,
+            span.name,
+            (span.start - root.start) // 1000,
+            (span.end - span.start) // 1000,
+            _detail(span),
+            span.error,
+        ]
+        for depth, span in step.spans
+    ]
+    phases = [span for span in spans if span[0] == 1]
+    starts, ends = [span[2] for span in phases] + [spans[0][3]], [0] + [span[2] + span[3] for span in phases]
+    gaps = [(end, start - end) for end, start in zip(ends, starts, strict=True) if start - end > GAP * spans[0][3]]
+    spans = sorted(spans + [[1, names.OTHER, *gap, "", ""] for gap in gaps], key=lambda span: span[2])
+    stack = "\n".join(wording.own_frames(root.attributes.get(names.STEP_STACK)))
+    return {"rank": rank, "kept": root.attributes.get(names.STEP_KEPT), "stack": stack, "spans": spans}
+
+
+def _detail(span: StoredSpan) -> str:
+    known = span.attributes
+    parts = [known.get(names.PHASE_TARGET), wording.arguments(known.get(names.API_ARGUMENTS, ""))[:DETAIL_CHARS]]
+    if size := known.get(names.COLLECTIVE_SIZE):
+        parts.append(wording.size(int(size)))
+    if on_device := known.get(names.DEVICE_DURATION.name):
+        parts.append(f"{wording.duration(on_device)} on the device")
+    return ", ".join(filter(None, parts))

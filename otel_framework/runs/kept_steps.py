@@ -1,0 +1,69 @@
+"""Reads back the steps that a process kept as traces."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from otel_framework import names
+from otel_framework.runs import layout
+
+
+class StoredSpan(NamedTuple):
+    id: str
+    parent: str
+    name: str
+    start: int
+    end: int
+    attributes: dict[str, Any]
+    error: str
+
+
+class KeptStep(NamedTuple):
+    kind: str
+    number: int
+    spans: list[tuple[int, StoredSpan]]  # with their depths; the step's own is first, and parents precede children
+
+    @property
+    def root(self) -> StoredSpan:
+        return self.spans[0][1]
+
+
+def kept_steps(folder: Path) -> Iterator[KeptStep]:
+    """A step's spans are written together, so no more than one step is held. Damaged lines are passed over."""
+    together: list[StoredSpan] = []
+    for span in _own_spans(folder):
+        if not span.parent:
+            yield from _step(together)
+            together = []
+        together.append(span)
+    yield from _step(together)
+
+
+def _step(spans: list[StoredSpan]) -> Iterator[KeptStep]:
+    if spans and not spans[0].parent and str(number := spans[0].attributes.get(names.STEP_NUMBER)).isdecimal():
+        depths: dict[str, int] = defaultdict(lambda: -1)
+        for span in spans:
+            depths[span.id] = depths[span.parent] + 1
+        # An orphan is the rest of another step, whose beginning was in a damaged line.
+        tree = [(depths[span.id], span) for span in spans if span is spans[0] or depths[span.id]]
+        yield KeptStep(spans[0].name.partition(".")[0], int(str(number)), tree)
+
+
+def _own_spans(folder: Path) -> Iterator[StoredSpan]:
+    for path in layout.segments(folder, "traces"):
+        with suppress(FileNotFoundError), path.open("rb") as lines:  # a live job may have rotated it away
+            for line in lines:
+                with suppress(ValueError, KeyError, TypeError, AttributeError):
+                    scopes = (scope for each in json.loads(line)["resourceSpans"] for scope in each["scopeSpans"])
+                    ours = (scope for scope in scopes if scope["scope"].get("name") == names.SCOPE)
+                    yield from [_span(span) for scope in ours for span in scope["spans"]]
+
+
+def _span(span: dict[str, Any]) -> StoredSpan:
+    attributes = {each["key"]: next(iter(each["value"].values()), "") for each in span.get("attributes", ())}
+    times = int(span["startTimeUnixNano"]), int(span["endTimeUnixNano"])
+    error = span.get("status", {}).get("message", "")
+    return StoredSpan(span["spanId"], span.get("parentSpanId", ""), span["name"], *times, attributes, error)

@@ -1,0 +1,102 @@
+"""The report, in real Chromium with no network."""
+
+import os
+import shutil
+
+import pytest
+
+from support.job import ROOT
+from support.runs import lockstep, write_run
+
+pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
+
+FLAGS = "--disable-quic --disable-background-networking --disable-component-update --disable-sync"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
+        (pytest.fail if os.getenv("CI") else pytest.skip)("Chromium is not installed")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=FLAGS.split())
+
+
+@pytest.fixture
+def report(job, browser):
+    page, troubles = browser.new_page(offline=True), []
+    page.on("request", lambda request: request.url.startswith("file:") or troubles.append(request.url))
+    page.on("console", lambda message: troubles.append(message.text))
+    page.on("pageerror", lambda error: troubles.append(error))
+
+    def opened(*arguments):
+        job.cli("report", *arguments, "-o", "out.html")
+        assert (job.folder / "out.html").stat().st_size < 2 * 10**6
+        page.goto((job.folder / "out.html").as_uri())
+        return page
+
+    yield opened
+    assert troubles == []
+
+
+def waterfall(page):
+    return page.locator("#waterfall td:first-child").evaluate_all("all => all.map(cell => cell.firstChild.data)")
+
+
+def test_a_stall_and_a_straggler(job, report):
+    def extra(rank, step):
+        return {"backward": 0.04 * (rank == 2), "data": 3 * ((rank, step) == (1, 600))}
+
+    write_run(job.runs / "run", lockstep(3, 1000, extra))
+    page = report()
+    assert page.locator(".finding h3").all_inner_texts() == ["Straggler", "Slow step"]
+    heats = page.locator(".heat tr:not(.waits) td").evaluate_all("all => all.map(td => [td.style.cssText, td.title])")
+    assert max(heats)[1].startswith("Rank 2, on node0: 100 ms")
+
+    page.select_option("select", index=0)
+    assert page.locator("option:checked").inner_text().startswith("train step 0: ")
+    page.click("circle.outlier")
+    assert page.locator("option:checked").inner_text().startswith("train step 600: 3.1")
+    assert waterfall(page) == ["train.step", "data", "forward", "backward", "collective", "optimizer"] * 3
+    widths = page.locator("#waterfall .bar[data-phase=data]").evaluate_all("all => all.map(bar => bar.offsetWidth)")
+    assert widths[1] > 100 * widths[0]
+
+
+def test_a_long_run_is_thinned_and_says_so(job, report):
+    write_run(job.runs / "run", lockstep(3, 3000), keep="all")
+    page = report("--step", "2333")
+    assert "of the 3,000 kept steps" in page.inner_text("#waterfall .quiet")
+    assert page.locator("option:checked").inner_text().startswith("train step 2333: ")
+    assert "the nearest is" in job.cli("report", "--step", "5000", code=1).stderr
+
+
+def test_the_jobs_words_stay_text(job, report):
+    script = """
+        import sys, torch, otel_framework
+        otel_framework.stats.int_stat("items", attributes={"key": sys.argv[1]}).add(3)
+        model = torch.nn.ModuleDict({sys.argv[1]: torch.nn.Linear(1, 1)})
+        for step in range(20):
+            with otel_framework.step(), otel_framework.phase(sys.argv[1]):
+                torch.add(model[sys.argv[1]](torch.ones(1)), 1)
+                assert step < 19, sys.argv[1]
+    """
+    text = '"></title></script><img src=x onerror=alert(1)>{{7*7}}'
+    job.run(script, text, OTEL_FRAMEWORK_RUN_ID=text, OTEL_FRAMEWORK_APIS="torch,layers", code=1)
+    page = report()
+    assert page.locator("img").count() == 0
+    for section in ("header", "#verdict", "#training", "#waterfall", "#stats"):
+        assert text in page.inner_text(section)
+    assert "torch.add" in page.inner_text("#apis") and "torch.add" in waterfall(page)
+    assert page.locator("#memory polyline").count() == 1
+
+
+def test_a_run_of_the_first_release_and_one_without_steps(job, report):
+    assert "Only the kept steps are drawn" in report(ROOT / "tests/data/format-1/sample").inner_text("#course")
+    job.run("import otel_framework; otel_framework.stats.int_stat('items').add(1)")
+    assert "No training step was seen" in report().inner_text("#verdict")
+
+
+def test_a_file_that_cannot_be_written_is_one_line(job):
+    write_run(job.runs / "run", lockstep(1, 1))
+    assert "No such file or directory" in job.cli("report", "-o", "absent/out.html", code=1).stderr
