@@ -81,11 +81,12 @@ services:
     image: otel/opentelemetry-collector-contrib:0.165.0
     command: [--config=/etc/otel-framework/load-runs.yaml]
     profiles: [load]
+    user: "0" # whatever umask the runs were written with
     depends_on:
       collector: { condition: service_healthy }
     volumes:
       - ./collector-config:/etc/otel-framework:ro
-      - ${RUNS:-./otel-runs}:/runs:ro
+      - { type: bind, source: "${RUNS:-./otel-runs}", target: /runs, read_only: true, bind: { create_host_path: false } }
       - collector:/var/lib/otelcol
 
 volumes: { collector: {}, jaeger: {}, prometheus: {}, grafana: {}, probe: {} }

@@ -34,7 +34,7 @@ def findings(problem, ranks):
         process = job.start(PROGRAM, python=TORCHRUN if ranks > 1 else (), **variables)
         if problem == "hang":
             wait_until(lambda: any('"hung": true' in file.read_text() for file in job.runs.glob("*/*/process.json")))
-            found = job.summary()["findings"]
+            found = wait_until(lambda: job.summary()["findings"])
             process.terminate()
             job.finish(process, code=None)
         else:

@@ -19,8 +19,11 @@ groups:
             rank:ml_phase_seconds:increase10m{ml_phase!~"collective|compute|checkpoint|compile"}
           ) / on (instance) group_left increase(ml_steps_total{ml_step_kind="train"}[10m])
 
+      # Ranks may wait long for one that is busy, as when it evaluates alone.
       - alert: TrainingStalled
-        expr: max by (ml_run_id) (ml_run_hung and on (instance) rank:ml_running) == 1
+        expr: |
+          max by (ml_run_id) (ml_run_hung and on (instance) rank:ml_running) == 1
+          unless on (ml_run_id) changes(ml_steps_total[1m]) > 0
         labels: { severity: critical }
         annotations:
           summary: Run {{ $labels.ml_run_id }} has stopped making progress.

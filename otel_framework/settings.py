@@ -129,7 +129,10 @@ class Settings:
         "Level of each process's `diagnostics.log`: `debug`, `info`, `warning` or `error`.",
     )
     metric_interval_ms: float = _setting(
-        "OTEL_METRIC_EXPORT_INTERVAL", positive, "10000", "Milliseconds between metric exports."
+        "OTEL_METRIC_EXPORT_INTERVAL",
+        positive,
+        "10000",
+        "Milliseconds between metric exports, after an early first one.",
     )
     disabled: bool = _setting("OTEL_SDK_DISABLED", boolean, "false", "Hook nothing, start nothing, write nothing.")
 

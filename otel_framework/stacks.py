@@ -20,8 +20,8 @@ def written(frames: Iterable[tuple[FrameType, int]]) -> str:
 def innermost_frame(thread: int | None) -> FrameType | None:
     # Before Python 3.11.9, a collection inside this call can deadlock. Under `map`, no other thread runs in between.
     calls = (gc.disable, sys._current_frames, gc.enable) if gc.isenabled() else (bool, sys._current_frames)
-    frames: dict[int | None, FrameType] = list(map(methodcaller("__call__"), calls))[1]
-    return frames.get(thread)
+    # The frames get no name here: they include this one, and that cycle would keep the job's locals alive.
+    return list(map(methodcaller("__call__"), calls))[1].get(thread)  # type: ignore[no-any-return]
 
 
 def stack_of(thread: int | None) -> str:

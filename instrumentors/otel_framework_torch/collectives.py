@@ -24,7 +24,13 @@ def attach(hooks: Hooks) -> None:
     for name in (*OPERATIONS.split(), *newer):
         # Under both names, or dynamo and P2POp would not recognise the function.
         hooks.collective(f"torch:distributed.{name}", f"torch:distributed.distributed_c10d.{name}", size=_size)
-    hooks.collective("torch:distributed.Work.wait")
+    waits = hooks.collective("torch:distributed.Work.wait")
+
+    def step_aside(args: tuple[Any, ...]) -> None:
+        if waits.on:
+            hooks.withdraw(waits, "the job has a Work of its own, whose base class would take us for its override")
+
+    hooks.watch("torch:distributed.Work.__init__", after=step_aside, purpose="collective")
     hooks.collective(f"{_DDP}._distributed_broadcast_coalesced", size=_size, name="broadcast")
     hooks.watch(f"{_DDP}.__init__", after=_Gradients(hooks).created, purpose="collective")
 

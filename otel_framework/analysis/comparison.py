@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from otel_framework.analysis.summary import Summary
+from otel_framework.analysis.summary import Summary, latest_job, summarize
+from otel_framework.runs.reader import Run
 
 STEP, PHASE, API, MEMORY = "step", "phase", "api", "memory"
 USUAL_STEP = "usual step"
@@ -23,14 +24,16 @@ class Change:
 class Comparison:
     a: str
     b: str
+    b_status: str
     changes: list[Change]
     new_findings: list[str]
     notes: list[str]
 
 
-def compare(a: Summary, b: Summary) -> Comparison:
+def compare(first: Run, second: Run) -> Comparison:
+    a, b = summarize(first), summarize(second)
     per_step = bool(a.steps and b.steps)
-    before, after = _figures(a, per_step), _figures(b, per_step)
+    before, after = _times(a, per_step) | _memory(first), _times(b, per_step) | _memory(second)
     changes = []
     for key in before | after:
         old, new = before.get(key), after.get(key)
@@ -40,10 +43,10 @@ def compare(a: Summary, b: Summary) -> Comparison:
     kinds = {finding.kind for finding in a.findings}
     firsts = {finding.kind: finding for finding in reversed(b.findings) if finding.kind not in kinds}
     news = [f"{kind}: {finding.message}" for kind, finding in firsts.items()]
-    return Comparison(a.run_id, b.run_id, changes, news, _notes(a, b))
+    return Comparison(a.run_id, b.run_id, b.status, changes, news, _notes(a, b))
 
 
-def _figures(summary: Summary, per_step: bool) -> dict[tuple[str, str], float]:
+def _times(summary: Summary, per_step: bool) -> dict[tuple[str, str], float]:
     found: dict[tuple[str, str], float] = {}
     own = next((each for each in summary.by_rank if each.rank == summary.rank), None)
     if summary.train and own and own.phases:
@@ -53,12 +56,21 @@ def _figures(summary: Summary, per_step: bool) -> dict[tuple[str, str], float]:
     if summary.eval:
         found[STEP, "evaluation p50"] = summary.eval.p50_s
     found |= {(API, api["name"]): api["total_s"] / (summary.steps if per_step else 1) for api in summary.apis}
-    for each in summary.memory.get("allocators", ()):
-        found[MEMORY, f"{each['framework']} on {each['device']}"] = each["peak"] or each["allocated"]
-    for key, name in (("resident", "host"), ("workers", "loader workers")):
-        if used := summary.memory.get("host", {}).get(key):
-            found[MEMORY, name] = used
     return found
+
+
+def _memory(run: Run) -> dict[tuple[str, str], float]:
+    """The most on any rank."""
+    found = []
+    for memory in (process.state.memory for process in latest_job(run)[0]):
+        found += [
+            (a["peak"] or a["allocated"], f"{a['framework']} on {a['device']}") for a in memory.get("allocators", ())
+        ]
+        host = memory.get("host", {})
+        found += [
+            (host[key], name) for key, name in (("resident", "host"), ("workers", "loader workers")) if host.get(key)
+        ]
+    return {(MEMORY, name): used for used, name in sorted(found)}
 
 
 def _notes(a: Summary, b: Summary) -> list[str]:

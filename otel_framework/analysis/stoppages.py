@@ -5,13 +5,14 @@ import time
 
 from otel_framework.analysis import wording
 from otel_framework.analysis.finding import Finding
+from otel_framework.analysis.stragglers import WAITS
 from otel_framework.names import COLLECTIVE, COMPUTE, OTHER, TRAIN
 from otel_framework.runs.layout import FAILED, LOST, RUNNING, Standstill
 from otel_framework.runs.reader import Process
 
 STATE_LAG_SECONDS = 2  # by which a killed process's last state precedes its death
 _LOST_A_PEER = re.compile(
-    r"Dist(Backend|Network|Store)Error|gloo/|NCCL (error|communicator)|(closed|reset) by peer|[Cc]oordination service"
+    r"^Dist(Backend|Network|Store)Error|^RuntimeError: .*(gloo/|NCCL (error|comm)|by peer)|[Cc]oordination service"
 )
 _OUT_OF_MEMORY = "Use smaller batches with accumulation, activation checkpointing or a narrower dtype."
 _VANISHED = "If nobody stopped it, look for the out-of-memory killer (dmesg), a time limit or a pre-emption."
@@ -73,6 +74,9 @@ def _crash(process: Process, others: list[Process]) -> Finding | None:
         return None
     if others:
         message += f"\nAlso stopped: {wording.ranks(each.state.rank for each in others)}."
+        erring = (each.state for each in others if each.state.ending and each.state.ending.exception)
+        if (first := next(erring, None)) and first.ending and not (state.ending and state.ending.exception):
+            message += f" Rank {first.rank} raised {first.ending.exception!s:.200}"
     phase = where.get("phase") if state.ending is None else None
     return Finding("crash", message, advice, state.rank, where.get("number"), phase, stack, evidence)
 
@@ -99,7 +103,11 @@ def _standstill(process: Process) -> Standstill | None:
 
 def _hangs(ranks: list[Process]) -> list[Finding]:
     still = [(at, process) for process in ranks if (at := _standstill(process))]
-    if not any(at.hung for at, _ in still):
+    hung = {process.state.rank: at.phase for at, process in still if at.hung}
+    in_a_wait = {process.state.rank for at, process in still if at.phase in WAITS}
+    working = any(each.status == RUNNING and each.state.rank not in in_a_wait for each in ranks)
+    # Ranks may wait long for one that is busy, as when it evaluates alone.
+    if not hung or (working and all(phase in WAITS for phase in hung.values())):
         return []
     still.sort(key=lambda pair: (pair[0].phase == COLLECTIVE, pair[0].phase == COMPUTE, pair[0].number))
     waiting = [process.state.rank for at, process in still if at.phase == COLLECTIVE]

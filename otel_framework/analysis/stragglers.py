@@ -1,11 +1,11 @@
 """Finds the ranks that the others wait for. It compares durations only, since the nodes' clocks differ."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median_low
 
 from otel_framework.analysis import wording
 from otel_framework.analysis.finding import Finding
-from otel_framework.names import CHECKPOINT, COLLECTIVE, COMPILE, COMPUTE, DATA, OTHER
+from otel_framework.names import BACKWARD, CHECKPOINT, COLLECTIVE, COMPILE, COMPUTE, DATA, OTHER
 from otel_framework.runs.reader import Process
 
 LEAST_STEPS = 10
@@ -57,6 +57,20 @@ def find_stragglers(ranks: list[Process]) -> list[Finding]:
     times = [each for each in rank_times(ranks) if each.steps >= LEAST_STEPS]
     if len(times) < 2:
         return []
+    found = _stragglers(ranks, times)
+    if found or any(each.wait_s for each in times):
+        return found
+    # No wait was seen, so it may be inside the backward pass, where data-parallel training usually has it.
+    hidden = [_with_a_wait(each, BACKWARD) for each in times]
+    return [finding for finding in _stragglers(ranks, hidden) if (finding.evidence or {})["others_wait_s"]]
+
+
+def _with_a_wait(time: RankTime, phase: str) -> RankTime:
+    wait, phases = time.phases.get(phase, 0), {name: spent for name, spent in time.phases.items() if name != phase}
+    return replace(time, own_s=time.own_s - wait, wait_s=wait, phases=phases)
+
+
+def _stragglers(ranks: list[Process], times: list[RankTime]) -> list[Finding]:
     by_rank = {process.state.rank: process for process in ranks}
     typical = sorted(times, key=lambda each: each.own_s)[(len(times) - 1) // 2]
     names = {phase for each in times for phase in each.phases}.difference(WAITS + CHORES)
@@ -91,7 +105,7 @@ def _finding(time: RankTime, typical: RankTime, phase: str, usual: float, bursts
             f" {wording.duration(cost * time.steps)} so far."
         )
     else:
-        message += " No wait of theirs for it was seen."
+        message += " No wait of theirs for it was seen; if they are separate jobs, this may be as intended."
     if time.on_device:
         message += " These are device times."
     elif device:

@@ -18,6 +18,7 @@ from otel_framework.runs import layout
 from otel_framework.runs.reader import Process, Run
 from otel_framework.runs.totals import KindTotals
 
+NOTABLE_SHARE = 0.1
 _MOST_TELLING = (layout.RUNNING, layout.FAILED, layout.LOST, layout.INTERRUPTED, layout.EXITED, layout.FINISHED)
 
 
@@ -87,6 +88,10 @@ def summarize(run: Run) -> Summary:
     notes = [*run.problems, *(remark for each in state.frameworks for remark in each.get("remarks", ()))]
     if (COMPUTE, None) in totals.train.phases and (DATA, None) not in totals.train.phases:
         notes.append('No wait for data was seen: it is inside `compute` or `other`. phase("data") can mark it.')
+    in_steps = sum(kind.duration.total for kind in (totals.train, totals.eval) if kind.duration)
+    if (between := state.between_steps_s or 0) > max(1, NOTABLE_SHARE * in_steps):
+        share = wording.share(between / (between + in_steps))
+        notes.append(f"{wording.duration(between)} ({share}) went by between marked steps, and is not in the rates.")
     if jobs > 1:
         notes.append(
             f"This run holds {wording.count(jobs, 'job')} or attempts, and this is the latest. "
@@ -101,7 +106,7 @@ def summarize(run: Run) -> Summary:
         exit_code=ending.exit_code if ending else None,
         exception=ending.exception if ending else None,
         position=telling.state.position,
-        elapsed_s=max(0, max(map(_ended, ranks)) - started),
+        elapsed_s=max(0, *(_ended(process) - process.state.started for process in ranks)),
         ranks=len(ranks),
         world_size=state.world_size,
         rank=state.rank,

@@ -5,9 +5,9 @@ from dataclasses import asdict
 import click
 
 from otel_framework.analysis import comparison
-from otel_framework.analysis.summary import summarize
 from otel_framework.cli.runs import open_run
 from otel_framework.report.sentences import printable
+from otel_framework.runs.layout import EXITED, FINISHED
 
 
 def _percent(text: str) -> float:
@@ -29,12 +29,16 @@ def compare(a: str, b: str, as_json: bool, max_slowdown: float | None, max_memor
     """Show what changed from run A to run B, by phase, API and memory."""
     from otel_framework.report.changes import show_changes, spelt
 
-    result = comparison.compare(*(summarize(open_run(name)[0]) for name in (a, b)))
+    (first, here), (second, there) = open_run(a), open_run(b)
+    result, gated = comparison.compare(first, second), (max_slowdown, max_memory_growth) != (None, None)
     click.echo(json.dumps(asdict(result), indent=2)) if as_json else show_changes(result)
     known = [change for change in result.changes if change.percent is not None]
     steps = [change for change in known if (change.section, change.name) == (comparison.STEP, comparison.USUAL_STEP)]
     memory = [change for change in known if change.section == comparison.MEMORY]
-    failures = []
+    failures = [f"B did not finish; its status is {result.b_status}"] * (
+        gated and result.b_status not in (FINISHED, EXITED)
+    )
+    failures += ["A and B are the same run"] * (gated and here.samefile(there))
     for subject, limit, changes in (("step time", max_slowdown, steps), ("memory", max_memory_growth, memory)):
         if limit is not None and not changes:
             failures.append(f"{subject} cannot be compared, since a run has none")

@@ -8,7 +8,7 @@ import click
 
 from otel_framework import settings
 from otel_framework.report.sentences import printable
-from otel_framework.runs.reader import Run, RunError, find_run, read_run
+from otel_framework.runs.reader import Run, RunError, find_run, read_run, with_a_second_look
 
 MANY_PROCESSES = 100
 
@@ -29,7 +29,7 @@ def open_run(name: str | None) -> tuple[Run, Path]:
     root = Path(settings.load()[0].folder or settings.DECLARATIONS["folder"].default)
     with plain_errors():
         folder = find_run(name, root)
-        return read_run(folder, _with_a_bar), folder
+        return with_a_second_look(read_run(folder, _with_a_bar)), folder
 
 
 @contextmanager

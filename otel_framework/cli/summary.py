@@ -8,10 +8,11 @@ import click
 
 from otel_framework.analysis.summary import Summary, summarize
 from otel_framework.cli.runs import open_run, plain_errors, run_argument
-from otel_framework.runs.layout import RUNNING
-from otel_framework.runs.reader import read_run
+from otel_framework.runs.layout import FAILED, LOST, RUNNING
+from otel_framework.runs.reader import Run, read_run, with_a_second_look
 
 FOLLOW_SECONDS = 1
+RESTART_SECONDS = 120
 
 
 @click.command()
@@ -21,9 +22,7 @@ FOLLOW_SECONDS = 1
 def summary(name: str | None, as_json: bool, follow: bool) -> None:
     """Say what is wrong with a run, and where its time goes. It may still be running."""
     run, folder = open_run(name)
-    result = summarize(run)
-    if follow:
-        result = _follow(result, folder, as_json)
+    result = summarize(_follow(run, folder, as_json) if follow else run)
     if as_json:
         click.echo(json.dumps(asdict(result), indent=None if follow else 2))
         return
@@ -34,16 +33,21 @@ def summary(name: str | None, as_json: bool, follow: bool) -> None:
     show_summary(Console(highlight=False), result, folder)
 
 
-def _follow(result: Summary, folder: Path, as_json: bool) -> Summary:
+def _follow(run: Run, folder: Path, as_json: bool) -> Run:
     from otel_framework.report.following import follower
 
     with nullcontext(_print_line) if as_json else follower(folder) as show:
-        while result.status == RUNNING:
+        while (result := summarize(run)).status == RUNNING or _awaits_a_restart(run, result):
             show(result)
             time.sleep(FOLLOW_SECONDS)
             with plain_errors():
-                result = summarize(read_run(folder))
-    return result
+                run = with_a_second_look(read_run(folder))
+    return run
+
+
+def _awaits_a_restart(run: Run, result: Summary) -> bool:
+    newest = max((process.state for process in run.processes), key=lambda state: state.updated)
+    return result.status in (FAILED, LOST) and newest.may_restart and time.time() - newest.updated < RESTART_SECONDS
 
 
 def _print_line(result: Summary) -> None:

@@ -42,6 +42,10 @@ def attempt() -> int:
     return (_number("TORCHELASTIC_RESTART_COUNT") or 0) + (_number("SLURM_RESTART_COUNT") or 0)
 
 
+def may_restart() -> bool:
+    return (_number("TORCHELASTIC_MAX_RESTARTS") or 0) > (_number("TORCHELASTIC_RESTART_COUNT") or 0)
+
+
 def named_run() -> str | None:
     """The id that the user gave the launcher."""
     given = (os.environ.get("TORCHELASTIC_RUN_ID"), os.environ.get("PADDLE_JOB_ID"))

@@ -12,6 +12,7 @@ from opentelemetry.sdk.metrics.export import ScopeMetrics
 
 from otel_framework import diagnostics, names
 from otel_framework.diagnostics import guard
+from otel_framework.distro import launchers
 from otel_framework.failure import Failure
 from otel_framework.pipeline import events, metrics
 from otel_framework.pipeline.background import start_thread
@@ -202,6 +203,7 @@ class Process:
             apis=api_calls.table.dearest() if api_calls else [],
             calls_file=str(api_calls.file.path) if api_calls and api_calls.file else None,
             memory=self.memory.describe() if self.memory else {},
+            may_restart=launchers.may_restart(),
             standstill=self._standstill(),
             hang_seconds=self.watchdog.hang_seconds,
             **self.ledger.describe(),

@@ -96,8 +96,7 @@ class Ledger:
     def describe(self) -> dict[str, Any]:
         """For `process.json`."""
         with self._lock:
-            slow, explained = self.outliers.unexplained, self.outliers.explained()
-            return {"slow_steps": slow, "explained": explained, "course": self._course.describe()}
+            return {**self.outliers.describe(), "course": self._course.describe()}
 
     def new_slow_steps(self) -> list[SlowStep]:
         with self._lock:
@@ -192,7 +191,7 @@ class Ledger:
     def keep_last(self, *, failed: bool = False) -> None:
         """Keep the newest step of each kind, even if the queue is full; if the job has failed, those before too."""
         with self._lock:
-            self.outliers.follow(None)
+            self.outliers.end()
             if failed and self._keep != "none":
                 rebuilt = ([each] if isinstance(each, Step) else each(BEFORE_FAILURE) for each in self._recent)
                 for step in [step for steps in rebuilt for step in steps if not step.failure][-BEFORE_FAILURE:]:

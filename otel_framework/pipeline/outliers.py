@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from otel_framework.names import CHECKPOINT, COLLECTIVE, COMPILE, DATA, OTHER
+from otel_framework.names import CHECKPOINT, COLLECTIVE, COMPILE, DATA, OTHER, TRAIN
 from otel_framework.pipeline.keep import SLOW_FACTOR
 from otel_framework.recording.step import Account, Step
 from otel_framework.runs.layout import REGULAR, WARM_UP, SlowStep
@@ -15,7 +15,8 @@ WARM_UP_STEPS = 3
 REMEMBERED = 32
 EARLIER = 8
 SAMPLES = 256
-CHANGEOVER = "starting or ending evaluation or training"
+CHANGEOVER = "changing between training and evaluation"
+AFTERWARDS = "work after the last step"
 NEW_PASS = "starting a pass over the data"
 
 
@@ -23,35 +24,60 @@ class Outliers:
     def __init__(self) -> None:
         self.unexplained: list[SlowStep] = []  # the worst
         self.news: list[SlowStep] = []
-        self.samples: deque[tuple[int, int, str]] = deque(maxlen=SAMPLES)  # when, for how long, and the stack
+        self.samples: deque[tuple[int, int, str, str]] = deque(
+            maxlen=SAMPLES
+        )  # when, how long, the stack and the phase
+        self.evaluated_after: deque[int] = deque(maxlen=REMEMBERED)  # training steps; other ranks may wait there
+        self.between_ns = 0  # marked steps
         self._explained: dict[str, dict[str, Any]] = {}
         self._earlier: dict[str, deque[float]] = {}  # seconds that each cause has taken
         self._lately: deque[SlowStep] = deque(maxlen=EARLIER)
         self._seen: Counter[str] = Counter()
-        self._kind: str | None = None
+        self._before: Step | None = None
+        self._usual_gap = 0
         self._pending: tuple[SlowStep, str] | None = None  # judged once it is known what follows it
 
     def close(self, step: Step, usual: int, usual_phases: Callable[[], dict[Account, float]]) -> None:
         """`usual_phases()` gives the mean time of each, without this step."""
-        changed = step.kind != self._kind
+        before, self._before = self._before, step
+        changed = before is None or before.kind != step.kind
         if self._pending is not None:
-            self.follow(step.kind)
-        self._kind = step.kind
+            self._judge(CHANGEOVER if changed else "")
         self._seen[step.kind] += 1
-        warming, duration = self._seen[step.kind] <= WARM_UP_STEPS, step.end - step.start
-        if duration > (MARGIN_NS if warming else max(SLOW_FACTOR * usual, usual + MARGIN_NS)) and not step.failure:
+        warming = self._seen[step.kind] <= WARM_UP_STEPS
+        if before is not None and changed and before.kind == TRAIN:
+            self.evaluated_after.append(before.number or 0)
+        elif before is not None and not changed and before.marked and step.marked:
+            self._between(before, step.start, usual, warming)
+        if _is_slow(step.end - step.start, 0 if warming else usual) and not step.failure:
             slow = self._describe(step, 0 if warming else usual, usual_phases())
             self._pending = slow, WARM_UP if warming else _cause(slow.phase, step.restarts, changed)
         elif CHECKPOINT in step.times:
             self._history(CHECKPOINT).append(step.times[CHECKPOINT] / 1e9)
 
-    def follow(self, kind: str | None) -> None:
-        """What comes after the step that was closed last: a step of this kind, or the end."""
-        if self._pending is None:
-            return
+    def end(self) -> None:
+        """Of the job, or of a notebook's cell."""
+        before, self._before = self._before, None
+        if self._pending is not None:
+            self._judge("" if before and before.marked else AFTERWARDS)
+
+    def _between(self, before: Step, until: int, usual: int, warming: bool) -> None:
+        """The time after a marked block is in no step, but a stall there is that step's."""
+        gap, usual_gap = until - before.end, self._usual_gap
+        self.between_ns += gap
+        self._usual_gap = gap if warming else usual_gap + (min(gap, SLOW_FACTOR * (usual + usual_gap)) - usual_gap) // 4
+        if not warming and _is_slow(usual + gap, usual + usual_gap):
+            stack, phase = self._sampled(before.end, until)
+            times = (usual + gap) / 1e9, (usual + usual_gap) / 1e9
+            self._pending = SlowStep(before.kind, before.number or 0, *times, phase, stack), _cause(phase, False, False)
+            self._judge("")
+
+    def _judge(self, occasion: str) -> None:
+        """`occasion` is what followed the step, if that can explain time outside its phases."""
+        assert self._pending is not None
         (slow, cause), self._pending = self._pending, None
-        if not cause and kind != slow.kind and slow.phase in (OTHER, COLLECTIVE):
-            cause = CHANGEOVER
+        if not cause and slow.phase in (OTHER, COLLECTIVE):
+            cause = occasion
         if cause not in ("", WARM_UP, COMPILE):
             earlier = self._history(cause)
             unlike_them = len(earlier) > 1 and slow.excess_s > SLOW_FACTOR * max(earlier)
@@ -63,20 +89,29 @@ class Outliers:
             self.unexplained = sorted([*self.unexplained, slow], key=lambda each: -each.excess_s)[:REMEMBERED]
             self.news += [slow] if slow in self.unexplained else []
 
-    def explained(self) -> list[dict[str, Any]]:
-        return [{"cause": cause, **each, "latest": each["latest"][:]} for cause, each in self._explained.items()]
+    def describe(self) -> dict[str, Any]:
+        return {
+            "slow_steps": self.unexplained,
+            "explained": [{"cause": cause, **each} for cause, each in self._explained.items()],
+            "evaluated_after": list(self.evaluated_after),
+            "between_steps_s": self.between_ns / 1e9,
+        }
 
     def _describe(self, step: Step, usual: int, usual_phases: dict[Account, float]) -> SlowStep:
         duration = step.end - step.start
         times = step.times | {OTHER: duration - sum(step.times.values())}
         account = max(times, key=lambda each: times[each] - usual_phases.get(each, 0) * step.count)
-        stacks: Counter[str] = Counter()
-        for at, weight, stack in list(self.samples):
-            if step.start <= at <= step.end:
-                stacks[stack] += weight
-        step.stack = max(stacks, key=stacks.__getitem__, default=None)
+        step.stack, _ = self._sampled(step.start, step.end)
         phase = account if isinstance(account, str) else account[0]
         return SlowStep(step.kind, step.number or 0, duration / 1e9, usual / 1e9, phase, step.stack)
+
+    def _sampled(self, start: int, end: int) -> tuple[str | None, str]:
+        """The stack that was seen the longest, with its phase."""
+        seen: Counter[tuple[str | None, str]] = Counter()
+        for at, weight, stack, phase in list(self.samples):
+            if start <= at <= end:
+                seen[stack, phase] += weight
+        return max(seen, key=seen.__getitem__, default=(None, OTHER))
 
     def _is_regular(self, slow: SlowStep) -> bool:
         """The third alike at an even spacing explains the two before it."""
@@ -102,11 +137,14 @@ class Outliers:
         known["steps"] += 1
         known["seconds"] += slow.excess_s
         known["latest"] = [*known["latest"], replace(slow, stack=None)][-REMEMBERED:]
-        if every:
-            known |= {"every": every, "stack": slow.stack}
+        known |= {"every": every, "stack": slow.stack}
 
     def _history(self, cause: str) -> deque[float]:
         return self._earlier.setdefault(cause, deque(maxlen=EARLIER))
+
+
+def _is_slow(duration: int, usual: int) -> bool:
+    return duration > max(SLOW_FACTOR * usual, usual + MARGIN_NS)
 
 
 def _cause(phase: str, restarts: bool, follows_another_kind: bool) -> str:

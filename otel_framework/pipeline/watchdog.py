@@ -48,7 +48,7 @@ class Watchdog:
             return
         if (since := now - self._sampled) > min(overdue, self.hang_seconds * 1e9) / SAMPLE_SPACING:
             self._sampled, self._stack = now, stack_of(found.thread)
-            self._ledger.outliers.samples.append((now, min(since, overdue), self._stack))
+            self._ledger.outliers.samples.append((now, min(since, overdue), self._stack, found.position.phase))
         self.hang_seconds = self._chosen or max(LEAST_HANG_SECONDS, 10 * usual / 1e9, 2 * longest / 1e9)
         limit = self.hang_seconds * (COMPILE_PATIENCE if found.position.phase == COMPILE and not self._chosen else 1)
         # After a SIGSTOP or a suspend, the loop has not had its turn yet.

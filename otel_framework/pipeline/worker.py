@@ -73,7 +73,7 @@ class Pipeline:
         self._stored_version = -1
         self._published = 0
         self._watch_due = self._state_due = self._user_metrics_due = 0.0
-        self._export_due = time.monotonic() + metric_interval
+        self._export_due = time.monotonic() + min(metric_interval, TICK_SECONDS)  # a rate needs two points
 
     def start(self) -> None:
         self._thread = start_thread("pipeline", self._run)

@@ -117,14 +117,14 @@ class Hooks:
 
         self._add(CHECKPOINT, targets, Reading(Loop.aside, Loop.end_aside, before))
 
-    def collective(self, *targets: str, size: Pick = lambda args, kwargs: None, name: str = "") -> None:
+    def collective(self, *targets: str, size: Pick = lambda args, kwargs: None, name: str = "") -> Hook:
         """The call exchanges `size` bytes with other ranks, and so waits for them."""
         name = name or targets[0].replace(":", ".").rpartition(".")[2]
 
         def before(journal: Journal, args: Arguments, kwargs: Keywords) -> Facts | None:
             return None if self.framework.tracing() else (COLLECTIVE, Exchange(name, size(args, kwargs)))
 
-        self._add(COLLECTIVE, targets, Reading(Loop.aside, Loop.end_aside, before))
+        return self._add(COLLECTIVE, targets, Reading(Loop.aside, Loop.end_aside, before))
 
     def collective_at_the_end(self, target: str, *, arm: Callable[..., Callable[[], None] | None]) -> None:
         """The call ends with a collective that cannot be hooked.

@@ -26,7 +26,7 @@ class Loop(Inference):
                 self.release()
             self.file_calls(None, self.now)
             draft = self.new_draft(self.now)
-        draft.kind, draft.worked = kind, True
+        draft.kind, draft.worked, draft.marked = kind, True, True
         draft.number = self.recorder.claim(kind, number)
         self.declared = True
 

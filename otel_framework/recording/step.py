@@ -63,6 +63,7 @@ class Step:
 
     # What inference has seen of it.
     worked: bool = False  # more than set-up: a fetch, a model or a compiler ran
+    marked: bool = False  # by step(), so that it does not last until the next
     restarts: bool = False  # it began a pass over the data
     sized: bool = False  # the current micro-batch is in the sample count
     fed: bool = False  # its batch came from a loader, so the next step will start with a fetch

@@ -93,6 +93,9 @@ class ProcessState:
     hang_seconds: float | None = None
     slow_steps: list[SlowStep] = field(default_factory=list)  # the worst of those that nothing explains
     explained: list[dict[str, Any]] = field(default_factory=list)  # the others, by cause
+    evaluated_after: list[int] = field(default_factory=list)  # the latest such training steps
+    between_steps_s: float | None = None  # marked ones
+    may_restart: bool = False
     course: dict[str, Any] | None = None  # training's step time, in stretches of `width` steps
     warnings: list[str] = field(default_factory=list)
     format: int = FORMAT

@@ -4,7 +4,8 @@ import json
 import socket
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +17,7 @@ from otel_framework.runs.totals import Totals
 T = TypeVar("T", ProcessState, SlowStep, Standstill)
 
 SILENT_SECONDS = 30  # a live process updates its state every 1.5 s
+LARGEST_SKEW_SECONDS, SECOND_LOOK_SECONDS = 3600, 2.5
 _DAMAGE = (ValueError, KeyError, TypeError, AttributeError)
 
 
@@ -90,6 +92,26 @@ def read_run(folder: Path, track: Callable[[list[Path]], Iterable[Path]] = iter)
     if not processes:
         raise RunError(problems[0] if problems else f"no run in {folder}")
     return Run(folder, processes, problems)
+
+
+def with_a_second_look(run: Run) -> Run:
+    """A silent process on another machine may only have a slow clock. Then its state goes on changing."""
+
+    def doubtful(process: Process) -> bool:
+        elsewhere, age = process.state.host != socket.gethostname(), time.time() - process.state.updated
+        return elsewhere and process.state.ending is None and SILENT_SECONDS <= age < LARGEST_SKEW_SECONDS
+
+    def checked(process: Process) -> Process:
+        if process.folder is not None and doubtful(process):
+            with suppress(OSError, *_DAMAGE):
+                if (state := _read_state(process.folder / layout.STATE_FILE)).updated > process.state.updated:
+                    skew = time.time() - state.updated
+                    return replace(process, state=replace(state, started=state.started + skew, updated=time.time()))
+        return process
+
+    if any(map(doubtful, run.processes)):
+        time.sleep(SECOND_LOOK_SECONDS)
+    return replace(run, processes=list(map(checked, run.processes)))
 
 
 def _read_state(file: Path) -> ProcessState:

@@ -188,3 +188,19 @@ def test_paddles_collectives(job):
     assert_one_job(job, 5)
     assert job.stored().trees()[0] == "forward backward collective optimizer"
     assert job.stored().spans("collective")[0]["ml.collective.size"] == 8
+
+
+@pytest.mark.torch
+def test_a_work_of_the_jobs_own(job):
+    script = """
+        import datetime, torch
+
+        class Mine(torch.distributed.Work):
+            pass
+
+        try:
+            Mine().wait(datetime.timedelta(milliseconds=1))
+        except RuntimeError as error:
+            print(type(error))
+    """
+    assert job.run(script).stdout == "<class 'RuntimeError'>\n"

@@ -55,6 +55,20 @@ def test_no_rank_is_blamed_for(judge, extra):
     assert told(judge(lockstep(4, 200, extra))) == []
 
 
+def test_a_wait_that_is_hidden_in_the_backward_pass(judge):
+    ranks = lockstep(2, 100, lambda rank, step: {"forward": 0.05 * rank})
+    for step in (step for steps in ranks for step in steps):
+        step["backward"] += step.pop("collective")
+    assert told(judge(ranks)) == [("straggler", 1, None, "forward")]
+
+
+def test_a_wait_for_a_rank_that_evaluates_alone_is_no_finding(judge):
+    evaluating = [*[USUAL] * 30, *[{"kind": "eval", "forward": 0.1}] * 90, *[USUAL] * 30]
+    waiting = [*[USUAL] * 30, USUAL | {"collective": 9}, *[USUAL] * 29]
+    stuck = {"standstill": Standstill(True, 200, "train", 60, "collective", "")}
+    assert told(judge([evaluating, waiting], lambda rank: {"ending": None} | (stuck if rank else {}))) == []
+
+
 def test_a_stall_is_one_finding_on_the_rank_that_caused_it(judge):
     summary = judge(lockstep(4, 100, lambda rank, step: {"data": 5} if (rank, step) == (3, 60) else {}))
     assert told(summary) == [("slow_step", 3, 60, "data")]
@@ -68,7 +82,7 @@ def test_a_stall_is_one_finding_on_the_rank_that_caused_it(judge):
         ({n: {"checkpoint": 3} for n in (20, 55, 70)}, "checkpoints"),
         ({40: {"compile": 9}}, "compiling"),
         ({n: {"other": 2} for n in (19, 39, 59, 79)}, "regular work in other, every 20 steps"),
-        ({99: {"other": 30}}, "ending evaluation or training"),
+        ({99: {"other": 30}}, "work after the last step"),
     ],
 )
 def test_a_slow_step_with_a_reason_is_explained(judge, extra, cause):
@@ -81,7 +95,7 @@ def test_epochs_and_evaluation_are_explained(judge):
     opening = USUAL | {"data": 2, "restarts": True}
     evaluation = [{"kind": "eval", "forward": 0.01}] * 9 + [{"kind": "eval", "forward": 0.01, "other": 3}]
     summary = judge([[opening, *[USUAL] * 98, USUAL | {"other": 2}, *evaluation] * 2])
-    assert (told(summary), len(summary.explained)) == ([], 3)
+    assert (told(summary), len(summary.explained)) == ([], 4)
 
 
 @pytest.mark.parametrize(
@@ -91,17 +105,26 @@ def test_epochs_and_evaluation_are_explained(judge):
         ({20: {"other": 2}, 31: {"other": 3}, 77: {"other": 4}}, [77, 31, 20]),
         ({20: {"other": 2}, 40: {"other": 2}, 60: {"other": 2}, 80: {"other": 50}}, [80]),
         ({n: {"forward": 2} for n in range(50, 55)}, [50]),
+        ({50: {"other": 1.2}, 51: {"data": 9}}, [51, 50]),
         ({5: {"other": 2}}, [5]),
         ({50: {"other": 0.8}}, []),
     ],
-    ids=["a checkpoint unlike the others", "irregular", "regular but once", "in a row", "early", "brief"],
+    ids=[
+        "a checkpoint unlike the others",
+        "irregular",
+        "regular but once",
+        "in a row",
+        "unlike the one before",
+        "early",
+        "brief",
+    ],
 )
 def test_other_slow_steps_are_findings(judge, extra, steps):
     assert [finding.step for finding in judge(alone(extra)).findings] == steps
 
 
-def failed(message, seconds_ago=0):
-    return {"ending": Ending("failed", time.time() - seconds_ago, 1, Failure("RuntimeError", message, ""))}
+def failed(message, seconds_ago=0, kind="RuntimeError"):
+    return {"ending": Ending("failed", time.time() - seconds_ago, 1, Failure(kind, message, ""))}
 
 
 def vanished(seconds_ago=60):
@@ -115,6 +138,7 @@ PEER = "[gloo/transport/tcp/pair.cc:544] Connection closed by peer"
     ("states", "status", "words"),
     [
         ([vanished(61), failed(PEER, 70), failed("bad batch", 60)], "failed", "bad batch\nAlso stopped: ranks 0-1."),
+        ([vanished(61), vanished(61), failed("Connection reset by peer", 60, "OSError")], "failed", "of OSError"),
         ([failed(PEER, 61), failed(PEER, 61), vanished()], "lost", "vanished in train step 19, holding 8 GiB"),
         ([vanished(50), vanished(59), vanished()], "lost", "So did rank 1, too soon after"),
     ],

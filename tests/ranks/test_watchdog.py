@@ -116,3 +116,57 @@ def test_follow_tells_each_change_until_the_end(job):
     job.finish(process)
     assert ": finished\n61 training steps" in plain.stdout.read()
     assert json.loads(lines.stdout.readlines()[-1])["steps"] == 61
+
+
+def test_a_stall_between_marked_steps_is_found(job):
+    script = """
+        import time
+        def upload():
+            time.sleep(2.5)
+        train(30); upload(); train(30)
+    """
+    job.run(script)
+    summary = job.summary()
+    (finding,) = summary["findings"]
+    assert (finding["kind"], finding["step"], finding["phase"]) == ("slow_step", 29, "other")
+    assert finding["stack"].endswith("in upload") and "between marked steps" in summary["notes"][0]
+
+
+def test_sampling_a_stack_keeps_nothing_alive(job):
+    script = """
+        import gc, glob, pathlib, time, weakref
+
+        def upload():
+            tensor = set()
+            while not any("in upload" in pathlib.Path(f).read_text() for f in glob.glob("otel-runs/*/*/process.json")):
+                time.sleep(0.1)
+            return weakref.ref(tensor)
+
+        gc.disable()
+        train(30)
+        held = upload()
+        time.sleep(0.1)
+        print(held())
+    """
+    assert job.run(script).stdout == "None\n"
+
+
+def test_a_live_rank_with_a_slow_clock_is_not_lost(job):
+    script = """
+        import socket, time
+        now, socket.gethostname = time.time, lambda: "elsewhere"
+        time.time = lambda: now() - 300
+        train(3); input()
+    """
+    job.start(script)
+    wait_until(lambda: job.stored().steps())
+    wait_until(lambda: job.summary()["status"] == "running")
+
+
+def test_follow_waits_for_a_restart(job):
+    shared = {"OTEL_FRAMEWORK_RUN_ID": "run", "TORCHELASTIC_MAX_RESTARTS": 1}
+    job.run("train(2); 1 / 0", code=1, **shared)
+    follower = job.begin([BIN / "otel-framework", "summary", "--follow", "--json"], {})
+    assert json.loads(follower.stdout.readline())["status"] == "failed"
+    job.run("train(5)", TORCHELASTIC_RESTART_COUNT=1, **shared)
+    assert json.loads(follower.stdout.readlines()[-1])["status"] == "finished"

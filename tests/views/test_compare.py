@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from otel_framework.runs.layout import Ending
 from support.runs import lockstep, write_run
 
 
@@ -13,6 +14,8 @@ def runs(job):
 
     write_run(job.runs / "a", lockstep(1, 100, noise=0), state(1, 2**30))
     write_run(job.runs / "b", lockstep(1, 100, lambda *_: {"data": 0.053}, noise=0), state(2, 2**31))
+    write_run(job.runs / "failed", lockstep(1, 5), lambda rank: {"ending": Ending("failed", 0, 1)})
+    write_run(job.runs / "two", lockstep(2, 5), lambda rank: state(1, 2 ** (30 + rank))(rank))
     write_run(job.runs / "empty", [[]])
 
 
@@ -39,6 +42,9 @@ def test_what_changed_comes_first(job, runs):
         ("a b --max-memory-growth 10%", 1, "host went from 1 GiB to 2 GiB"),
         ("a empty --max-slowdown 10", 1, "step time cannot be compared"),
         ("a b --max-slowdown nan", 2, "not a percentage"),
+        ("a a --max-slowdown 10", 1, "the same run"),
+        ("a failed --max-slowdown 10", 1, "B did not finish"),
+        ("a two --max-memory-growth 10", 1, "host went from 1 GiB to 2 GiB"),
         ("a c", 1, "no run named 'c'"),
     ],
 )
