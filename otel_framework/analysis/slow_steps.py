@@ -59,7 +59,7 @@ def _finding(in_a_row: list[list[Seen]], ranks: int) -> Finding:
     )
     if each[1:]:
         message += f" Steps {each[0].number:,} to {each[-1].number:,} were all slow there."
-    if ranks > 1:
+    if seen[1:]:
         message += (
             f" It happened on {'every rank' if len(seen) == ranks else wording.ranks(p.state.rank for _, p in seen)}."
         )

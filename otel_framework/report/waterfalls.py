@@ -29,7 +29,7 @@ class Waterfalls(NamedTuple):
 def waterfalls(summary: Summary, ranks: list[Process], wanted: Collection[int]) -> Waterfalls:
     by_rank = {process.state.rank: process for process in ranks}
     blamed = [finding.rank for finding in summary.findings if finding.rank is not None][: RANKS // 2]
-    shown = sorted(list(dict.fromkeys([*blamed, summary.rank, *by_rank]))[:RANKS])
+    shown = list(dict.fromkeys([*blamed, summary.rank, *by_rank]))[:RANKS]
     found = {finding.step for finding in summary.findings}
     chosen: list[tuple[tuple[int, ...], int, int, tuple[str, int], dict[str, Any]]] = []
     size, seen, order = 0, set(), count()
