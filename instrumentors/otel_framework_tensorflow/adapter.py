@@ -35,8 +35,8 @@ class TensorFlow(Framework):
         hooks.compute(f"{_FUNCTIONS}.concrete_function:ConcreteFunction.__call__", describe=self._staged, steady=True)
         hooks.compile(f"{_FUNCTIONS}.tracing_compilation:_create_concrete_function", describe=_traced_function)
         hooks.helper_thread(f"{_DISTRIBUTE}.mirrored_run:_MirroredReplicaThread")
-        for method in ("reduce", "gather"):
-            hooks.collective(f"{_DISTRIBUTE}.distribute_lib:StrategyBase.{method}")
+        for method in ("StrategyBase.reduce", "Strategy.gather"):
+            hooks.collective(f"{_DISTRIBUTE}.distribute_lib:{method}")
         hooks.checkpoint("tensorflow.python.checkpoint.checkpoint:Checkpoint._write")
         hooks.checkpoint("tensorflow.python.saved_model.save:save_and_return_nodes")
 
