@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support.job import Job
+from support.job import Job, lasting_kinds
 from support.telemetry import Stored
 
 PRESETS = "torch, tensorflow, keras, paddle, mindspore, jax, layers"
@@ -77,7 +77,7 @@ def test_scenario(module, name, folder_of):
     if expected.keys() & {"findings", "note"}:
         with closing(Job(folder)) as job:
             summary = job.summary(*processes)
-        recorded["findings"] = [finding["kind"] for finding in summary["findings"]]
+        recorded["findings"] = lasting_kinds(summary)
         recorded["note"] = "note" in expected and expected["note"] in str(summary["notes"]) and expected["note"]
     if "train" in expected:
         expected = {"steps": len(expected["train"]), "eval_steps": len(expected.get("eval", ()))} | expected

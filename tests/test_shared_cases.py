@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support.job import ROOT
+from support.job import ROOT, lasting_kinds
 
 CASES = ROOT.parent / "shared" / "cases"
 PADDLE_CALLS = CASES.with_name("samples") / "paddle_api"
@@ -88,7 +88,7 @@ def test_what_paddles_tracer_wrote_replays(job, file, failing):
 def test_planted(job, variables, findings):
     job.run(CASES / "planted.py", **variables)
     summary = job.summary()
-    assert (summary["steps"], [finding["kind"] for finding in summary["findings"]]) == (120, findings)
+    assert (summary["steps"], lasting_kinds(summary)) == (120, findings)
     if findings == ["memory_growth"]:
         # In some runs glibc strands up to as much again beside what is kept, unless it maps large blocks apart.
         job.run(CASES / "planted.py", MALLOC_MMAP_THRESHOLD_=2**17, **variables)

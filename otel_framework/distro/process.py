@@ -1,6 +1,5 @@
 """All that one process records. A forked child gets a new one."""
 
-import itertools
 import os
 import socket
 import threading
@@ -21,7 +20,7 @@ from otel_framework.pipeline.intake import Intake
 from otel_framework.pipeline.ledger import Ledger
 from otel_framework.pipeline.watchdog import Watchdog
 from otel_framework.recording import recorder
-from otel_framework.runs.layout import FAILED, INTERRUPTED, Ending, ProcessState, Standstill
+from otel_framework.runs.layout import FAILED, INTERRUPTED, Ending, ProcessState
 from otel_framework.stats._publishing import Publisher
 
 if TYPE_CHECKING:
@@ -29,8 +28,6 @@ if TYPE_CHECKING:
     from otel_framework.distro.session import Session
     from otel_framework.pipeline.outbox import Destination
     from otel_framework.pipeline.worker import Pipeline
-
-HANG_EVENTS = 200  # the run folder never deletes events
 
 
 class Process:
@@ -52,7 +49,6 @@ class Process:
         self.announced = False
         self._destinations: list[Destination] | None = None
         self._last_position: recorder.Position | None = None
-        self._hang_events = itertools.count()
         self._lock = threading.RLock()
 
     def _prepare(self) -> None:
@@ -118,6 +114,7 @@ class Process:
         recorder.activate(None)
         self._last_position = self.recorder.finish(ending.exception, at)
         self.ledger.keep_last(failed=ending.status == FAILED)
+        self.watchdog.stop(self._last_position if ending.status in (FAILED, INTERRUPTED) else None)
 
     def last_look(self) -> None:
         with guard("reading memory"):
@@ -129,14 +126,10 @@ class Process:
                 memory.finish()
 
     def watch(self) -> list[events.Event]:
-        was_hung = self.watchdog.hung
         if self.ending is None and self.recorder.awake:
             with guard("watching the loop"):
-                self.watchdog.look()
-        standstill = self.watchdog.standstill
-        if self.watchdog.hung == was_hung or next(self._hang_events) >= HANG_EVENTS:
-            return []
-        return [events.hang(standstill) if standstill and standstill.hung else events.run_resumed()]
+                return self.watchdog.watch()
+        return []
 
     def tick(self) -> list[events.Event]:
         if self.ending is None:
@@ -173,14 +166,6 @@ class Process:
                 found += memory.measurements()
         return metrics.measured(found, since)
 
-    def _standstill(self) -> Standstill | None:
-        """A job that an error or Ctrl-C has ended keeps its hang, if it was still in it."""
-        at = self.watchdog.standstill
-        if self.ending is None or at is None:
-            return at
-        still_there = self._last_position is not None and self._last_position[:2] == (at.kind, at.number)
-        return at if at.hung and still_there and self.ending.status in (FAILED, INTERRUPTED) else None
-
     def state(self) -> ProcessState:
         api_calls = self.session.api_calls
         identity, position = self.identity, self._last_position or self.recorder.position()
@@ -204,7 +189,7 @@ class Process:
             calls_file=str(api_calls.file.path) if api_calls and api_calls.file else None,
             memory=self.memory.describe() if self.memory else {},
             may_restart=launchers.may_restart(),
-            standstill=self._standstill(),
+            standstill=self.watchdog.standstill,
             hang_seconds=self.watchdog.hang_seconds,
             **self.ledger.describe(),
             warnings=list(diagnostics.warned.values()),

@@ -3,8 +3,9 @@
 from time import perf_counter_ns
 
 from otel_framework.names import COMPILE
+from otel_framework.pipeline import events
 from otel_framework.pipeline.ledger import Ledger
-from otel_framework.recording.recorder import Recorder
+from otel_framework.recording.recorder import Position, Recorder
 from otel_framework.runs.layout import Standstill
 from otel_framework.stacks import stack_of
 
@@ -13,6 +14,7 @@ OVERDUE_NS, OVERDUE_FACTOR = 2 * 10**8, 2
 SAMPLE_SPACING = 20  # a sample each time that the wait has grown by a twentieth
 LEAST_HANG_SECONDS = 120
 COMPILE_PATIENCE = 10
+EVENTS = 200  # the run folder never deletes them
 
 
 class Watchdog:
@@ -23,13 +25,30 @@ class Watchdog:
         self._progress: tuple[int, ...] = ()
         self._progressed = self._looked = self._sampled = perf_counter_ns()
         self._stack = ""
-        self.has_hung = False
+        self.has_hung = self._stopped = False
+        self._events_left = EVENTS
 
     @property
     def hung(self) -> bool:
         return self.standstill is not None and self.standstill.hung
 
-    def look(self) -> None:
+    def watch(self) -> list[events.Event]:
+        """Take a look. Returns the news that a hang has begun or ended."""
+        was_hung = self.hung
+        self._look()
+        if self.hung == was_hung or not self._events_left:
+            return []
+        self._events_left -= 1
+        return [events.hang(self.standstill) if self.standstill and self.hung else events.run_resumed()]
+
+    def stop(self, broken_off_at: Position | None) -> None:
+        """A job that an error or Ctrl-C has ended keeps its hang, if it was still in it."""
+        at = self.standstill
+        self._stopped = True
+        if not (at and at.hung and broken_off_at and broken_off_at[:2] == (at.kind, at.number)):
+            self.standstill = None
+
+    def _look(self) -> None:
         recorder, now = self._recorder, perf_counter_ns()
         unwatched, self._looked = now - self._looked, now
         # Steps are counted in batches, and bringing a busy loop up to date would cost more than all the rest.
@@ -53,8 +72,9 @@ class Watchdog:
         limit = self.hang_seconds * (COMPILE_PATIENCE if found.position.phase == COMPILE and not self._chosen else 1)
         # After a SIGSTOP or a suspend, the loop has not had its turn yet.
         hung = quiet > limit * 1e9 and (self.hung or unwatched < limit * 1e9)
-        self.has_hung |= hung
-        self.standstill = Standstill(hung, quiet / 1e9, *found.position, self._stack or None)
+        if not self._stopped:
+            self.has_hung |= hung
+            self.standstill = Standstill(hung, quiet / 1e9, *found.position, self._stack or None)
 
     def _has_progressed(self, now: int) -> bool:
         before, self._progress = self._progress, self._recorder.progress()

@@ -32,7 +32,7 @@ STUCK = {"STUCK": 3600, "OTEL_FRAMEWORK_HANG_SECONDS": 3}
 JOBS = {
     "healthy": [((0.01, 0.2, 0.01), {"GPU_GIB": 8}), ((0.01, 0.2, 0.01), {})],
     "stalled": [((0, 0.2), STUCK)],
-    "waiting": [((0, 0.2), STUCK), ((0, 0.2), {})],
+    "waiting": [((0, 0.2), STUCK | {"OTEL_FRAMEWORK_HANG_SECONDS": 45}), ((0, 0.2), {})],
     "input-bound": [((0.2, 0.1), {})],
     "slow-rank": [((0, 0.1, 0.2), {}), ((0, 0.3, 0), {})],
     "full": [((0, 0.2), {"GPU_GIB": 15})],

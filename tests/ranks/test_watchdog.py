@@ -59,7 +59,8 @@ def test_a_hang_is_told_while_it_lasts(job, receiver, script, where):
 def test_a_slow_step_has_the_stack_of_its_wait(job):
     process = job.start(IN_A_STEP)
     process.stdout.readline()
-    wait_until(lambda: any('"standstill": {' in f.read_text() for f in job.runs.glob("*/*/process.json")))
+    (state,) = wait_until(lambda: list(job.runs.glob("*/*/process.json")))
+    wait_until(lambda: (json.loads(state.read_text())["standstill"] or {}).get("seconds", 0) > 1.2)
     process.stdin.write("\n\n")
     assert "inside upload (train.py:" in job.finish(process).stderr
     (finding,), stored = job.summary()["findings"], job.stored()

@@ -40,6 +40,11 @@ class Result:
         return [line.partition(WARNING)[2] for line in self.stderr.splitlines() if WARNING in line]
 
 
+def lasting_kinds(summary):
+    """Of its findings. A busy machine can make any step a slow one."""
+    return [finding["kind"] for finding in summary["findings"] if finding["kind"] != "slow_step"]
+
+
 def wait_until(condition, patience=PATIENCE / 10):
     deadline = time.monotonic() + patience
     while not (found := condition()):

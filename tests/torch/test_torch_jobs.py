@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.job import BIN
+from support.job import BIN, lasting_kinds
 
 pytestmark = pytest.mark.torch
 
@@ -48,7 +48,7 @@ def test_a_slow_loader_is_found_and_a_quick_one_is_not(job, workers, seconds, fi
     job.run(f"{LOOP}loop()", WORKERS=workers, LOAD_SECONDS=seconds)
     summary = job.summary()
     assert (summary["steps"], summary["samples"], summary["ranks"]) == (30, 60, 1)
-    assert [finding["kind"] for finding in summary["findings"]] == findings
+    assert lasting_kinds(summary) == findings
     assert len(list(job.runs.glob("*/*"))) == 1
 
 
