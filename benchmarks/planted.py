@@ -46,12 +46,15 @@ def findings(problem, ranks):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=10)
-    runs, failed = parser.parse_args().runs, False
-    for (problem, ranks), expected in CASES.items():
+    parser.add_argument("only", nargs="*", help="such as stall:1 or rank:2")
+    options, failed = parser.parse_args(), False
+    runs, cases = options.runs, [key for key in CASES if not options.only or f"{key[0]}:{key[1]}" in options.only]
+    for problem, ranks in cases:
+        expected = CASES[problem, ranks]
         wrong = [found for _ in range(runs) if (found := findings(problem, ranks)) != expected]
         print(f"{problem} on {ranks}: right {runs - len(wrong)} of {runs} times", *wrong, sep="\n  ", flush=True)
         failed |= bool(wrong)
-    raise SystemExit(failed)
+    raise SystemExit(failed or not cases)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from support.job import BIN, wait_until
+from support.job import BIN, PATIENCE, wait_until
 from support.servers import free_address
 
 DDP = """
@@ -91,7 +91,7 @@ def test_the_rank_that_did_not_reach_the_collective_comes_first(job):
         assert "inside upload" in late["message"] and "It waits for rank 1." in waiting["message"]
     finally:
         os.kill(launcher.pid, signal.SIGTERM)  # its ranks are not in its process group
-        launcher.wait()
+        launcher.wait(PATIENCE)
 
 
 @pytest.mark.torch

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from support.job import BIN, wait_until
+from support.job import BIN, PATIENCE, wait_until
 
 UPLOADS = """
     import otel_framework
@@ -73,11 +73,13 @@ def test_a_slow_step_has_the_stack_of_its_wait(job):
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
 def test_a_hang_outlives_the_job_that_was_stopped_for_it(job, ending):
-    process = job.start(IN_A_STEP, OTEL_FRAMEWORK_HANG_SECONDS=1)
+    # A shell's background job ignores SIGINT, and hands that down.
+    interruptible = "    import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    process = job.start(interruptible + IN_A_STEP, OTEL_FRAMEWORK_HANG_SECONDS=1)
     wait_until(lambda: job.stored().logs("ml.finding"))
     wait_until(lambda: kinds(job))
     process.send_signal(ending)
-    process.wait()
+    process.wait(PATIENCE)
     assert kinds(job) == ["hang"]
 
 
