@@ -132,7 +132,7 @@ class Settings:
         "OTEL_METRIC_EXPORT_INTERVAL",
         positive,
         "10000",
-        "Milliseconds between metric exports, after an early first one.",
+        "Milliseconds between metric exports. A backend gets its first sooner.",
     )
     disabled: bool = _setting("OTEL_SDK_DISABLED", boolean, "false", "Hook nothing, start nothing, write nothing.")
 

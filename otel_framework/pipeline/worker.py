@@ -73,7 +73,8 @@ class Pipeline:
         self._stored_version = -1
         self._published = 0
         self._watch_due = self._state_due = self._user_metrics_due = 0.0
-        self._export_due = time.monotonic() + min(metric_interval, TICK_SECONDS)  # a rate needs two points
+        # A backend needs two points for a rate, even of a short job.
+        self._export_due = time.monotonic() + (min(metric_interval, TICK_SECONDS) if outboxes else metric_interval)
 
     def start(self) -> None:
         self._thread = start_thread("pipeline", self._run)
