@@ -114,7 +114,7 @@ class Process:
         recorder.activate(None)
         self._last_position = self.recorder.finish(ending.exception, at)
         self.ledger.keep_last(failed=ending.status == FAILED)
-        self.watchdog.stop(self._last_position if ending.status in (FAILED, INTERRUPTED) else None)
+        self.watchdog.stop(broken_off=ending.status in (FAILED, INTERRUPTED))
 
     def last_look(self) -> None:
         with guard("reading memory"):

@@ -5,7 +5,7 @@ from time import perf_counter_ns
 from otel_framework.names import COMPILE
 from otel_framework.pipeline import events
 from otel_framework.pipeline.ledger import Ledger
-from otel_framework.recording.recorder import Position, Recorder
+from otel_framework.recording.recorder import Recorder
 from otel_framework.runs.layout import Standstill
 from otel_framework.stacks import stack_of
 
@@ -25,6 +25,7 @@ class Watchdog:
         self._progress: tuple[int, ...] = ()
         self._progressed = self._looked = self._sampled = perf_counter_ns()
         self._stack = ""
+        self._hang: Standstill | None = None  # outlasts the unwinding of an exception, which passes for progress
         self.has_hung = self._stopped = False
         self._events_left = EVENTS
 
@@ -41,12 +42,10 @@ class Watchdog:
         self._events_left -= 1
         return [events.hang(self.standstill) if self.standstill and self.hung else events.run_resumed()]
 
-    def stop(self, broken_off_at: Position | None) -> None:
-        """A job that an error or Ctrl-C has ended keeps its hang, if it was still in it."""
-        at = self.standstill
+    def stop(self, *, broken_off: bool) -> None:
+        """A job that an error or Ctrl-C has ended keeps its hang, if it has made no step since."""
         self._stopped = True
-        if not (at and at.hung and broken_off_at and broken_off_at[:2] == (at.kind, at.number)):
-            self.standstill = None
+        self.standstill = self._hang if broken_off and self._recorder.progress() == self._progress else None
 
     def _look(self) -> None:
         recorder, now = self._recorder, perf_counter_ns()
@@ -75,9 +74,10 @@ class Watchdog:
         if not self._stopped:
             self.has_hung |= hung
             self.standstill = Standstill(hung, quiet / 1e9, *found.position, self._stack or None)
+            self._hang = self.standstill if hung else self._hang
 
     def _has_progressed(self, now: int) -> bool:
         before, self._progress = self._progress, self._recorder.progress()
         if before != self._progress:
-            self._progressed = now
+            self._progressed, self._hang = now, None
         return before != self._progress

@@ -75,7 +75,8 @@ def test_a_slow_step_has_the_stack_of_its_wait(job):
 def test_a_hang_outlives_the_job_that_was_stopped_for_it(job, ending):
     # A shell's background job ignores SIGINT, and hands that down.
     interruptible = "    import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
-    process = job.start(interruptible + IN_A_STEP, OTEL_FRAMEWORK_HANG_SECONDS=1)
+    slow_to_end = "; import atexit, time; atexit.register(time.sleep, 1)"
+    process = job.start(interruptible + slow_to_end + IN_A_STEP, OTEL_FRAMEWORK_HANG_SECONDS=1)
     wait_until(lambda: job.stored().logs("ml.finding"))
     wait_until(lambda: kinds(job))
     process.send_signal(ending)
