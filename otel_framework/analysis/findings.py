@@ -81,7 +81,7 @@ def _recompiles(process: Process) -> list[tuple[str, Distribution]]:
 
 def _recompiling(process: Process) -> Finding | None:
     found = _recompiles(process)
-    total = sum(kind.duration.total for kind in (process.totals.train, process.totals.eval) if kind.duration)
+    total = process.totals.seconds_in_steps
     spent = sum(each.total for _, each in found)
     if not found or not total or spent < RECOMPILING_SHARE * total:
         return None

@@ -5,7 +5,8 @@ from itertools import groupby
 
 from otel_framework.analysis import wording
 from otel_framework.analysis.finding import Finding
-from otel_framework.names import CHECKPOINT, COLLECTIVE, COMPILE, COMPUTE, DATA, OTHER, TRAIN
+from otel_framework.analysis.stragglers import WAITS
+from otel_framework.names import CHECKPOINT, COLLECTIVE, COMPILE, DATA, OTHER, TRAIN
 from otel_framework.runs.layout import REGULAR, WARM_UP, SlowStep
 from otel_framework.runs.reader import Process
 
@@ -25,14 +26,14 @@ def find_slow_steps(ranks: list[Process]) -> list[Finding]:
         (slow.kind, slow.number)
         for process in ranks
         for slow in [*process.state.slow_steps, *(one for cause in process.state.explained for one in cause["latest"])]
-        if slow.phase not in (COLLECTIVE, COMPUTE)
+        if slow.phase not in WAITS
     } | {(TRAIN, number) for process in ranks for number in process.state.evaluated_after}
     by_step: dict[tuple[str, int], list[Seen]] = defaultdict(list)
     for process in ranks:
         for slow in process.state.slow_steps:
             # What one rank does after its update, the others wait for in their next step.
             caused = not own_work.isdisjoint([(slow.kind, slow.number), (slow.kind, slow.number - 1)])
-            if not (caused and slow.phase in (COLLECTIVE, COMPUTE) and ranks[1:]):
+            if not (caused and slow.phase in WAITS and ranks[1:]):
                 by_step[slow.kind, slow.number].append((slow, process))
     steps = [by_step[key] for key in sorted(by_step)]
 

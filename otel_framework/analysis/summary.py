@@ -88,7 +88,7 @@ def summarize(run: Run) -> Summary:
     notes = [*run.problems, *(remark for each in state.frameworks for remark in each.get("remarks", ()))]
     if (COMPUTE, None) in totals.train.phases and (DATA, None) not in totals.train.phases:
         notes.append('No wait for data was seen: it is inside `compute` or `other`. phase("data") can mark it.')
-    in_steps = sum(kind.duration.total for kind in (totals.train, totals.eval) if kind.duration)
+    in_steps = totals.seconds_in_steps
     if (between := state.between_steps_s or 0) > max(1, NOTABLE_SHARE * in_steps):
         share = wording.share(between / (between + in_steps))
         notes.append(f"{wording.duration(between)} ({share}) went by between marked steps, and is not in the rates.")

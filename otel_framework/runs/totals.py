@@ -61,6 +61,10 @@ class Totals:
     dropped: dict[str, int] = field(default_factory=dict)
     stats: dict[str, tuple[float, str]] = field(default_factory=dict)  # each value, with its unit
 
+    @property
+    def seconds_in_steps(self) -> float:
+        return sum(kind.duration.total for kind in (self.train, self.eval) if kind.duration)
+
     @classmethod
     def parse(cls, lines: Iterable[bytes]) -> "Totals":
         """Raises ValueError, KeyError or TypeError on a damaged line."""
