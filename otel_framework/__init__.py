@@ -1,10 +1,10 @@
 """Always-on OpenTelemetry tracing for machine-learning training jobs."""
 
-from otel_framework import stats
+from otel_framework import profiler, stats
 from otel_framework.recording.markers import phase, step
 from otel_framework.version import __version__
 
-__all__ = ["__version__", "instrument", "phase", "stats", "step"]
+__all__ = ["__version__", "instrument", "phase", "profiler", "stats", "step"]
 
 
 def instrument() -> None:

@@ -38,7 +38,7 @@ STEP_KIND = _attribute("ml.step.kind", "metrics, your spans", "`train` or `eval`
 STEP_KEPT = _attribute(
     "ml.step.kept",
     "step spans",
-    "Why it is a trace: `failed`, `before_failure`, `first`, `slow`, `periodic`, `last` or `all`.",
+    "Why it is a trace: `failed`, `profiled`, `before_failure`, `first`, `slow`, `periodic`, `last` or `all`.",
 )
 STEP_SAMPLES = _attribute("ml.step.samples", "step spans", "Samples in the step. Absent where unknown.")
 STEP_COUNT = _attribute("ml.step.count", "step spans", "The steps in this span, where one call ran several.")
@@ -58,6 +58,9 @@ COLLECTIVE_SIZE = _attribute("ml.collective.size", "`collective` spans", "Bytes 
 API_NAME = _attribute("ml.api.name", "API metrics", "The API's dotted name, or a layer's path.")
 API_ARGUMENTS = _attribute("ml.api.arguments", "API spans", "Shapes, dtypes and scalars, as in a call line.")
 DEVICE = _attribute("ml.device", "API and step spans, `ml.memory.*`", "Where a call's first tensor, or the memory, is.")
+PROFILE_ID = _attribute("ml.profile.id", "profile spans", "The [profile](profiling.md) that it is from.")
+PROFILE_KIND = _attribute("ml.profile.kind", "profile spans", "`operator`, `kernel`, `copy` or `communication`.")
+PROFILE_TRACK = _attribute("ml.profile.track", "profile spans", "The thread or stream that it ran on.")
 ALLOCATED_CHANGE = _attribute("ml.memory.allocated.change", "step spans", "Bytes gained since the previous update.")
 RESIDENT_CHANGE = _attribute("ml.process.memory.change", "step spans", "The same, for `process.memory.usage`.")
 EXHAUSTED = _attribute("ml.memory.exhausted", "step spans", "True if it ran out of memory, caught or not.")

@@ -42,6 +42,12 @@ def _positive_if_set(text: str) -> float | None:
     return positive(text) if text else None
 
 
+def _port(text: str) -> int | None:
+    if text and not (text.isdecimal() and len(text) < 6 and int(text) < 2**16):
+        raise ValueError("a port number")
+    return int(text) if text else None
+
+
 def _folder(text: str) -> str | None:
     return None if text.lower() == "none" else os.path.expanduser(text)
 
@@ -120,6 +126,21 @@ class Settings:
         _positive_if_set,
         "",
         "Time without progress that is a hang. Unset: 120, ten usual steps or twice the longest, whichever is most.",
+    )
+    profiler_port: int | None = _setting(
+        "OTEL_FRAMEWORK_PROFILER_PORT",
+        _port,
+        "",
+        "Take profile requests over TCP too: on this port plus the local rank, or with 0 on any free one.",
+    )
+    profiler_host: str = _setting(
+        "OTEL_FRAMEWORK_PROFILER_HOST", str, "127.0.0.1", "Where that port listens; `0.0.0.0` lets other nodes in."
+    )
+    profiler_token: str = _setting(
+        "OTEL_FRAMEWORK_PROFILER_TOKEN",
+        str,
+        "",
+        "The secret that such a request must know. Unset: generated, and kept in the run folder for its owner.",
     )
     summary: bool = _setting("OTEL_FRAMEWORK_SUMMARY", boolean, "true", "Print a few lines on stderr at exit.")
     log_level: str = _setting(

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import threading
 import traceback
 from collections.abc import Iterable
 from itertools import islice
@@ -9,6 +10,7 @@ from operator import methodcaller
 from types import FrameType
 
 FRAMES = 50
+THREAD_PREFIX = "otel-framework "
 
 
 def written(frames: Iterable[tuple[FrameType, int]]) -> str:
@@ -29,6 +31,11 @@ def stack_of(thread: int | None) -> str:
         return ""
     outward = (each for each in traceback.walk_stack(frame) if not is_ours(each[0]))
     return written(reversed(list(islice(outward, FRAMES))))
+
+
+def of_the_jobs_threads() -> list[dict[str, str]]:
+    theirs = (thread for thread in threading.enumerate() if not thread.name.startswith(THREAD_PREFIX))
+    return [{"name": thread.name, "stack": stack_of(thread.ident)} for thread in theirs]
 
 
 def is_ours(frame: FrameType) -> bool:

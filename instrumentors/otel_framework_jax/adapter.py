@@ -8,7 +8,7 @@ from typing import Any
 import jax
 from jax._src import api, core, distributed, source_info_util, traceback_util, xla_bridge
 
-from otel_framework.instrumentor import Allocator, Does, Framework, Hooks, Mode, Placement, Staged
+from otel_framework.instrumentor import Allocator, Does, Framework, Hooks, Mode, Placement, Profiler, Staged
 from otel_framework_jax.jitted import forwarding
 
 _JITTED = "otel_framework_jax.jitted:Jitted"
@@ -48,6 +48,7 @@ class Jax(Framework):
             hooks.sign(f"flax.nnx:{layer}.__call__", Does.FORWARD)
         hooks.checkpoint("orbax.checkpoint:Checkpointer.save")
         hooks.checkpoint("orbax.checkpoint:AsyncCheckpointer.save")
+        hooks.profiler_starts("jax:profiler.start_trace", "jax:_src.profiler.start_trace")
 
     def _jitted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Staged:
         self.remarks.add(_DISPATCH)
@@ -84,6 +85,11 @@ class Jax(Framework):
         with suppress(RuntimeError):  # another rank was first
             client.key_value_set(key, proposal)
         return str(client.key_value_try_get(key))
+
+    def profiler(self) -> Profiler:
+        from otel_framework_jax.profiler import XlaProfiler
+
+        return XlaProfiler()
 
     def asynchronous(self) -> str | None:
         return "JAX" if xla_bridge._backends else None

@@ -6,7 +6,7 @@ from typing import Any
 
 import mindspore
 
-from otel_framework.instrumentor import Allocator, Does, Framework, Hooks, Memo, Mode, Staged
+from otel_framework.instrumentor import Allocator, Does, Framework, Hooks, Memo, Mode, Profiler, Staged
 from otel_framework_mindspore.contents import does
 
 # The older name gives a warning wherever the newer exists.
@@ -43,6 +43,7 @@ class MindSpore(Framework):
             "mindspore:train.serialization.save_checkpoint",
             "mindspore:train.callback._checkpoint.save_checkpoint",
         )
+        hooks.profiler_starts("mindspore.profiler.profiler_interface:ProfilerInterface.init")
 
     def _is_more_than_a_model(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """A cell that holds a whole step shows its phases in PyNative mode, and is one `compute` in graph mode."""
@@ -79,6 +80,11 @@ class MindSpore(Framework):
         if device is not None and device.initialized():
             keys = "total_allocated_memory", "total_reserved_memory", "max_allocated_memory"
             yield Allocator(f"{target}:{index}", *map(mindspore.runtime.memory_stats().__getitem__, keys))
+
+    def profiler(self) -> Profiler:
+        from otel_framework_mindspore.profiler import MindSporeProfiler
+
+        return MindSporeProfiler()
 
     def asynchronous(self) -> str | None:
         return "MindSpore"  # on the CPU too

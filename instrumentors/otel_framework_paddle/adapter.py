@@ -8,7 +8,7 @@ from typing import Any
 import paddle
 from paddle import in_dynamic_mode, is_grad_enabled  # as they are now, whichever APIs are traced later
 
-from otel_framework.instrumentor import Does, Framework, Hooks, Staged, subclasses
+from otel_framework.instrumentor import Does, Framework, Hooks, Profiler, Staged, subclasses
 from otel_framework_paddle import readings
 
 _TRANSLATOR = "paddle.jit.dy2static.program_translator"
@@ -43,6 +43,7 @@ class Paddle(Framework):
         hooks.scaled_update("paddle:amp.GradScaler.minimize")
         hooks.checkpoint("paddle:save", "paddle:framework.save", "paddle:framework.io.save")
         hooks.checkpoint("paddle:jit.save", "paddle:jit.api.save")
+        hooks.profiler_starts("paddle.profiler.profiler:Profiler.__init__")
         for name in _COLLECTIVES.split():
             _hook_collective(hooks, name)
         hooks.compute(f"{_TRANSLATOR}:StaticFunction.__call__", describe=_staged)
@@ -67,6 +68,11 @@ class Paddle(Framework):
 
     def tracing(self) -> bool:
         return not in_dynamic_mode()
+
+    def profiler(self) -> Profiler:
+        from otel_framework_paddle.profiler import PaddleProfiler
+
+        return PaddleProfiler(self.asynchronous())
 
     def asynchronous(self) -> str | None:
         place = paddle.base.framework._global_expected_place_

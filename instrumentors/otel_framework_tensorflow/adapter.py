@@ -6,7 +6,7 @@ from typing import Any
 from tensorflow.python.eager import context, record
 from tensorflow.python.framework import errors, ops, versions
 
-from otel_framework.instrumentor import Framework, Hooks, Mode, Staged
+from otel_framework.instrumentor import Framework, Hooks, Mode, Profiler, Staged
 from otel_framework_tensorflow import readings
 
 _DATA = "tensorflow.python.data.ops"
@@ -39,6 +39,7 @@ class TensorFlow(Framework):
             hooks.collective(f"{_DISTRIBUTE}.distribute_lib:{method}")
         hooks.checkpoint("tensorflow.python.checkpoint.checkpoint:Checkpoint._write")
         hooks.checkpoint("tensorflow.python.saved_model.save:save_and_return_nodes")
+        hooks.profiler_starts("tensorflow.python.profiler.internal._pywrap_profiler:ProfilerSession.start")
 
     def _staged(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Staged:
         function, inputs = args[0], (*args[1:], *kwargs.values())
@@ -68,6 +69,11 @@ class TensorFlow(Framework):
         with suppress(errors.AlreadyExistsError):
             started.set_config_key_value(key, proposal)
         return str(started.get_config_key_value(key, timeout_in_ms=1000))
+
+    def profiler(self) -> Profiler:
+        from otel_framework_tensorflow.profiler import TensorFlowProfiler
+
+        return TensorFlowProfiler(self.asynchronous())
 
     def asynchronous(self) -> str | None:
         devices = getattr(context.context_safe(), "_context_devices", None) or ()

@@ -8,8 +8,8 @@ from typing import Any
 from torch._C import _has_torch_function_unary
 
 import torch
-from otel_framework.instrumentor import Framework, Hooks, Placement, Role, subclasses
-from otel_framework_torch import collectives, readings
+from otel_framework.instrumentor import Framework, Hooks, Placement, Profiler, Role, subclasses
+from otel_framework_torch import collectives, profiler, readings
 from torch import Tensor, is_grad_enabled
 
 
@@ -41,6 +41,7 @@ class Torch(Framework):
             )
         hooks.checkpoint("safetensors.torch:save_file")
         collectives.attach(hooks)
+        profiler.attach(hooks)
         # Importing dynamo takes seconds, so these wait for the job to do it. Its own callbacks end at each reset().
         hooks.compile("torch._dynamo:convert_frame._compile", describe=_compiled_function, starts_step=True)
         hooks.compile_block(
@@ -91,6 +92,9 @@ class Torch(Framework):
             if (module := sys.modules.get(f"torch.{device}")) is not None and module.is_initialized():
                 return device
         return None
+
+    def profiler(self) -> Profiler:
+        return profiler.Kineto(self.asynchronous())
 
     def shield(self, function: Callable[..., Any], *, callees: bool) -> None:
         # Else dynamo compiles the wrapper once for each class of module, until it hits its recompile limit.

@@ -16,6 +16,8 @@ def why_no_steps(process: Process) -> str:
     calls: Counter[str] = Counter()
     for hook in hooks:
         calls[hook["purpose"]] += hook["calls"]
+    if state.imported:
+        return "the profile marks none, or not its times"
     if state.ending is not None and state.ending.exception is not None:
         return "the job ended before its first update"
     if not state.frameworks:

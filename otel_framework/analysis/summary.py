@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from otel_framework.analysis import wording
@@ -76,7 +77,8 @@ class Summary:
     stats: list[dict[str, Any]]  # `value` is the sum over `processes`; one that is not finite is text
     explained: list[str]  # slow steps that had their reason
     by_rank: list[RankTime]
-    profiles: list[dict[str, Any]] = field(default_factory=list)
+    profiles: list[dict[str, Any]]  # of all ranks, the oldest first
+    imported: str | None  # the file that the run was made from
 
 
 def summarize(run: Run) -> Summary:
@@ -127,6 +129,8 @@ def summarize(run: Run) -> Summary:
         stats=_stats([each for each in run.processes if each.state.started >= launched]),
         explained=explanations(ranks),
         by_rank=rank_times(ranks),
+        profiles=sorted((each for process in ranks for each in process.profiles), key=itemgetter("id", "rank")),
+        imported=state.imported,
     )
 
 

@@ -4,15 +4,19 @@ import click
 
 from otel_framework.cli.compare import compare
 from otel_framework.cli.doctor import doctor
+from otel_framework.cli.import_ import import_
+from otel_framework.cli.profile import profile
 from otel_framework.cli.replay import replay
 from otel_framework.cli.report import report
 from otel_framework.cli.send import send
+from otel_framework.cli.stacks import stacks
 from otel_framework.cli.summary import summary
 from otel_framework.version import __version__
 
 
 @click.group(
-    commands=[summary, report, compare, send, doctor, replay], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[summary, report, compare, send, doctor, profile, stacks, import_, replay],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="otel-framework")
 def main() -> None:

@@ -1,14 +1,15 @@
 """The RUN argument that the verbs share."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import click
 
 from otel_framework import settings
+from otel_framework.profiling.options import ProfilerError
 from otel_framework.report.sentences import printable
-from otel_framework.runs.reader import Run, RunError, find_run, read_run, with_a_second_look
+from otel_framework.runs.reader import Run, RunError, find_run, read_run, unread_captures, with_a_second_look
 
 MANY_PROCESSES = 100
 
@@ -25,16 +26,24 @@ def _with_a_bar(files: list[Path]) -> Iterable[Path]:
     return track(files, "Reading ranks", console=console, transient=True, disable=not console.is_terminal)
 
 
-def open_run(name: str | None) -> tuple[Run, Path]:
-    root = Path(settings.load()[0].folder or settings.DECLARATIONS["folder"].default)
+def runs_root() -> Path:
+    return Path(settings.load()[0].folder or settings.DECLARATIONS["folder"].default)
+
+
+def open_run(name: str | None, *, profiles: bool = True) -> tuple[Run, Path]:
     with plain_errors():
-        folder = find_run(name, root)
-        return with_a_second_look(read_run(folder, _with_a_bar)), folder
+        folder = find_run(name, runs_root())
+        for record in unread_captures(folder) if profiles else ():
+            from otel_framework.profiling.conversion import convert
+
+            with suppress(OSError, ValueError, KeyError):  # a folder that is not ours to write, or a damaged record
+                convert(record)
+        return with_a_second_look(read_run(folder, _with_a_bar, profiles=profiles)), folder
 
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
     try:
         yield
-    except (RunError, OSError) as error:
+    except (RunError, ProfilerError, OSError) as error:
         raise click.ClickException(printable(str(error))) from error

@@ -36,6 +36,7 @@ def close(process: Process, ending: Ending, at: int, export_wait: float) -> None
     process.finish_readings()
     process.pipeline.stop(lambda: _last_events(process, ending), export_wait=export_wait)
     process.stats.close()
+    process.control.close()
     if session.settings.summary and (explains or _speaks_for_the_job(process)):
         _print_summary(process)
 
@@ -83,7 +84,7 @@ def _print_summary(process: Process) -> None:
     summary = summarize(_own_run(process))
     if run is not None and 1 < summary.world_size <= RANKS_READ_AT_EXIT:
         with suppress(reader.RunError, OSError):
-            others = summarize(reader.read_run(run))
+            others = summarize(reader.read_run(run, profiles=False))
             if others.ranks == summary.world_size:
                 summary = replace(summary, findings=others.findings)
     diagnostics.say(brief(summary, run))

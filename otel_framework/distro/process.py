@@ -12,6 +12,7 @@ from opentelemetry.sdk.metrics.export import ScopeMetrics
 from otel_framework import diagnostics, names
 from otel_framework.diagnostics import guard
 from otel_framework.distro import launchers
+from otel_framework.distro.control import Control
 from otel_framework.failure import Failure
 from otel_framework.pipeline import events, metrics
 from otel_framework.pipeline.background import start_thread
@@ -42,6 +43,7 @@ class Process:
         self.recorder.eager = bool(session.settings.apis)
         self.watchdog = Watchdog(self.recorder, self.ledger, session.settings.hang_seconds)
         self.stats = Publisher(session.scratch.workers_folder, self.wake, self.ledger.drop, start_thread)
+        self.control = Control(self)
         self.memory: Memory | None = None
         self.pipeline: Pipeline | None = None
         self.awake = False
@@ -69,6 +71,8 @@ class Process:
 
     def _first_record(self) -> None:
         self.wake()
+        with guard("opening the control channel"):
+            self.control.open()
         with guard("reading memory"):
             if memory := self._own_memory():
                 memory.before_the_first_step()
@@ -111,6 +115,7 @@ class Process:
                 self.ledger.keep_last(failed=error is not None)
 
     def stop_recording(self, ending: Ending, at: int) -> None:
+        self.control.stop_for_the_exit()
         recorder.activate(None)
         self._last_position = self.recorder.finish(ending.exception, at)
         self.ledger.keep_last(failed=ending.status == FAILED)
@@ -188,6 +193,7 @@ class Process:
             apis=api_calls.table.dearest() if api_calls else [],
             calls_file=str(api_calls.file.path) if api_calls and api_calls.file else None,
             memory=self.memory.describe() if self.memory else {},
+            control=self.control.describe(),
             may_restart=launchers.may_restart(),
             standstill=self.watchdog.standstill,
             hang_seconds=self.watchdog.hang_seconds,

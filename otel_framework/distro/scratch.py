@@ -1,15 +1,18 @@
 """What the processes of a job tell each other on one machine, through the user's own temporary folder."""
 
 import os
+import socket
 import stat
 import time
 from contextlib import suppress
+from errno import ECONNREFUSED
 from pathlib import Path
 
 from otel_framework.distro.launchers import digest, local_rank
 from otel_framework.pipeline.identity import Identity
 
 CLAIM_SECONDS = 24 * 3600  # ranks look at a claim only as they start
+SOCKET_FOLDER_BYTES = 80  # a socket's whole path has about 104
 
 
 class Scratch:
@@ -25,6 +28,22 @@ class Scratch:
             self._make()
             folder.mkdir(exist_ok=True)
         return folder
+
+    def own_folder(self, name: str) -> Path:
+        self._make()
+        return self._folder / name
+
+    def socket_path(self, name: str) -> Path:
+        """Those that killed jobs have left are removed."""
+        if len(os.fsencode(self._folder)) > SOCKET_FOLDER_BYTES:
+            return Scratch("/tmp", self._origin).socket_path(name)
+        path = self.own_folder(f"control-{name}")
+        for other in self._folder.glob("control-*"):
+            with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+                probe.setblocking(False)
+                if other.stat().st_mtime < time.time() - CLAIM_SECONDS and probe.connect_ex(str(other)) == ECONNREFUSED:
+                    other.unlink()
+        return path
 
     def claims(self, identity: Identity, device: str) -> bool:
         """Whether this process is the one, of those in its run that can see the device, to report it."""

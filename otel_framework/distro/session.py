@@ -42,6 +42,10 @@ def start(*, replace_providers: bool = False) -> "Session | None":
     return _session
 
 
+def has_started() -> bool:
+    return _started
+
+
 class Session:
     def __init__(self, chosen: settings.Settings, problems: list[str], replace_providers: bool) -> None:
         with _sdk_complaints(problems):
@@ -68,7 +72,7 @@ class Session:
 
                 self.api_calls = api_calls.ApiCalls(self, Path(origin.directory), problems)
             self.end_watch = EndWatch(self._hard_exit)
-            self._hooks: dict[str, Hooks] = {}
+            self.hooks: dict[str, Hooks] = {}
             self._ended: tuple[Ending, int] | None = None
             self._watching = False
             self._parents: list[Process] = []
@@ -96,7 +100,7 @@ class Session:
 
     def attach(self, framework: Framework, operations: str) -> None:
         recorder.frameworks[framework.name] = framework
-        self._hooks[framework.name] = hooks = Hooks(framework, self.settings.step_functions)
+        self.hooks[framework.name] = hooks = Hooks(framework, self.settings.step_functions)
         self.end_watch.find_main_frame()
         atexit.register(self._last_look)  # before the handlers that the framework has just added
         with suppress(AttributeError):  # not in this version; each hook finds that out too, and tells `doctor`
@@ -108,7 +112,7 @@ class Session:
 
     def detach(self, framework: Framework) -> None:
         if recorder.frameworks.pop(framework.name, None) is not None:
-            self._hooks.pop(framework.name).patches.undo()
+            self.hooks.pop(framework.name).patches.undo()
 
     def describe_frameworks(self) -> list[dict[str, Any]]:
         return [
@@ -119,7 +123,7 @@ class Session:
                 "remarks": sorted(hooks.framework.remarks),
                 "hooks": [hook.describe() for hook in hooks.patches.hooks[:]],
             }
-            for name, hooks in list(self._hooks.items())
+            for name, hooks in list(self.hooks.items())
         ]
 
     def watch_for_the_end(self) -> None:
@@ -134,6 +138,7 @@ class Session:
             self._ended = self._ended or (self.end_watch.at_exit(), time.perf_counter_ns())
 
     def _last_look(self) -> None:
+        self.process.control.stop_for_the_exit()
         if self.process.awake or self.is_root:
             self.process.last_look()
 
@@ -144,12 +149,13 @@ class Session:
             self.is_root, self._ended = False, None
             self._parents.append(parent)  # its device marks must not be freed here, where the device is out of reach
             diagnostics.leave_log_file()
+            parent.control.forked()
             if parent.pipeline is not None:
                 # Loader workers come and go every epoch. The parent speaks for them, and waits for them.
                 diagnostics.leave_to_parent("export", "disk")
                 if any(outbox.stuck for outbox in parent.pipeline.outboxes):
                     self._export_wait = STUCK_EXPORT_WAIT_SECONDS
-            for hooks in self._hooks.values():
+            for hooks in self.hooks.values():
                 for hook in hooks.patches.hooks:
                     hook.calls = 0
             if self.api_calls is not None:

@@ -8,6 +8,7 @@ from time import perf_counter, sleep
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 from otel_framework.diagnostics import guard, log
+from otel_framework.stacks import THREAD_PREFIX
 
 SLICE_SECONDS = 0.0005
 
@@ -19,7 +20,7 @@ def start_thread(name: str, work: Callable[[], None]) -> threading.Thread | None
         with guard(f"running the {name} thread"), suppress_instrumentation():
             work()
 
-    thread = threading.Thread(target=run, name=f"otel-framework {name}", daemon=True)
+    thread = threading.Thread(target=run, name=THREAD_PREFIX + name, daemon=True)
     # It inherits the mask. Otherwise the kernel could hand it a signal that the job has blocked or is waiting for.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - {signal.SIGSEGV, signal.SIGBUS})
     try:

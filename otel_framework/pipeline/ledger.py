@@ -80,8 +80,12 @@ class Ledger:
             if self._keep != "none":
                 self._newest[step.kind] = step
                 self._recent.append(step)
-                if reason or self._keep == "all":
+                if step.profiled:
+                    self._enqueue_step(step, "profiled", force=True)
+                elif reason or self._keep == "all":
                     self._enqueue_step(step, "all" if self._keep == "all" else reason)
+            elif step.profiled:
+                step.exported = []
 
     def skipped(self, rebuild: Callable[[int], list[Step]]) -> None:
         with self._lock:

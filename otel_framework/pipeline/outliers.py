@@ -8,7 +8,7 @@ from typing import Any
 from otel_framework.names import CHECKPOINT, COLLECTIVE, COMPILE, DATA, OTHER, TRAIN
 from otel_framework.pipeline.keep import SLOW_FACTOR
 from otel_framework.recording.step import Account, Step
-from otel_framework.runs.layout import REGULAR, WARM_UP, SlowStep
+from otel_framework.runs.layout import PROFILING, REGULAR, WARM_UP, SlowStep
 
 MARGIN_NS = 10**9  # any machine pauses for less
 WARM_UP_STEPS = 3
@@ -51,7 +51,8 @@ class Outliers:
             self._between(before, step.start, usual, warming)
         if _is_slow(step.end - step.start, 0 if warming else usual) and not step.failure:
             slow = self._describe(step, 0 if warming else usual, usual_phases())
-            self._pending = slow, WARM_UP if warming else _cause(slow.phase, step.restarts, changed)
+            cause = PROFILING if step.held_up else _cause(slow.phase, step.restarts, changed)
+            self._pending = slow, WARM_UP if warming else cause
         elif CHECKPOINT in step.times:
             self._history(CHECKPOINT).append(step.times[CHECKPOINT] / 1e9)
 
@@ -69,7 +70,8 @@ class Outliers:
         if not warming and _is_slow(usual + gap, usual + usual_gap):
             stack, phase = self._sampled(before.end, until)
             times = (usual + gap) / 1e9, (usual + usual_gap) / 1e9
-            self._pending = SlowStep(before.kind, before.number or 0, *times, phase, stack), _cause(phase, False, False)
+            cause = PROFILING if before.held_up else _cause(phase, False, False)
+            self._pending = SlowStep(before.kind, before.number or 0, *times, phase, stack), cause
             self._judge("")
 
     def _judge(self, occasion: str) -> None:
@@ -78,7 +80,7 @@ class Outliers:
         (slow, cause), self._pending = self._pending, None
         if not cause and slow.phase in (OTHER, COLLECTIVE):
             cause = occasion
-        if cause not in ("", WARM_UP, COMPILE):
+        if cause not in ("", WARM_UP, COMPILE, PROFILING):
             earlier = self._history(cause)
             unlike_them = len(earlier) > 1 and slow.excess_s > SLOW_FACTOR * max(earlier)
             earlier.append(slow.excess_s)

@@ -22,6 +22,7 @@ from otel_framework.pipeline.metrics import step_metrics
 from otel_framework.pipeline.outbox import Outbox
 from otel_framework.pipeline.spans import SpanBuilder
 from otel_framework.pipeline.watchdog import PERIOD_SECONDS
+from otel_framework.recording.step import Loose, Step
 from otel_framework.runs.layout import ProcessState
 from otel_framework.runs.writer import ProcessFolder
 
@@ -156,12 +157,18 @@ class Pipeline:
             return (with_resource(signal, item, identity.resource) for item in for_a_while(subject.intake.take(signal)))
 
         steps: Iterator[ReadableSpan] = (
-            span for kept in for_a_while(iter(subject.ledger.take, None)) for span in self._spans.build(kept, identity)
+            span for kept in for_a_while(iter(subject.ledger.take, None)) for span in self._build(kept, identity)
         )
         for signal, items in ((TRACES, itertools.chain(steps, users(TRACES))), (LOGS, users(LOGS))):
             for batch in self._encode(signal, items, identity):
                 self._publish(batch)
         return backlog
+
+    def _build(self, kept: Step | Loose, identity: Identity) -> Iterable[ReadableSpan]:
+        spans: Iterable[ReadableSpan] = self._spans.build(kept, identity)
+        if isinstance(kept, Step) and kept.profiled:  # its operators will go under them
+            spans = kept.exported = list(spans)
+        return spans
 
     def _update_metrics(self, *, export: bool) -> None:
         subject = self._subject

@@ -8,6 +8,7 @@ from otel_framework.names import BACKWARD, DATA, FORWARD, OPTIMIZER, Measurement
 from otel_framework.recording.memo import Memo
 
 if TYPE_CHECKING:
+    from otel_framework.profiling.driver import Profiler
     from otel_framework.recording.hooks import Hooks
 
 Mode = tuple[bool, bool]  # with gradients, and in training mode
@@ -139,6 +140,10 @@ class Framework:
 
     def device_clock(self) -> DeviceClock | None:
         """Asked as a watched step begins, until there is one."""
+        return None
+
+    def profiler(self) -> "Profiler | None":
+        """A driver of its own profiler, for one capture."""
         return None
 
     # For compilers that trace Python bytecode: a function that they fold to True. It is the only thing that a

@@ -11,6 +11,7 @@ from typing import Any
 from otel_framework.diagnostics import guard
 from otel_framework.failure import Failure
 from otel_framework.names import BACKWARD, CHECKPOINT, COLLECTIVE, COMPILE, COMPUTE, DATA, FORWARD, OPTIMIZER
+from otel_framework.recording import recorder
 from otel_framework.recording.batches import batch_size
 from otel_framework.recording.framework import Framework
 from otel_framework.recording.journal import Entry, Journal
@@ -25,6 +26,7 @@ from otel_framework.recording.wrapping import Arguments, Facts, Hook, Keywords, 
 
 Pick = Callable[[Arguments, Keywords], Any]
 STEP = "step"  # the purpose of a hook that times no phase
+PROFILER = "profiler"
 
 
 class Hooks:
@@ -251,6 +253,15 @@ class Hooks:
 
         self.watch(f"{thread_class}.__init__", after=created)
         self._around(STEP, (f"{thread_class}.run",), started, None)
+
+    def profiler_starts(self, *targets: str) -> None:
+        """The call starts the job's own profiler, so ours stops first."""
+
+        def give_way(args: Arguments, kwargs: Keywords) -> None:
+            if recorder.active is not None and (errand := recorder.active.errand) is not None:
+                errand.give_way()
+
+        self._around(PROFILER, targets, give_way, None)
 
     def watch(self, *targets: str, after: Callable[[Arguments], None], purpose: str = STEP) -> None:
         """`after` is given the call's arguments when it has returned."""

@@ -31,6 +31,7 @@ class Journal:
         self.held: Entry | None = None  # its facts are not known yet, so nothing is followed past it
         self.in_step = False
         self.has_sized_batch = False
+        self._owner = threading.get_ident()
         self._followed = 0
         self._following = False
         self._lock = threading.RLock()  # re-entrant for a signal handler that saves a checkpoint
@@ -56,7 +57,11 @@ class Journal:
                 self._following = False
         # The first records start the pipeline and settle the process's identity, which cannot wait.
         recorder = self.loop.recorder
-        if not recorder.eager and (recorder.settled or (recorder.awake and self._followed > EAGER_ENTRIES)):
+        if (errand := recorder.errand) is not None:
+            self.patience = 0
+            if self.loop.has_counted and not self.covered and self._owner == threading.get_ident():
+                errand.visit()
+        elif not recorder.eager and (recorder.settled or (recorder.awake and self._followed > EAGER_ENTRIES)):
             self.patience = min(BATCH, self.loop.slack())
 
     def latest_entry(self) -> int:

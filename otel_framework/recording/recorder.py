@@ -11,7 +11,7 @@ from otel_framework.names import COMPILE, COMPUTE, EVAL, OTHER, TRAIN
 from otel_framework.recording.framework import Framework, Role
 from otel_framework.recording.journal import Journal
 from otel_framework.recording.loop import Loop
-from otel_framework.recording.step import Account, Gauges, Sink, Step
+from otel_framework.recording.step import Account, Errand, Gauges, Sink, Step
 from otel_framework.recording.timeline import BITS, EVERYTHING, IN_BACKWARD
 
 TREND_SPACING = 10  # a reading each time that the run has grown by a tenth
@@ -47,6 +47,8 @@ class Recorder:
         self.eager = False  # follow each entry at once, since API calls are capped step by step
         self.explicit = False  # step() has been used, so nothing is inferred any more
         self.latest_kind: str | None = None
+        self.latest_framework: str | None = None
+        self.errand: Errand | None = None
         self.failed: Step | None = None  # the latest step that an exception ended
         self.upcoming = {TRAIN: 0, EVAL: 0}
         self.frameworks = frameworks.values()
@@ -75,7 +77,9 @@ class Recorder:
         if step.number is None:
             step.number = self.claim(step.kind, None, step.count)
         step.counted = True
-        self.latest_kind = step.kind
+        self.latest_kind, self.latest_framework = step.kind, step.framework
+        if (errand := self.errand) is not None:
+            errand.counted(step)
         if not self.settled and step.kind == TRAIN:
             self.settled = True
             self._settle()
@@ -186,6 +190,18 @@ class Recorder:
                 journal.tidy()
             elif self._journals.pop(thread, None) is not None:
                 journal.finish()
+
+    def hasten(self) -> None:
+        """Have the loops see the errand now, and not at the end of their batches."""
+        for journal in list(self._journals.values()):
+            if journal.patience:
+                journal.follow()
+
+    def hold_up(self) -> None:
+        """The steps in hand will take longer for a profiler's starting or stopping."""
+        for journal in list(self._journals.values()):
+            for step in filter(None, (journal.loop.last, journal.loop.draft)):
+                step.held_up = True
 
     def finish(self, failure: Failure | None, at: int) -> Position | None:
         """The job is ending. `failure` is what ended the calling thread. Returns where the job had got to."""

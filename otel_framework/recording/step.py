@@ -55,6 +55,9 @@ class Step:
     loaded_samples: int = 0  # as the loader delivered them
     passed_samples: int = 0  # as the model received them
     kept: str = ""
+    profiled: bool = False
+    held_up: bool = False  # by a profiler
+    exported: list[Any] | None = None  # a profiled step's spans, once they have been made
     stack: str | None = None  # sampled while it was overdue
     memory: dict[str, Any] | None = None  # as span attributes
     out_of_memory: dict[str, Any] | None = None  # likewise, from the moment when it ran out
@@ -90,6 +93,7 @@ class Step:
         self.spans += later.spans[:room]
         self.dropped_spans += later.dropped_spans + len(later.spans[room:])
         self.troubled |= later.troubled
+        self.held_up |= later.held_up
         self.out_of_memory = self.out_of_memory or later.out_of_memory
         self.marks = None if self.marks is None or later.marks is None else self.marks + later.marks
         self.end = max(self.end, later.end)
@@ -111,6 +115,18 @@ class Gauges(Protocol):
     def recent(self) -> dict[str, Any]: ...
 
     def out_of_memory(self) -> dict[str, Any]: ...
+
+
+class Errand(Protocol):
+    """Work that the loop's own thread must do. While there is one, each entry is followed at once."""
+
+    def counted(self, step: Step) -> None: ...
+
+    def visit(self) -> None:
+        """Called on that thread, between phases."""
+
+    def give_way(self) -> None:
+        """The job is about to start a profiler of its own."""
 
 
 class Sink(Protocol):

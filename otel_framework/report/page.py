@@ -1,6 +1,7 @@
 """`report`: one HTML file that needs no network."""
 
 from collections.abc import Collection
+from operator import itemgetter
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -8,13 +9,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from otel_framework.analysis import wording
 from otel_framework.analysis.summary import Summary, latest_job, summarize
 from otel_framework.names import TRAIN
-from otel_framework.report import charts, memory, sentences
+from otel_framework.report import charts, memory, profiles, sentences
 from otel_framework.report.waterfalls import waterfalls
 from otel_framework.runs.layout import SlowStep
 from otel_framework.runs.reader import Process, Run
 from otel_framework.version import __version__
 
 MARKS = 100
+PROFILES, PROFILE_ROWS = 8, 100
 
 
 def render(run: Run, wanted_steps: Collection[int]) -> tuple[str, set[int]]:
@@ -41,6 +43,10 @@ def render(run: Run, wanted_steps: Collection[int]) -> tuple[str, set[int]]:
         memory_rows=memory.rows(hungriest.state.memory),
         trend=_trend(hungriest),
         falls=falls,
+        profiles=[
+            (profiles.title(each), profiles.views(each, PROFILE_ROWS), profiles.remarks(each))
+            for each in sorted(summary.profiles, key=itemgetter("id"), reverse=True)[:PROFILES]
+        ],
         opening=next(iter([*wanted_steps, *(each.step for each in summary.findings if each.step is not None)]), None),
         wording=wording,
         sentences=sentences,

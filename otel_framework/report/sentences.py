@@ -26,6 +26,8 @@ def printable(text: str) -> str:
 def outcome(summary: Summary) -> str:
     status, where = summary.status, summary.position
     at = f" at {where['kind']} step {where['number']:,}" if where else ""
+    if summary.imported:
+        return "imported"
     if status == layout.RUNNING and any(finding.kind == "hang" for finding in summary.findings):
         return "running, but hung"
     if status in (layout.RUNNING, layout.LOST):
@@ -101,13 +103,15 @@ def grouped(findings: list[Finding]) -> list[tuple[Finding, str]]:
 
 
 def all_is_well(summary: Summary) -> str:
+    if summary.imported:
+        return "A profile is too short for most findings; its views are below."
     well = summary.status in (layout.FINISHED, layout.RUNNING, layout.EXITED)
     return "No problem found." if well else "No problem found in the steps before that."
 
 
 def no_steps(summary: Summary) -> str:
     reason = f"No training step was seen: {summary.why_no_steps}."
-    return reason if summary.exception else f"{reason}\n{MARK_STEPS}"
+    return reason if summary.exception or summary.imported else f"{reason}\n{MARK_STEPS}"
 
 
 def caveats(summary: Summary) -> list[str]:

@@ -1,6 +1,7 @@
 """`summary`, drawn with rich."""
 
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.padding import Padding
@@ -10,7 +11,7 @@ from rich.text import Text
 from otel_framework.analysis import wording
 from otel_framework.analysis.summary import Summary, Timing
 from otel_framework.names import COMPUTE
-from otel_framework.report import memory, sentences
+from otel_framework.report import memory, profiles, sentences
 from otel_framework.runs import layout
 
 BAR_WIDTH = 24
@@ -18,6 +19,7 @@ FINDINGS_SHOWN = 5
 STACK_LINES_SHOWN = 4
 RANKS_SHOWN = 4
 STATS_SHOWN = 20
+PROFILE_ROWS = 8
 APIS_SHOWN, ARGUMENTS_SHOWN = 8, 2
 
 
@@ -42,6 +44,10 @@ def show_summary(console: Console, summary: Summary, run: Path) -> None:
     _show_stats(console, summary)
     if summary.apis:
         _show_apis(console, summary)
+    if summary.profiles:
+        newest = [each for each in summary.profiles if each["id"] == summary.profiles[-1]["id"]]
+        console.print()
+        show_profile(console, newest[0], len(summary.profiles) - 1)
     console.print()
     if summary.ranks < summary.world_size:
         console.print(plain(f"This folder holds {summary.ranks} of {summary.world_size} ranks.", "dim"))
@@ -51,10 +57,30 @@ def show_summary(console: Console, summary: Summary, run: Path) -> None:
         )
     for line in sentences.caveats(summary):
         console.print(plain(line, "dim"))
-    advice = sentences.send_advice(summary, run) if summary.train or summary.eval else None
+    has_more = summary.train or summary.eval or summary.profiles
+    advice = sentences.send_advice(summary, run) if has_more else None
     console.print(plain(advice or f"To see what was hooked: {sentences.command('doctor', run)}"), soft_wrap=True)
-    if summary.train or summary.eval:
+    if has_more:
         console.print(plain(f"For charts: {sentences.command('report', run)} -o report.html"), soft_wrap=True)
+
+
+def show_profile(console: Console, profile: dict[str, Any], others: int) -> None:
+    console.print(plain("Profile: ", "bold") + plain(profiles.title(profile)))
+    for view in profiles.views(profile, PROFILE_ROWS):
+        console.print(plain(f"\n{view.title}: ", "bold") + plain(view.remark))
+        if view.rows:
+            figures = [Column(heading, justify="right", no_wrap=True) for heading in view.headings[:-1]]
+            name = Column(view.headings[-1], no_wrap=True, max_width=max(20, console.width - 11 * len(figures) - 4))
+            table = Table(*figures, name, box=None, header_style="dim", padding=(0, 0, 0, 2))
+            for cells, _ in view.rows:
+                table.add_row(*map(plain, cells))
+            if view.more:
+                table.add_row(*[""] * len(figures), f"and {view.more:,} more", style="dim")
+            console.print(table)
+    console.print()
+    more = [f"The report and --json hold {wording.count(others, 'other profile')} too."] if others else []
+    for line in (*profiles.remarks(profile), *more):
+        console.print(plain(line, "dim"), soft_wrap=True)
 
 
 def _show_verdict(console: Console, summary: Summary) -> None:

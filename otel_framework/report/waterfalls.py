@@ -17,7 +17,7 @@ BYTES = 1_200_000
 RANKS = 8
 GAP = 0.05  # of a step: a longer time between phases gets a row
 DETAIL_CHARS = 200
-_TELLING = ("failed", "before_failure", "slow", "last", "first")
+_TELLING = ("failed", "profiled", "before_failure", "slow", "last", "first")
 
 
 class Waterfalls(NamedTuple):
@@ -73,7 +73,10 @@ def _drawn(step: KeptStep, rank: int) -> dict[str, Any]:
 
 def _detail(span: StoredSpan) -> str:
     known = span.attributes
-    parts = [known.get(names.PHASE_TARGET), wording.arguments(known.get(names.API_ARGUMENTS, ""))[:DETAIL_CHARS]]
+    parts = [
+        known.get(names.PHASE_TARGET) or known.get(names.PROFILE_TRACK),
+        wording.arguments(known.get(names.API_ARGUMENTS, ""))[:DETAIL_CHARS],
+    ]
     if size := known.get(names.COLLECTIVE_SIZE):
         parts.append(wording.size(int(size)))
     if on_device := known.get(names.DEVICE_DURATION.name):

@@ -34,16 +34,21 @@ class KeptStep(NamedTuple):
 def kept_steps(folder: Path) -> Iterator[KeptStep]:
     """A step's spans are written together, so no more than one step is held. Damaged lines are passed over."""
     together: list[StoredSpan] = []
-    for span in _own_spans(folder):
+    profiled: dict[str, list[StoredSpan]] = defaultdict(list)  # by parent
+    for span in _own_spans(layout.all_profile_spans(folder)):
+        profiled[span.parent].append(span)
+    for span in _own_spans(layout.segments(folder, "traces")):
         if not span.parent:
-            yield from _step(together)
+            yield from _step(together, profiled)
             together = []
         together.append(span)
-    yield from _step(together)
+    yield from _step(together, profiled)
 
 
-def _step(spans: list[StoredSpan]) -> Iterator[KeptStep]:
+def _step(spans: list[StoredSpan], profiled: dict[str, list[StoredSpan]]) -> Iterator[KeptStep]:
     if spans and not spans[0].parent and str(number := spans[0].attributes.get(names.STEP_NUMBER)).isdecimal():
+        for span in spans:
+            spans += profiled.pop(span.id, ())
         depths: dict[str, int] = defaultdict(lambda: -1)
         for span in spans:
             depths[span.id] = depths[span.parent] + 1
@@ -52,8 +57,8 @@ def _step(spans: list[StoredSpan]) -> Iterator[KeptStep]:
         yield KeptStep(spans[0].name.partition(".")[0], int(str(number)), tree)
 
 
-def _own_spans(folder: Path) -> Iterator[StoredSpan]:
-    for path in layout.segments(folder, "traces"):
+def _own_spans(files: list[Path]) -> Iterator[StoredSpan]:
+    for path in files:
         with suppress(FileNotFoundError), path.open("rb") as lines:  # a live job may have rotated it away
             for line in lines:
                 with suppress(ValueError, KeyError, TypeError, AttributeError):

@@ -15,8 +15,11 @@ LATEST_METRICS_FILE = "metrics-latest.jsonl"
 EVENTS_FILE = "logs-events.jsonl"
 CALLS_FILE = "calls.txt"  # beside the processes' folders
 LOG_FILE = "diagnostics.log"
+TOKEN_FILE = "profiler-token"
+NATIVE_FOLDER = "plugins/profile"  # where TensorBoard looks
+PROFILES_FOLDER, CAPTURE_SUFFIX, VIEWS_SUFFIX = "profiles", ".capture.json", ".views.json"
 
-WARM_UP, REGULAR = "warm-up", "regular work"  # two of the causes that explain a slow step
+WARM_UP, REGULAR, PROFILING = "warm-up", "regular work", "profiling"  # some of the causes that explain a slow step
 HOST, WORKERS = "host", "workers"  # owners of memory, besides devices
 RUNNING, FINISHED, FAILED, INTERRUPTED, EXITED, LOST = "running", "finished", "failed", "interrupted", "exited", "lost"
 
@@ -31,6 +34,18 @@ def segment_name(signal: str, index: int) -> str:
 
 def segments(folder: Path, signal: str) -> list[Path]:
     return sorted(folder.glob(f"{signal}-[0-9]*.jsonl"), key=lambda path: (len(path.name), path.name))
+
+
+def profile_views(folder: Path, name: str) -> Path:
+    return folder / PROFILES_FOLDER / f"{name}{VIEWS_SUFFIX}"
+
+
+def profile_spans(folder: Path, name: str) -> Path:
+    return folder / f"traces-profile-{name}.jsonl"
+
+
+def all_profile_spans(folder: Path) -> list[Path]:
+    return sorted(folder.glob(profile_spans(folder, "*").name))
 
 
 @dataclass(frozen=True)
@@ -97,5 +112,7 @@ class ProcessState:
     between_steps_s: float | None = None  # marked ones
     may_restart: bool = False
     course: dict[str, Any] | None = None  # training's step time, in stretches of `width` steps
+    control: dict[str, Any] = field(default_factory=dict)  # its `socket`, and any `host` and `port`
+    imported: str | None = None  # the file that it was made from
     warnings: list[str] = field(default_factory=list)
     format: int = FORMAT

@@ -5,7 +5,7 @@ import socket
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,6 +30,7 @@ class Process:
     state: ProcessState
     totals: Totals
     folder: Path | None = None
+    profiles: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def status(self) -> str:
@@ -80,7 +81,19 @@ def _state_files(folder: Path) -> list[Path]:
     return sorted([*folder.glob(layout.STATE_FILE), *folder.glob(f"*/{layout.STATE_FILE}")])
 
 
-def read_run(folder: Path, track: Callable[[list[Path]], Iterable[Path]] = iter) -> Run:
+def unread_captures(folder: Path) -> list[Path]:
+    """Those whose job could not have them read, or has not yet."""
+    pattern = f"{layout.PROFILES_FOLDER}/*{layout.CAPTURE_SUFFIX}"
+    records = [*folder.glob(pattern), *folder.glob(f"*/{pattern}")]
+    names = (record.name.removesuffix(layout.CAPTURE_SUFFIX) for record in records)
+    return [
+        record
+        for record, name in zip(records, names, strict=True)
+        if not layout.profile_views(record.parents[1], name).exists()
+    ]
+
+
+def read_run(folder: Path, track: Callable[[list[Path]], Iterable[Path]] = iter, *, profiles: bool = True) -> Run:
     processes, problems = [], []
     for file in track(_state_files(folder)):
         try:
@@ -88,7 +101,8 @@ def read_run(folder: Path, track: Callable[[list[Path]], Iterable[Path]] = iter)
         except (OSError, *_DAMAGE) as error:
             problems.append(f"{file} cannot be read ({error})")
             continue
-        processes.append(Process(state, _read_totals(file.parent, problems), file.parent))
+        found = _read_profiles(file.parent, problems) if profiles else []
+        processes.append(Process(state, _read_totals(file.parent, problems), file.parent, found))
     if not processes:
         raise RunError(problems[0] if problems else f"no run in {folder}")
     return Run(folder, processes, problems)
@@ -136,6 +150,17 @@ def _built(kind: type[T], stored: dict[str, Any]) -> T:
         if each.type in (str, int, float) and not isinstance(stored[each.name], wanted):
             raise ValueError(f"{each.name} is not {'text' if each.type is str else 'a number'}")
     return kind(**{each.name: stored[each.name] for each in fields(kind) if each.name in stored})
+
+
+def _read_profiles(folder: Path, problems: list[str]) -> list[dict[str, Any]]:
+    found = []
+    for file in sorted(folder.glob(f"{layout.PROFILES_FOLDER}/*{layout.VIEWS_SUFFIX}")):
+        try:
+            profile = json.loads(file.read_bytes())
+            found.append(profile | {"file": str(folder / profile["file"])})
+        except (OSError, *_DAMAGE) as error:
+            problems.append(f"{file} cannot be read ({error})")
+    return found
 
 
 def _read_totals(folder: Path, problems: list[str]) -> Totals:

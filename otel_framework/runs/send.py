@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from otel_framework.otlp.client import Client, DeliveryError
-from otel_framework.otlp.endpoint import LOGS, METRICS, Endpoint
+from otel_framework.otlp.endpoint import LOGS, METRICS, TRACES, Endpoint
 from otel_framework.otlp.messages import SCHEMAS, from_json
 from otel_framework.otlp.transports import connect
 from otel_framework.runs import layout
@@ -29,6 +29,8 @@ def files(run: Run, signal: str) -> list[Path]:
     for process in run.processes:
         assert process.folder is not None
         found += layout.segments(process.folder, signal)
+        if signal == TRACES:
+            found += layout.all_profile_spans(process.folder)
         if signal == LOGS:
             found += process.folder.glob(layout.EVENTS_FILE)
         if signal == METRICS and process.state.ending is None:  # else the history ends with the same snapshot

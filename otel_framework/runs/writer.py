@@ -15,6 +15,21 @@ SHARES = {"traces": 0.6, "metrics": 0.3, "logs": 0.1}
 SEGMENTS = 8
 
 
+def replace_file(path: Path, content: bytes) -> None:
+    """A reader sees the old content or the new, and never a part."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with draft.open("wb", buffering=0) as file:
+            if file.write(content) != len(content):
+                file.write(b"\n")  # raises the reason for the short write
+                raise OSError("short write")
+        os.replace(draft, path)
+    except OSError:
+        with suppress(OSError):
+            draft.unlink()
+        raise
+
+
 class _Segment:
     def __init__(self, index: int) -> None:
         self.index, self.size, self.items = index, 0, 0
@@ -80,17 +95,9 @@ class ProcessFolder:
                 raise
 
     def _replace(self, name: str, content: bytes) -> bool:
-        draft = self.path / f".{name}.new"
         with self._disk():
-            self._create()
-            with draft.open("wb", buffering=0) as file:
-                if file.write(content) != len(content):
-                    file.write(b"\n")  # raises the reason for the short write
-                    raise OSError("short write")
-            os.replace(draft, self.path / name)
+            replace_file(self._create() / name, content)
             return True
-        with suppress(OSError):
-            draft.unlink()
         return False
 
     def _create(self) -> Path:

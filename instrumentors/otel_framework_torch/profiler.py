@@ -1,0 +1,77 @@
+"""Drives Kineto. `torch.profiler` would import dynamo, which takes seconds, so this uses the layer beneath it."""
+
+import functools
+import inspect
+import sys
+import weakref
+from pathlib import Path
+from typing import Any
+
+import torch
+from otel_framework.instrumentor import Hooks, Options, Profiler
+
+# Between its warm-up and its end, a profile cannot be told from outside, and a second one would cancel it.
+_prepared: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def attach(hooks: Hooks) -> None:
+    profile = "torch:autograd.profiler.profile"
+    hooks.profiler_starts(f"{profile}._prepare_trace")
+    for other in ("emit_nvtx", "emit_itt"):
+        hooks.profiler_starts(f"torch:autograd.profiler.{other}.__enter__")
+    hooks.profiler_starts("torch.autograd.profiler_legacy:profile.__enter__")
+    hooks.watch(f"{profile}._prepare_trace", after=lambda args: _prepared.add(args[0]), purpose="profiler")
+    hooks.watch(f"{profile}.__exit__", after=lambda args: _prepared.discard(args[0]), purpose="profiler")
+    hooks.replace(f"{profile}._start_trace", make=_showing_the_real_call, purpose="profiler")
+
+
+def _showing_the_real_call(start: Any) -> Any:
+    """The Python tracer notes the code of `Module.__call__`, and crashes if a frame of that has no `self`."""
+
+    @functools.wraps(start)
+    def started(profile: Any, *args: Any, **kwargs: Any) -> Any:
+        call = torch.nn.Module.__call__
+        try:
+            torch.nn.Module.__call__ = inspect.unwrap(call) if profile.with_stack else call
+            return start(profile, *args, **kwargs)
+        finally:
+            torch.nn.Module.__call__ = call
+
+    return started
+
+
+class Kineto(Profiler):
+    def __init__(self, device: str | None) -> None:
+        self._device = device
+
+    def levels(self) -> dict[str, tuple[int, ...]]:
+        optional = (0,) if self._device else ()
+        return {"host_tracer_level": (*optional, 3), "python_tracer_level": (1,), "device_tracer_level": optional}
+
+    def start(self, stem: Path, options: Options) -> bool:
+        if _prepared or torch.autograd._profiler_enabled():
+            return False
+        self._path, verbose = stem.with_suffix(".pt.trace.json"), options.host_tracer_level == 3
+        self._profile = torch.autograd.profiler.profile(
+            use_kineto=True,
+            use_cpu=options.host_tracer_level > 0,
+            use_device=self._device if options.device_tracer_level else None,
+            record_shapes=verbose,
+            profile_memory=verbose,
+            with_stack=options.python_tracer_level > 0,
+        )
+        self._profile.__enter__()
+        return True
+
+    def settle(self) -> None:
+        if self._device:
+            sys.modules[f"torch.{self._device}"].synchronize()
+
+    def stop(self, save: bool) -> Path:
+        self._profile.__exit__(None, None, None)
+        if save:
+            self._profile.export_chrome_trace(str(self._path))
+        return self._path
+
+    def forked(self) -> None:
+        torch.autograd._enable_record_function(False)  # or a loader worker would record for the rest of its life

@@ -1,0 +1,49 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from otel_framework.cli.runs import plain_errors, runs_root
+from otel_framework.cli.summary import summary
+from otel_framework.profiling.formats import msprof
+
+COUNT = click.IntRange(0)
+
+
+@click.command("import")
+@click.argument("path", type=click.Path(path_type=Path))
+@click.option("--type", type=click.Choice(["text", "db"]), help="For a raw PROF_* folder: what msprof exports.")
+@click.option("--model-id", type=COUNT, metavar="N", help="Likewise: the model to export.")
+@click.option("--iteration-id", type=COUNT, metavar="N", help="Likewise: its iteration.")
+@click.option("--iteration-count", type=COUNT, metavar="N", help="Likewise: so many from that one on.")
+@click.option(
+    "--timeout",
+    "seconds",
+    type=click.FloatRange(0, min_open=True),
+    default=msprof.Export.seconds,
+    metavar="SECONDS",
+    show_default=True,
+    help="For each msprof command.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the new run's summary as JSON.")
+def import_(path: Path, seconds: float, as_json: bool, **chosen: Any) -> None:
+    """Make a run from another profiler's file or folder: Kineto, Paddle, MindSpore, xplane or msprof."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from otel_framework.profiling.formats import discovery
+    from otel_framework.profiling.importing import import_run
+
+    console, chosen = Console(stderr=True), {name: value for name, value in chosen.items() if value is not None}
+    with plain_errors(), Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        if not path.exists():
+            raise click.ClickException(f"there is no {path}")
+        raw = (msprof.raw_folders if chosen else msprof.unexported)(path)
+        if chosen and not raw:
+            raise click.ClickException(f"--{next(iter(chosen)).replace('_', '-')} is only for a raw PROF_* folder")
+        for folder in progress.track(raw, description="Running msprof") if raw else ():
+            msprof.export(folder, msprof.Export(**chosen, seconds=seconds))
+        profiles = discovery.profiles_in(path)
+        task = progress.add_task("Reading", total=sum(file.stat().st_size for files in profiles for file in files))
+        run = import_run(path, profiles, runs_root(), lambda read: progress.advance(task, read))
+    click.get_current_context().invoke(summary, name=str(run), as_json=as_json)

@@ -1,0 +1,81 @@
+"""How `profile` and `stacks` find the ranks of a running job."""
+
+import os
+import re
+import socket
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from otel_framework import settings
+from otel_framework.analysis import wording
+from otel_framework.analysis.summary import latest_job, summarize
+from otel_framework.cli.runs import open_run
+from otel_framework.profiling.client import Address
+from otel_framework.profiling.options import ProfilerError
+from otel_framework.report import sentences
+from otel_framework.runs import layout
+from otel_framework.runs.reader import Process
+
+STARTING_SECONDS = 4  # a rank stores its address at its next tick
+
+ranks_option = click.option("--ranks", "--rank", "chosen", metavar="0,2-5", help="Default: all.")
+
+
+def running_ranks(name: str | None, chosen: str | None) -> tuple[list[Process], Path]:
+    spans, deadline = _spans(chosen), time.monotonic() + STARTING_SECONDS
+    while True:
+        run, folder = open_run(name, profiles=False)
+        ranks = latest_job(run)[0]
+        if not (running := [process for process in ranks if process.status == layout.RUNNING]):
+            raise click.ClickException(
+                sentences.printable(f"the job of {folder} is not running: {sentences.outcome(summarize(run))}")
+            )
+        ready = len(ranks) >= ranks[0].state.world_size and all(process.state.control for process in running)
+        if ready or time.monotonic() > deadline:
+            break
+        time.sleep(0.25)
+    numbers = {process.state.rank for process in running}
+    for span in spans:
+        if (missing := next((rank for rank in span if rank not in numbers), None)) is not None:
+            raise click.ClickException(f"rank {missing} is not running; the job has {wording.ranks(numbers)}")
+    return [each for each in running if not spans or any(each.state.rank in span for span in spans)], folder
+
+
+def _spans(chosen: str | None) -> list[range]:
+    if chosen is None or chosen.strip().lower() == "all":
+        return []
+    found = [re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part) for part in chosen.replace(",", " ").split()]
+    spans = [range(int(each[1]), int(each[2] or each[1]) + 1) if each else range(0) for each in found]
+    if not spans or not all(spans):
+        raise click.ClickException(f"--ranks takes numbers and ranges such as 0,2-5, not {chosen!r:.40}")
+    return spans
+
+
+def address_of(process: Process) -> Address:
+    state, control = process.state, process.state.control
+    if state.host == socket.gethostname() and "socket" in control:
+        if not os.access(control["socket"], os.W_OK):
+            raise ProfilerError("its socket cannot be opened: only the job's owner can, and from the same container")
+        return Address(control["socket"])
+    if not state.runs_steps and not control:
+        raise ProfilerError("it has not begun to train")
+    host = {"0.0.0.0": state.host, "::": state.host}.get(control.get("host", ""), control.get("host"))
+    if host is None or (state.host != socket.gethostname() and host.startswith(("127.", "::1"))):
+        raise ProfilerError(
+            f"it runs on {state.host}; run this there, or start jobs with OTEL_FRAMEWORK_PROFILER_PORT and _HOST"
+        )
+    token = settings.load()[0].profiler_token
+    with suppress(OSError):
+        token = (process.folder or Path()).joinpath(layout.TOKEN_FILE).read_text()
+    return Address((host, control["port"]), token)
+
+
+def grouped(troubles: dict[int, str]) -> list[str]:
+    """Each message once, with the ranks of which it is true."""
+    ranks: dict[str, list[int]] = {}
+    for rank, message in troubles.items():
+        ranks.setdefault(message, []).append(rank)
+    return [sentences.printable(f"{wording.ranks(numbers)}: {message}") for message, numbers in ranks.items()]

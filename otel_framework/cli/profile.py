@@ -1,0 +1,59 @@
+import json
+import time
+
+import click
+
+from otel_framework.cli.live import address_of, grouped, ranks_option, running_ranks
+from otel_framework.cli.runs import open_run, plain_errors, run_argument
+from otel_framework.profiling.client import Client, Outcome
+from otel_framework.profiling.options import Options, Request
+
+USUAL_STEPS = 5
+
+
+@click.command()
+@run_argument
+@click.option("--steps", type=int, metavar="N", help=f"Record so many steps.  [default: {USUAL_STEPS}]")
+@click.option("--duration-ms", type=float, metavar="N", help="Record whole steps, for at least so long.")
+@ranks_option
+@click.option("--delay-ms", type=float, metavar="N", help="Start on all ranks together, this long from now.")
+@click.option("--host-tracer-level", default=Options.host_tracer_level, metavar="0-3", help="3 adds detail; 0 is off.")
+@click.option("--python-tracer-level", default=Options.python_tracer_level, metavar="0-1", help="1 adds Python calls.")
+@click.option("--device-tracer-level", default=Options.device_tracer_level, metavar="0-1", help="0 leaves out kernels.")
+@click.option("--json", "as_json", is_flag=True, help="Print the new profiles as JSON.")
+def profile(
+    name: str | None, steps: int | None, duration_ms: float | None, chosen: str | None, as_json: bool, **options: int
+) -> None:
+    """Profile a running job with its framework's own profiler. The result joins its run."""
+    from rich.console import Console
+
+    from otel_framework.report import sentences
+    from otel_framework.report.terminal import plain, show_profile
+
+    if steps is not None and duration_ms is not None:
+        raise click.ClickException("give --steps or --duration-ms, not both")
+    ranks, folder = running_ranks(name, chosen)
+    with plain_errors():
+        steps = USUAL_STEPS if steps is None and duration_ms is None else steps
+        request = Request(Options(**options), time.time(), steps, duration_ms)
+    client, errors = Client(), Console(stderr=True, highlight=False)
+    states = {"waiting": "Waiting for a step to end", "recording": "Recording", "reading": "Reading the profile"}
+    with errors.status(states["waiting"]) as status:
+        outcomes = client.ask_all(
+            ranks, lambda rank: client.profile(address_of(rank), request, tell=lambda now: status.update(states[now]))
+        )
+    by_rank = {process.state.rank: outcome for process, outcome in zip(ranks, outcomes, strict=True)}
+    taken = {(rank, each.name) for rank, each in by_rank.items() if isinstance(each, Outcome)}
+    failures = {rank: str(each) for rank, each in by_rank.items() if not isinstance(each, Outcome)}
+    stored = (each for process in open_run(str(folder))[0].processes for each in process.profiles)
+    found = sorted((each for each in stored if (each["rank"], each["id"]) in taken), key=lambda each: each["rank"])
+    if as_json:
+        click.echo(json.dumps(found, indent=2))
+    elif found:
+        show_profile(console := Console(highlight=False), found[0], len(found) - 1)
+        console.print(
+            plain(f"\nFor more rows, and each step: {sentences.command('report', folder)} -o report.html"),
+            soft_wrap=True,
+        )
+    if failures := failures | {each["rank"]: each["error"] for each in found if each["error"]}:
+        raise click.ClickException("; ".join(grouped(failures)))

@@ -1,0 +1,82 @@
+import json
+import socket
+import subprocess
+from contextlib import suppress
+
+import click
+
+from otel_framework.analysis import wording
+from otel_framework.cli.live import address_of, grouped, ranks_option, running_ranks
+from otel_framework.cli.runs import run_argument
+from otel_framework.profiling.client import Client, Silent
+from otel_framework.profiling.options import ProfilerError
+from otel_framework.report.sentences import printable
+from otel_framework.runs.reader import Process
+from otel_framework.stacks import THREAD_PREFIX
+
+PY_SPY_SECONDS = 20
+Threads = list[dict[str, str]]
+
+
+@click.command()
+@run_argument
+@ranks_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON: the threads of each rank.")
+def stacks(name: str | None, chosen: str | None, as_json: bool) -> None:
+    """Print the Python stack of every thread of a running job, stuck or not. Ranks that are alike are shown once."""
+    ranks, client = running_ranks(name, chosen)[0], Client()
+    outcomes = client.ask_all(ranks, lambda process: _threads(client, process))
+    by_rank = {process.state.rank: outcome for process, outcome in zip(ranks, outcomes, strict=True)}
+    found = {rank: threads for rank, threads in by_rank.items() if not isinstance(threads, ProfilerError)}
+    if as_json:
+        click.echo(json.dumps([{"rank": rank, "threads": threads} for rank, threads in found.items()], indent=2))
+    else:
+        alike: dict[str, list[int]] = {}
+        for rank, threads in found.items():
+            alike.setdefault("".join(f"\n{each['name']}\n{_indented(each['stack'])}" for each in threads), []).append(
+                rank
+            )
+        for text, numbers in sorted(alike.items(), key=lambda pair: len(pair[1])):  # the odd one out comes first
+            click.secho(wording.ranks(numbers).capitalize(), bold=True)
+            click.echo(printable(_indented(text.strip())) + "\n")
+    if failures := {rank: str(error) for rank, error in by_rank.items() if rank not in found}:
+        raise click.ClickException("; ".join(grouped(failures)))
+
+
+def _indented(text: str) -> str:
+    return "\n".join(f"  {line}" for line in text.splitlines())
+
+
+def _threads(client: Client, process: Process) -> Threads:
+    try:
+        return client.stacks(address_of(process))
+    except Silent as error:
+        state = process.state
+        if state.host == socket.gethostname() and (threads := _from_outside(state.pid)):
+            return threads
+        last = wording.inside(state.standstill.stack if state.standstill else None).replace(
+            ", inside", "; it was last in"
+        )
+        raise ProfilerError(
+            f"it does not answer, so it is stopped, or in native code that holds the GIL{last}. "
+            "With py-spy installed and allowed to attach, this command reads such a process from outside"
+        ) from error
+
+
+def _from_outside(pid: int) -> Threads:
+    with suppress(OSError, subprocess.SubprocessError, ValueError, KeyError):
+        command = ["py-spy", "dump", "--json", "--nonblocking", "--pid", str(int(pid))]
+        dump = json.loads(subprocess.run(command, capture_output=True, timeout=PY_SPY_SECONDS, check=True).stdout)
+        return [
+            {
+                "name": thread["thread_name"] or f"thread {thread['os_thread_id']}",
+                "stack": "\n".join(
+                    'File "{filename}", line {line}, in {name}'.format(**frame)
+                    for frame in reversed(thread["frames"])
+                    if "/otel_framework" not in frame["filename"]
+                ),
+            }
+            for thread in dump
+            if not (thread["thread_name"] or "").startswith(THREAD_PREFIX)
+        ]
+    return []

@@ -1,0 +1,26 @@
+"""The job's child that reads a capture, and sends its spans to the job's OTLP endpoint."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+from otel_framework.distro.export_plan import read_plan
+from otel_framework.otlp.client import DeliveryError
+from otel_framework.otlp.endpoint import TRACES
+from otel_framework.pipeline.destinations import OtlpDestination
+from otel_framework.profiling.conversion import convert
+
+NICENESS = 10
+
+
+def main(record: str) -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # the thread that started us had them all blocked
+    os.nice(NICENESS)
+    stored = convert(Path(record))
+    for destination in (OtlpDestination(each) for each in read_plan().endpoints if each.signal == TRACES):
+        try:
+            for batch in stored:
+                destination.deliver(batch.serialized())
+        except DeliveryError as error:
+            sys.exit(f"its spans did not reach {destination.name} ({error}); `otel-framework send` can deliver them")

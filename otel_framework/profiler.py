@@ -1,0 +1,78 @@
+"""Profile this job with its framework's own profiler, or ask another job for a profile.
+
+Inside a job nothing here raises: trouble gets one warning, and the job goes on. `trace`, the client, raises.
+"""
+
+import os
+import time
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from otel_framework.profiling.options import Options, ProfilerError, Request
+
+if TYPE_CHECKING:
+    from otel_framework.distro.control import Control
+
+__all__ = ["Options", "ProfilerError", "start", "start_server", "stop", "trace"]
+
+
+def start(logdir: str | os.PathLike[str], options: Options | None = None) -> bool:
+    """Start recording, into `logdir`. False if it could not start."""
+    control = _control()
+    return control is not None and control.start(logdir, options or Options())
+
+
+def stop() -> Path | None:
+    """Stop recording. Returns the framework's own file, if there is one."""
+    control = _control()
+    return control.stop() if control else None
+
+
+def start_server(port: int, *, token: str | None = None, host: str | None = None) -> int | None:
+    """Take requests over TCP too. Returns the port, which is a free one if you give 0."""
+    control = _control()
+    return control.start_server(port, token, host) if control else None
+
+
+def trace(
+    address: str,
+    logdir: str | os.PathLike[str],
+    duration_ms: float,
+    options: Options | None = None,
+    *,
+    token: str | None = None,
+    attempts: int = 8,
+) -> list[Path]:
+    """Profile the ranks at `host:port[,host:port...]`. Returns their files, which are brought into `logdir`."""
+    from otel_framework import settings
+    from otel_framework.profiling.client import Address, Client
+
+    request = Request(options or Options(), time.time(), duration_ms=duration_ms)
+    token = token or settings.load()[0].profiler_token or None
+    addresses = [Address(_host_and_port(each), token) for each in address.split(",")]
+    client, files = Client(attempts), []
+    outcomes = client.ask_all(addresses, lambda each: client.profile(each, request, Path(logdir)))
+    for each, outcome in zip(addresses, outcomes, strict=True):
+        if isinstance(outcome, ProfilerError):
+            raise ProfilerError(str(outcome) if str(each) in str(outcome) else f"{each}: {outcome}")
+        files += outcome.files
+        for note in outcome.notes:
+            warnings.warn(note, stacklevel=2)
+    return files
+
+
+def _host_and_port(text: str) -> tuple[str, int]:
+    host, _, port = text.strip().rpartition("://")[2].rpartition(":")
+    if not port.isdecimal() or not 0 < int(port) < 2**16:
+        raise ProfilerError(f"{text!r:.80} is not host:port")
+    return host.strip("[]") or "localhost", int(port)
+
+
+def _control() -> "Control | None":
+    from otel_framework.distro import manual, session
+
+    if not session.has_started():
+        manual.instrument_process()
+    running = session.start()
+    return running.process.control if running else None

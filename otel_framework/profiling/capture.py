@@ -1,0 +1,208 @@
+"""One use of a framework's profiler: when it starts and stops, and on which thread.
+
+Some must be started and stopped on the training thread, so a capture is an errand that the loop runs between steps.
+"""
+
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+from otel_framework import diagnostics
+from otel_framework.profiling.driver import Profiler
+from otel_framework.profiling.options import LEVELS, MOST_SECONDS, MOST_STEPS, Options, ProfilerError, Request
+from otel_framework.recording.recorder import Recorder
+from otel_framework.recording.step import Step
+
+MOST_GROWTH = 2 * 2**30
+TRACED_STEPS = 100
+HANDOVER_SECONDS = 5  # for the training thread to stop a profiler that no other thread can
+LOOK_SECONDS = 0.02
+THEIRS = "the job's own profiler"
+
+Choose = Callable[[], tuple[str, Profiler]]
+
+
+class Capture:
+    def __init__(self, request: Request, recorder: Recorder, choose: Choose, stem: Path, patience: float) -> None:
+        """`choose` gives the framework's name and profiler. `patience` is how long the first step is waited for."""
+        self.request, self.stem = request, stem
+        self.framework = ""
+        self.steps: list[Step] = []
+        self.notes: list[str] = []
+        self.error: str | None = None
+        self.output: Path | None = None
+        self.began = self.ended = 0  # on the steps' clock
+        self.epoch = 0  # to add to that
+        self.over = threading.Event()
+        self._recorder, self._choose, self._patience = recorder, choose, patience
+        # A start that has passed is now, and a clock that is behind the asker's adds nothing to the delay.
+        self._due = time.monotonic() + max(0, request.delay_s - max(0, time.time() - request.asked_at))
+        self._profiler: Profiler | None = None
+        self._lock = threading.RLock()
+        self._driving = self._stopping = self._between_steps = False
+        self._spoilt = False  # nothing may be saved
+        self._thread: int | None = None
+        self._counted = self._resident = 0
+        self._held = threading.local()
+
+    # The recorder's errand
+
+    def counted(self, step: Step) -> None:
+        self._between_steps = True
+        if self.began and not self.ended and len(self.steps) < MOST_STEPS:
+            step.held_up, step.profiled = True, len(self.steps) < TRACED_STEPS
+            self.steps.append(step)
+            self._counted += step.count
+
+    def visit(self) -> None:
+        between_steps, self._between_steps = self._between_steps, False
+        with diagnostics.guard("profiling"):
+            if self._stopping:
+                self.stop()
+            elif between_steps and not self.began and time.monotonic() >= self._due:
+                self.begin()
+            elif between_steps and self.began and self._is_complete():
+                self.stop()
+
+    def give_way(self) -> None:
+        with self._lock:
+            if self._driving:  # it is we who are starting that profiler
+                return
+        self.stop(f"It was cut short by {THEIRS}.", before=f"busy: {THEIRS} started first")
+        self._spoilt = not self.over.wait(HANDOVER_SECONDS)  # saving a trace that theirs has cancelled would crash
+
+    # Starting and stopping
+
+    def begin(self) -> None:
+        with self._drive() as may:
+            if not may or self.began:
+                return
+            self.framework, profiler = self._choose()
+            self.stem.parent.mkdir(parents=True, exist_ok=True)
+            profiler.settle()
+            self._resident = psutil.Process().memory_info().rss
+            self._profiler, self._thread = profiler, threading.get_ident()
+            if not profiler.start(self.stem, self._usable_options(profiler)):
+                raise ProfilerError(f"busy: {THEIRS} is in use")
+            self.began = time.perf_counter_ns()
+            self.epoch = time.time_ns() - self.began
+            if not profiler.any_thread:  # a thread's locals are freed on that thread, as it ends
+                self._held.marker = marker = _Marker()
+                weakref.finalize(marker, self._thread_ends, psutil.Process()).atexit = False
+
+    def stop(self, note: str = "", *, before: str = "it was stopped before it began", discard: bool = False) -> None:
+        """At once if this thread can, or else at the training thread's next hook."""
+        with self._drive() as may:
+            if not may:
+                return
+            if note and not self._stopping:
+                self.notes.append(note)
+            self._stopping = True
+            self._spoilt |= discard
+            if (profiler := self._profiler) is None:
+                raise ProfilerError(before)
+            if profiler.any_thread or self._thread == threading.get_ident():
+                try:
+                    if self._thread == threading.get_ident():  # elsewhere, the job may be stuck on its device
+                        profiler.settle()
+                finally:
+                    self.ended = time.perf_counter_ns()
+                    output = profiler.stop(save=not self._spoilt)
+                if self._spoilt:
+                    raise ProfilerError("the capture was given up")
+                self.output = output
+                self._finish()
+
+    def supervise(self) -> None:
+        """Keeps it within its limits, and returns when it is over."""
+        while not self.over.wait(LOOK_SECONDS):
+            self._recorder.hasten()
+            if not self.began and (late := time.monotonic() - self._due) >= 0:
+                if self.request.open_ended and self._may_begin_anywhere():
+                    self.begin()
+                elif late > self._patience:
+                    self.stop(
+                        before=f"the job ended no step in {late:.0f} s; `otel-framework stacks` shows where it is"
+                    )
+            elif self.began and not self._stopping:
+                if self._seconds() > MOST_SECONDS + 1:
+                    self.stop(f"It was stopped at the limit of {MOST_SECONDS} s.")
+                elif self._recorder.latest_kind is None:  # with steps, memory is compared at the same point of each
+                    self._stop_if_too_large()
+
+    @property
+    def stuck(self) -> bool:
+        """It is past its limit, and the one thread that can stop it has not come by."""
+        return bool(self.began) and not self.over.is_set() and self._seconds() > MOST_SECONDS + HANDOVER_SECONDS
+
+    def forked(self) -> None:
+        if self._profiler is not None and not self.over.is_set():
+            self._profiler.forked()
+
+    def _thread_ends(self, process: psutil.Process) -> None:
+        if process == psutil.Process():  # a fork frees the locals of the threads that it leaves behind
+            self.stop("It was cut short by the end of the training thread.")
+
+    def _may_begin_anywhere(self) -> bool:
+        try:
+            return self._choose()[1].any_thread
+        except ProfilerError:
+            return False
+
+    def _seconds(self) -> float:
+        return (time.perf_counter_ns() - self.began) / 1e9
+
+    def _is_complete(self) -> bool:
+        steps, duration_ms = self.request.steps, self.request.duration_ms
+        if (steps and self._counted >= steps) or (duration_ms and self._seconds() * 1000 >= duration_ms):
+            return True
+        if self._counted >= MOST_STEPS:
+            self.stop(f"It was stopped at the limit of {MOST_STEPS:,} steps.")
+        self._stop_if_too_large()
+        return False
+
+    def _stop_if_too_large(self) -> None:
+        if psutil.Process().memory_info().rss - self._resident > MOST_GROWTH:
+            self.stop(f"It was stopped when the process had grown by {MOST_GROWTH >> 30} GiB.")
+
+    def _usable_options(self, profiler: Profiler) -> Options:
+        options, levels = self.request.options, profiler.levels()
+        for name in LEVELS:
+            if (level := getattr(options, name)) not in (default := getattr(Options, name), *levels.get(name, ())):
+                self.notes.append(f"{self.framework} ignores {name}={level} here.")
+                options = replace(options, **{name: default})
+        return options
+
+    @contextmanager
+    def _drive(self) -> Iterator[bool]:
+        """Whether the profiler may be touched. Any failure ends the capture, and goes to whoever asked for it."""
+        with self._lock:
+            if self._driving or self.over.is_set():
+                yield False
+                return
+            self._driving = True
+            try:
+                self._recorder.hold_up()
+                yield True
+            except Exception as error:
+                ours = isinstance(error, ProfilerError)
+                diagnostics.log.info("the capture failed: %s", error, exc_info=not ours)
+                self.error = str(error) if ours else f"{self.framework}'s profiler failed: {error!r:.300}"
+                self._finish()
+                diagnostics.pass_on_the_jobs(error)
+            finally:
+                self._driving = False
+
+    def _finish(self) -> None:
+        self._profiler = self._recorder.errand = None
+        self.over.set()
+
+
+class _Marker:
+    pass

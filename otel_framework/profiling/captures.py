@@ -1,0 +1,108 @@
+"""A process's captures: one at a time, each seen through to its stored profile on a thread of its own."""
+
+import socket
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from otel_framework import diagnostics
+from otel_framework.pipeline.background import start_thread
+from otel_framework.pipeline.identity import Identity
+from otel_framework.profiling.capture import HANDOVER_SECONDS, LOOK_SECONDS, Capture, Choose
+from otel_framework.profiling.handover import hand_over
+from otel_framework.profiling.options import ProfilerError, Request
+from otel_framework.recording.recorder import Recorder
+from otel_framework.runs import layout
+
+SPANS_WAIT_SECONDS = 10  # the last step ends only when the next begins
+EXIT_WAIT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Host:
+    """What a capture needs of its process."""
+
+    recorder: Recorder
+    choose: Choose
+    identity: Callable[[], Identity]
+    folder: Callable[[], Path]
+    flush: Callable[[], None]  # has the pipeline look at its queues now
+    patience: Callable[[], float]
+    traced: bool  # steps may become traces
+
+
+@dataclass(frozen=True)
+class Taken:
+    name: str
+    capture: Capture
+    stored: threading.Event = field(default_factory=threading.Event)
+
+
+class Captures:
+    def __init__(self, host: Host) -> None:
+        self.latest: Taken | None = None
+        self._host = host
+        self._lock = threading.RLock()
+        self._unstored: list[Taken] = []
+        self._closed = self._flushed = False
+
+    def take(self, request: Request, logdir: Path | None = None) -> Taken:
+        """Without a `logdir`, the native file goes into the process's folder."""
+        host = self._host
+        with self._lock:
+            if self._closed:
+                raise ProfilerError("the job is ending")
+            if self.latest is not None and not self.latest.capture.over.is_set():
+                raise ProfilerError("busy: another capture is under way")
+            moment = time.strftime("%Y_%m_%d_%H_%M_%S", time.localtime(request.asked_at))
+            name = f"{moment}_{int(request.asked_at * 1000) % 1000:03}"
+            if self.latest is not None and self.latest.name.startswith(name):
+                name = f"{self.latest.name}_"
+            file = layout.folder_name(f"{socket.gethostname()}-rank{host.identity().rank}").replace(".", "_")
+            stem = (logdir or host.folder()) / layout.NATIVE_FOLDER / name / file
+            taken = Taken(name, Capture(request, host.recorder, host.choose, stem, host.patience()))
+            host.recorder.hasten()  # so that no step from before is taken for one of the capture's
+            if start_thread("capture", lambda: self._see_through(taken)) is None:
+                raise ProfilerError("the job is ending")
+            self.latest, host.recorder.errand = taken, taken.capture
+            self._unstored.append(taken)
+            host.recorder.hasten()
+            return taken
+
+    def _see_through(self, taken: Taken) -> None:
+        capture, host = taken.capture, self._host
+        try:
+            capture.supervise()
+            if capture.output is not None:
+                deadline = time.monotonic() + SPANS_WAIT_SECONDS
+                while not self._flushed and time.monotonic() < deadline and self._awaits_spans(capture):
+                    host.recorder.hasten()
+                    host.flush()
+                    time.sleep(LOOK_SECONDS)
+                hand_over(capture, taken.name, host.identity(), host.folder(), host.traced)
+        except OSError as error:
+            capture.error = f"cannot store the profile: {error}"
+            diagnostics.warn_once("profile", capture.error)
+        finally:
+            capture.steps.clear()
+            taken.stored.set()
+            with self._lock:
+                self._unstored.remove(taken)
+
+    def _awaits_spans(self, capture: Capture) -> bool:
+        return any(step.profiled and step.exported is None for step in capture.steps)
+
+    def stop_for_the_exit(self) -> None:
+        """A profiler that is still on would crash the process as it ends."""
+        self._closed = True
+        if self.latest is not None:
+            self.latest.capture.stop("It was cut short by the end of the job.", before="the job ended first")
+            self.latest.capture.over.wait(HANDOVER_SECONDS)
+
+    def close(self) -> None:
+        """The pipeline has ended. A conversion that takes longer than this goes on by itself."""
+        self._flushed, deadline = True, time.monotonic() + EXIT_WAIT_SECONDS
+        for taken in self._unstored[:]:
+            taken.stored.wait(deadline - time.monotonic())

@@ -1,0 +1,148 @@
+"""The asking end of the control channel."""
+
+import socket
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from otel_framework.profiling import protocol
+from otel_framework.profiling.options import MOST_SECONDS, ProfilerError, Request
+from otel_framework.runs import layout
+
+R = TypeVar("R")
+T = TypeVar("T")
+
+GREETING_SECONDS = 5
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 8
+FETCHED_BYTES = 2**34
+
+
+class Silent(ProfilerError):
+    """Nothing answers there."""
+
+
+@dataclass(frozen=True)
+class Address:
+    place: str | tuple[str, int]  # a socket's path, or a host and port
+    token: str | None = field(default=None, repr=False)
+
+    def __str__(self) -> str:
+        return self.place if isinstance(self.place, str) else "{}:{}".format(*self.place)
+
+
+@dataclass
+class Outcome:
+    name: str = ""
+    notes: list[str] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
+
+
+class Client:
+    def __init__(self, attempts: int = 1) -> None:
+        self._attempts = attempts
+        self._open: set[socket.socket] = set()
+        self._leaving = False
+
+    def ask_all(self, ranks: Sequence[R], ask: Callable[[R], T]) -> list[T | ProfilerError]:
+        """All at once, since ranks wait for each other."""
+
+        def one(rank: R) -> T | ProfilerError:
+            try:
+                return ask(rank)
+            except ProfilerError as error:
+                return error
+
+        with ThreadPoolExecutor(len(ranks) or 1) as pool:
+            try:
+                return list(pool.map(one, ranks))
+            finally:  # after Ctrl-C, this ends the captures
+                self._leaving = True
+                for connection in list(self._open):
+                    with suppress(OSError):
+                        connection.shutdown(socket.SHUT_RDWR)
+
+    def stacks(self, address: Address) -> list[dict[str, str]]:
+        with self._asking(address, verb="stacks") as line:
+            return list(_answer(line, GREETING_SECONDS)["threads"])
+
+    def profile(
+        self, address: Address, request: Request, logdir: Path | None = None, tell: Callable[[str], object] = str
+    ) -> Outcome:
+        """With a `logdir`, the native files are brought there. `tell` is given the capture's state."""
+        outcome = Outcome()
+        with self._asking(address, verb="profile", fetch=logdir is not None, **asdict(request)) as line:
+            # Saving a large profile keeps the job's other threads waiting.
+            while "profile" not in (answer := _answer(line, MOST_SECONDS)):
+                if "file" in answer and logdir is not None:
+                    outcome.files.append(_fetch(line, answer, logdir))
+                else:
+                    tell(str(answer["state"]))
+            outcome.name, outcome.notes = str(answer["profile"]), list(answer["notes"])
+        return outcome
+
+    @contextmanager
+    def _asking(self, address: Address, **message: Any) -> Iterator[protocol.Line]:
+        line, greeting = self._greeted(address)
+        try:
+            if greeting.get("protocol") != protocol.VERSION:
+                raise ProfilerError("it speaks another protocol; use the job's version of otel-framework")
+            line.send(**message, proof=address.token and protocol.proof(address.token, str(greeting["challenge"])))
+            yield line
+        except (ConnectionError, TimeoutError) as error:
+            raise ProfilerError(f"the job ended, or stopped answering, before it was done ({error})") from error
+        except OSError as error:
+            raise ProfilerError(str(error)) from error
+        except (KeyError, TypeError) as error:
+            raise ProfilerError("its answer is not one of otel-framework's") from error
+        finally:
+            self._open.discard(line.connection)
+            line.connection.close()
+
+    def _greeted(self, address: Address) -> tuple[protocol.Line, dict[str, Any]]:
+        trouble: OSError | None = None
+        for attempt in range(max(1, self._attempts)):
+            if attempt:
+                time.sleep(min(FIRST_PAUSE * 2 ** min(attempt - 1, 10), LONGEST_PAUSE))
+            if self._leaving:
+                break
+            connection = None
+            try:
+                self._open.add(connection := _connect(address.place))
+                line = protocol.Line(connection)
+                return line, line.receive(protocol.REQUEST_BYTES, GREETING_SECONDS)
+            except OSError as error:
+                trouble = error
+                if connection is not None:
+                    connection.close()
+        raise Silent(f"no job answers at {address} ({trouble and (trouble.strerror or trouble)})")
+
+
+def _connect(place: str | tuple[str, int]) -> socket.socket:
+    if not isinstance(place, str):
+        return socket.create_connection(place, GREETING_SECONDS)
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(GREETING_SECONDS)
+        connection.connect(place)
+        return connection.dup()
+
+
+def _answer(line: protocol.Line, seconds: float) -> dict[str, Any]:
+    if "error" in (answer := line.receive(protocol.ANSWER_BYTES, seconds)):
+        raise ProfilerError(str(answer["error"]))
+    return answer
+
+
+def _fetch(line: protocol.Line, heading: dict[str, Any], logdir: Path) -> Path:
+    parts = [layout.folder_name(part)[:200] for part in f"{heading['name']}/{heading['file']}".split("/")]
+    if not 0 <= (left := heading["size"]) <= FETCHED_BYTES:
+        raise ProfilerError(f"{parts[-1]} is over {FETCHED_BYTES >> 30} GiB; it is in the job's run folder")
+    path = logdir.joinpath(layout.NATIVE_FOLDER, *parts)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        while left:
+            left -= file.write(line.read(left, MOST_SECONDS))
+    return path

@@ -1,0 +1,30 @@
+"""What an instrumentor gives the core, to drive its framework's own profiler."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from otel_framework.profiling.options import Options
+
+
+class Profiler:
+    """Made for one capture."""
+
+    any_thread = False  # it can be stopped from a thread other than the one that started it
+
+    def levels(self) -> Mapping[str, Collection[int]]:
+        """The values that change what it records, besides the defaults. The user is told of any other."""
+        return {}
+
+    def start(self, stem: Path, options: Options) -> bool:
+        """False if the job's own profiler is in the way. `stem` is the output's path, without a suffix."""
+        raise NotImplementedError
+
+    def settle(self) -> None:
+        """Wait for the work that has been handed to a device."""
+
+    def stop(self, save: bool) -> Path:
+        """Returns the file or folder that it has written, or would have."""
+        raise NotImplementedError
+
+    def forked(self) -> None:
+        """Called in a child that was forked during the capture."""

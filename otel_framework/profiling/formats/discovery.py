@@ -1,0 +1,90 @@
+"""Finds the profiles under a path, and gives each file to its reader."""
+
+import csv
+import gzip
+import re
+import sqlite3
+import struct
+import zlib
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+from otel_framework.profiling.formats import chrome, communication, database, mindspore, tables, xplane
+from otel_framework.profiling.options import ProfilerError
+from otel_framework.profiling.timeline import Timeline
+
+HEAD_BYTES = 4096
+_SINGLE = re.compile(r".*\.xplane\.pb|.*\.json\.gz|.*(trace|rank|kineto|profile(?!r_(info|metadata))).*\.json", re.I)
+# One export says the same in several of these. The most exact comes first.
+_EXPORTED = [
+    re.compile(pattern, re.I)
+    for pattern in (
+        r"(kernel_details|op_summary).*\.csv",
+        r"(trace_view|msprof_(slice_)?\d[\d_]*)\.json",
+        r"communication(_matrix)?\.json",
+        r"(msprof_|ascend_\w+_profiler|analysis|communication_analyzer).*\.db",
+        r"cpu_op_execute_timestamp.*\.txt",
+        r"(op_statistic|api_statistic|step_trace_time|cpu_op_type_info).*\.csv",
+    )
+]
+_PART_OF_AN_EXPORT = re.compile(r"ASCEND_PROFILER_OUTPUT|FRAMEWORK|mindstudio_profiler_output|analyze")
+_DAMAGE = (ValueError, ArithmeticError, LookupError, TypeError, AttributeError, struct.error, csv.Error)
+
+
+def profiles_in(path: Path) -> list[list[Path]]:
+    """The files of each, in the order to read them."""
+    if not path.is_dir():
+        return [[path]]
+    exports: dict[Path, list[tuple[int, Path]]] = defaultdict(list)
+    singles, others = [], []
+    for file in sorted(each for each in path.rglob("*") if each.is_file() and not each.name.startswith(".")):
+        if (rank := next((n for n, name in enumerate(_EXPORTED) if name.fullmatch(file.name)), None)) is not None:
+            exports[_export_of(file)].append((rank, file))
+        elif _SINGLE.fullmatch(file.name) and not file.name.startswith("step_trace"):
+            # JAX writes each capture in both formats.
+            singles += [] if file.with_name(file.name.replace(".trace.json.gz", "") + ".xplane.pb").exists() else [file]
+        elif file.suffix.lower() == ".json" and b'"traceEvents"' in _head(file):
+            others.append(file)
+    found = [[file for _, file in sorted(files)] for files in exports.values()]
+    if not (found := found + [[file] for file in sorted(singles + others)]):
+        raise ProfilerError(f"there is no trace, xplane file or msprof export in {path}")
+    return found
+
+
+def _export_of(file: Path) -> Path:
+    folder = file.parent.parent if _PART_OF_AN_EXPORT.fullmatch(file.parent.name) else file.parent
+    return folder.parent if folder.name.startswith("PROF_") and "_ascend_" in folder.parent.name else folder
+
+
+def read(files: list[Path], timeline: Timeline) -> None:
+    for file in files:
+        try:
+            _reader(file)(file, timeline)
+        except (ProfilerError, sqlite3.Error, gzip.BadGzipFile, zlib.error, *_DAMAGE) as error:
+            raise ProfilerError(f"{file} cannot be read: {error!s:.300}") from error
+        except EOFError as error:
+            raise ProfilerError(f"{file} is cut short: {error}") from error
+        except OSError as error:
+            raise ProfilerError(f"{file} cannot be read: {error.strerror or error}") from error
+
+
+def _head(file: Path) -> bytes:
+    with file.open("rb") as content:
+        return content.read(HEAD_BYTES)
+
+
+def _reader(file: Path) -> Callable[[Path, Timeline], None]:
+    head = _head(file)
+    text = head.decode("utf-8-sig", errors="replace").lstrip()
+    if not text:
+        raise ProfilerError("it is empty")
+    if head.startswith(b"SQLite format 3"):
+        return database.read
+    if file.suffix.lower() == ".pb":
+        return xplane.read
+    if head.startswith(chrome.GZIP) or text[0] in "[{":
+        return communication.read if communication.recognises(file.name, text) else chrome.read
+    if "\0" in text:
+        raise ProfilerError("it is neither UTF-8 text, SQLite nor a .pb file")
+    return mindspore.read if mindspore.LINE.match(text) else tables.read

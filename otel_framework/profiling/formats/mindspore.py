@@ -1,0 +1,24 @@
+"""What MindSpore's CPU profiler writes: `name;side;start ns,duration ms,thread start,duration,thread ...`."""
+
+import re
+from pathlib import Path
+
+from otel_framework.profiling.timeline import Kind, Timeline
+
+LINE = re.compile(r"([^;\n]+);HostCpuOps;")
+_RUN = re.compile(r"(\d+),([\d.eE+-]+),(\d+)")
+
+
+def read(path: Path, timeline: Timeline) -> None:
+    timeline.begin("MindSpore: operators")
+    with path.open(encoding="utf-8-sig", errors="replace") as lines:
+        for number, line in enumerate(lines, 1):
+            timeline.progress(len(line))
+            if not (line := line.strip()):
+                continue
+            named = LINE.match(line)
+            for run in map(_RUN.fullmatch, line.rpartition(";")[2].split() or [""]):
+                if not named or not run:
+                    raise EOFError(f"line {number:,} is not whole")
+                track = timeline.track(f"MindSpore {run[3]}", f"thread {run[3]}")
+                timeline.add(Kind.OPERATOR, named[1], int(run[1]), float(run[2]) * 1e6, track)

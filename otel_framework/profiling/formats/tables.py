@@ -1,0 +1,126 @@
+"""The CSV files of msprof and MindSpore: one row for each task, or totals."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from itertools import chain
+from pathlib import Path
+
+from otel_framework.profiling.options import ProfilerError
+from otel_framework.profiling.timeline import Kind, Timeline
+
+TITLE_LINES = 20
+_ABSENT = ("", "n/a", "na", "-", "null", "none")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?")
+_SAME = {
+    "opname": "name",
+    "apiname": "name",
+    "optype": "type",
+    "taskstarttimeus": "starttimeus",
+    "taskdurationus": "durationus",
+    "tasktype": "acceleratorcore",
+}
+
+
+class _Row:
+    def __init__(self, cells: dict[str, str], line: int) -> None:
+        self._cells, self._line = cells, line
+
+    def text(self, column: str) -> str:
+        return "" if (cell := self._cells.get(column, "").strip()).lower() in _ABSENT else cell
+
+    def exact(self, column: str) -> Decimal:
+        if not _NUMBER.fullmatch(cell := self.text(column)):
+            fix = "; write numbers with a decimal point and no separators" if re.search(r"\d\D+\d", cell) else ""
+            raise ProfilerError(f"line {self._line:,} has {self._cells.get(column, '')!r:.40} for {column}{fix}")
+        return Decimal(cell)
+
+    def number(self, column: str) -> float:
+        return float(self.exact(column))
+
+
+def read(path: Path, timeline: Timeline) -> None:
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        lines = (line for line in file if timeline.progress(len(line)) or True)
+        above, header, separator, columns, (format, add) = _find_header(lines)
+        timeline.begin(format)
+        rows = csv.reader(chain([header], lines), delimiter=separator, skipinitialspace=True)
+        next(rows)
+        for cells in rows:
+            line = above + rows.line_num
+            if not any(map(str.strip, cells)) or list(map(_column, cells)) == columns:
+                continue
+            if len(cells) < len(columns) and next(rows, None) is None and cells[1:]:
+                raise EOFError(f"line {line:,} has {len(cells)} of {len(columns)} columns")
+            if len(cells) < len(columns) or any(map(str.strip, cells[len(columns) :])):
+                raise ProfilerError(f"line {line:,} has {len(cells)} columns, and the header {len(columns)}")
+            add(_Row(dict(zip(columns, cells, strict=False)), line), timeline)
+
+
+Table = tuple[str, Callable[[_Row, Timeline], None]]
+
+
+def _find_header(lines: Iterator[str]) -> tuple[int, str, str, list[str], Table]:
+    for above, line in zip(range(TITLE_LINES), lines, strict=False):
+        for separator in ",;\t|":
+            columns = list(map(_column, line.rstrip(f"{separator}\r\n").split(separator)))
+            if table := next((table for needed, table in _TABLES.items() if set(needed.split()) <= set(columns)), None):
+                return above, line, separator, columns, table
+    raise ProfilerError("it is no trace, and has no header such as Name,Type,Start Time(us),Duration(us)")
+
+
+def _column(heading: str) -> str:
+    return _SAME.get(plain := re.sub(r"[^a-z]", "", heading.lower().replace("µ", "u").replace("μ", "u")), plain)
+
+
+def _task(row: _Row, timeline: Timeline) -> None:
+    if not row.text("durationus") and not row.text("starttimeus"):
+        return
+    start, duration = int(row.exact("starttimeus") * 1000), row.number("durationus") * 1000
+    exchanges = row.text("acceleratorcore").upper() in ("HCCL", "COMMUNICATION")
+    stream = f"device {row.text('deviceid')} " * bool(row.text("deviceid")) + (
+        "communication" if exchanges else f"stream {row.text('streamid')}"
+    )
+    kind = Kind.COMMUNICATION if exchanges else Kind.KERNEL
+    timeline.add(kind, row.text("name"), start, duration, timeline.track(stream, stream), row.text("type"))
+    if row.text("stepid"):
+        timeline.stretch_step(int(row.exact("stepid")), start, duration)
+
+
+def _totals(on: str, name: str, count: str, time: str, unit: int = 1) -> Callable[[_Row, Timeline], None]:
+    def add(row: _Row, timeline: Timeline) -> None:
+        total = row.number(time) * unit
+        figures = {
+            "count": int(row.exact(count)),
+            "total_us": total,
+            "self_us": total if unit > 1 or on == "device" else None,
+        }
+        timeline.add_row(f"{on} operators", name=row.text(name), type=None, on=on, **figures)
+
+    return add
+
+
+def _step(row: _Row, timeline: Timeline) -> None:
+    add_step_totals(timeline, *map(row.number, ("computing", "communicationnotoverlapped", "free")))
+
+
+def add_step_totals(timeline: Timeline, computing: float, exposed: float, free: float) -> None:
+    parts = {"device compute": computing, "communication": exposed}
+    timeline.add_row("steps", total_us=computing + exposed + free, parts=parts)
+
+
+_TABLES: dict[str, Table] = {
+    "name starttimeus durationus": ("msprof: tasks", _task),
+    "type count totaltimeus": ("msprof: operator totals", _totals("device", "type", "count", "totaltimeus")),
+    "name count timeus": ("msprof: API totals", _totals("host", "name", "count", "timeus")),
+    "computing communicationnotoverlapped free": ("msprof: step totals", _step),
+    "type typeoccurrences totalcomputetime": (
+        "MindSpore: totals",
+        _totals("host", "type", "typeoccurrences", "totalcomputetime", 1000),
+    ),
+    "fullopname opoccurrences optotaltimems": (
+        "MindSpore: totals",
+        _totals("host", "fullopname", "opoccurrences", "optotaltimems", 1000),
+    ),
+}

@@ -1,0 +1,93 @@
+"""Makes a run from another profiler's files."""
+
+import os
+import re
+import shutil
+import socket
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from opentelemetry.sdk.resources import Resource
+
+from otel_framework import names
+from otel_framework.otlp.endpoint import METRICS, TRACES
+from otel_framework.pipeline.encoding import split_metrics
+from otel_framework.pipeline.identity import SettledResource
+from otel_framework.pipeline.ledger import Ledger
+from otel_framework.pipeline.metrics import step_metrics
+from otel_framework.profiling.conversion import encoded, store_views
+from otel_framework.profiling.formats import discovery
+from otel_framework.profiling.spans import ProfileSpans
+from otel_framework.profiling.sweep import Sweep
+from otel_framework.profiling.timeline import Timeline
+from otel_framework.recording.step import Step
+from otel_framework.runs import layout
+from otel_framework.runs.writer import ProcessFolder
+
+_RANK = re.compile(r"rank[-_]?(\d{1,6})(?!\d)", re.I)
+
+
+class _Rank:
+    def __init__(self, run: Path, run_id: str, rank: int, source: Path) -> None:
+        self.folder = ProcessFolder(run / f"rank-{rank}", float("inf"))
+        self.ledger, self.run_id, self.rank, self.source = Ledger("none"), run_id, rank, source
+        known: dict[str, str | int] = {names.RUN_ID: run_id, names.RUN_ATTEMPT: 0, names.RANK: rank}
+        self.resource = SettledResource(Resource({"service.name": _program(source), **known}))
+        self.times: list[int] = []
+
+    def add(self, name: str, file: Path, timeline: Timeline) -> None:
+        sweep = Sweep(timeline)
+        for profiled in sweep.steps:
+            step = Step(
+                profiled.start, profiled.end, dict(profiled.phases.items()), number=profiled.number, counted=True
+            )
+            self.ledger.count(step)
+            self.ledger.close(step)
+        spans = ProfileSpans(name, timeline, sweep, self.resource).build(with_steps=True)
+        for batch in encoded(TRACES, spans, self.resource):
+            self.folder.append(TRACES, batch.line(), batch.items)
+        times = [sweep.first, sweep.last] * bool(sweep.seen) + [t for s in sweep.steps for t in (s.start, s.end)]
+        self.times += (min(times), max(times)) if times else ()
+        known = {"rank": self.rank, "started": min(times) / 1e9 if times else None, "file": str(file.absolute())}
+        store_views(self.folder.path, name, timeline, sweep, known)
+
+    def finish(self, world_size: int) -> None:
+        totals = encoded(METRICS, split_metrics(step_metrics(self.ledger, time.time_ns())), self.resource)
+        for batch in totals:
+            self.folder.append(METRICS, batch.line(), batch.items)
+        self.folder.replace_latest_metrics([batch.line() for batch in totals])
+        started, ended = (pick(self.times, default=time.time_ns()) / 1e9 for pick in (min, max))
+        who = self.run_id, "import", 0, self.rank, world_size, socket.gethostname(), os.getpid(), _program(self.source)
+        state = layout.ProcessState(*who, started, ended, True, imported=str(self.source.absolute()))
+        state.ending, state.course = layout.Ending(layout.FINISHED, ended), self.ledger.describe()["course"]
+        self.folder.replace_state(state)
+        if self.folder.failing:
+            raise OSError(f"cannot write to {self.folder.path}")
+
+
+def import_run(source: Path, profiles: list[list[Path]], runs: Path, progress: Callable[[int], object]) -> Path:
+    """`profiles` are the files of each. Returns the run's folder; a failure leaves none."""
+    run_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+    (run := runs / run_id).mkdir(parents=True)
+    ranks: dict[int, _Rank] = {}
+    try:
+        for index, files in enumerate(profiles):
+            with closing(Timeline(progress)) as timeline:
+                discovery.read(files, timeline)
+                named = _RANK.findall(str(files[0].relative_to(source.parent)))
+                rank = timeline.rank if timeline.rank is not None else int(named[-1]) if named else 0
+                if rank not in ranks:
+                    ranks[rank] = _Rank(run, run_id, rank, source)
+                ranks[rank].add(f"{index:04}", files[0].parent if files[1:] else files[0], timeline)
+        for each in ranks.values():
+            each.finish(max(ranks) + 1)
+    except BaseException:
+        shutil.rmtree(run, ignore_errors=True)
+        raise
+    return run
+
+
+def _program(source: Path) -> str:
+    return source.absolute().name.encode(errors="replace").decode()

@@ -1,0 +1,142 @@
+"""The job's end of the control channel. A request can only ask for stacks or a capture, and names no path."""
+
+import hmac
+import os
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from time import sleep
+from typing import TYPE_CHECKING, Any
+
+from otel_framework import stacks
+from otel_framework.pipeline.background import start_thread
+from otel_framework.profiling import protocol
+from otel_framework.profiling.options import Options, ProfilerError, Request
+
+if TYPE_CHECKING:
+    from otel_framework.profiling.captures import Captures, Taken
+
+CLIENTS = 16  # of each socket, at once
+REQUEST_SECONDS, SEND_SECONDS = 5, 60
+LOOK_SECONDS = 0.05
+EXIT_WAIT_SECONDS = 1
+
+
+class Server:
+    def __init__(self, captures: Callable[[], "Captures"]) -> None:
+        self.addresses: dict[str, Any] = {}  # for `process.json`
+        self._captures = captures
+        self._listeners: list[socket.socket] = []
+        self._answering: dict[socket.socket, threading.Thread | None] = {}
+        self._profiling: set[socket.socket] = set()
+
+    def listen_locally(self, path: Path) -> None:
+        """`path` is in a folder that its owner alone can enter."""
+        self._listen(socket.create_server(str(path), family=socket.AF_UNIX), None)
+        path.chmod(0o600)
+        self.addresses["socket"] = str(path)
+
+    def listen_on(self, host: str, port: int, token: str) -> int:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        self._listen(listener, token)
+        self.addresses |= dict(zip(("host", "port"), listener.getsockname(), strict=False))
+        return int(self.addresses["port"])
+
+    def close(self) -> None:
+        for connection in list(self._profiling):
+            if thread := self._answering.get(connection):
+                thread.join(EXIT_WAIT_SECONDS)
+        if "socket" in self.addresses:
+            with suppress(OSError):
+                os.unlink(self.addresses["socket"])
+
+    def forked(self) -> None:
+        """A loader worker that held these would keep the port taken, and a client waiting."""
+        for each in (*self._listeners, *self._answering):
+            each.close()
+
+    def _listen(self, listener: socket.socket, token: str | None) -> None:
+        listener.settimeout(None)  # whatever default the job has set
+        self._listeners.append(listener)
+        start_thread("control", lambda: self._accept(listener, token))
+
+    def _accept(self, listener: socket.socket, token: str | None) -> None:
+        seats = threading.Semaphore(CLIENTS)
+        while seats.acquire():
+            try:
+                connection = listener.accept()[0]
+            except OSError:  # out of descriptors, perhaps
+                seats.release()
+                sleep(1)
+                continue
+            self._answering[connection] = None
+            start_thread("request", partial(self._serve, connection, token, seats))
+            sleep(LOOK_SECONDS / 5)  # so that a flood takes little from the job
+
+    def _serve(self, connection: socket.socket, token: str | None, seats: threading.Semaphore) -> None:
+        self._answering[connection] = threading.current_thread()
+        line = protocol.Line(connection)
+        try:
+            with connection, suppress(OSError):
+                try:
+                    self._answer(line, token)
+                except ProfilerError as error:
+                    line.send(error=str(error))
+        finally:
+            self._profiling.discard(connection)
+            del self._answering[connection]
+            seats.release()
+
+    def _answer(self, line: protocol.Line, token: str | None) -> None:
+        line.send(protocol=protocol.VERSION, challenge=(challenge := os.urandom(16).hex()))
+        asked = line.receive(protocol.REQUEST_BYTES, REQUEST_SECONDS)
+        line.connection.settimeout(SEND_SECONDS)
+        offered = str(asked.get("proof")).encode(errors="replace")
+        if token is not None and not hmac.compare_digest(offered, protocol.proof(token, challenge).encode()):
+            raise ProfilerError("refused: the token is " + ("wrong" if asked.get("proof") else "missing"))
+        if asked.get("verb") == "stacks":
+            line.send(threads=stacks.of_the_jobs_threads())
+        elif asked.get("verb") == "profile":
+            self._profiling.add(line.connection)
+            self._profile(line, self._captures().take(_request(asked)), bool(asked.get("fetch")))
+        else:
+            raise ProfilerError("the verb is neither profile nor stacks")
+
+    def _profile(self, line: protocol.Line, taken: "Taken", fetch: bool) -> None:
+        from otel_framework.profiling.handover import files_in
+
+        capture = taken.capture
+        try:
+            while not capture.over.wait(LOOK_SECONDS):
+                if capture.stuck:
+                    raise ProfilerError("the job stood still during the capture; `otel-framework stacks` shows where")
+                line.send(state="recording" if capture.began else "waiting")
+        except OSError:
+            capture.stop(discard=True)
+            raise
+        if fetch and capture.output is not None:
+            for path in files_in(capture.output):
+                with path.open("rb") as file:
+                    line.send(
+                        file=str(path.relative_to(capture.stem.parent)), size=path.stat().st_size, name=taken.name
+                    )
+                    while chunk := file.read(protocol.CHUNK_BYTES):
+                        line.connection.sendall(chunk, socket.MSG_NOSIGNAL)
+        while not taken.stored.wait(LOOK_SECONDS):
+            line.send(state="reading")
+        if capture.error is not None:
+            raise ProfilerError(capture.error)
+        line.send(profile=taken.name, notes=capture.notes)
+
+
+def _request(asked: dict[str, Any]) -> Request:
+    try:
+        request = Request(Options(**asked["options"]), asked["asked_at"], asked.get("steps"), asked.get("duration_ms"))
+    except (KeyError, TypeError):
+        raise ProfilerError("the request lacks asked_at or options, or has an unknown option") from None
+    if request.open_ended:
+        raise ProfilerError("the request has neither steps nor duration_ms")
+    return request

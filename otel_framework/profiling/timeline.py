@@ -1,0 +1,148 @@
+"""What a profile holds, whatever its format. Events wait in a temporary database, so any number fit in memory."""
+
+import sqlite3
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from otel_framework.names import TRAIN
+from otel_framework.profiling.options import ProfilerError
+
+BATCH = 10_000
+NAME_CHARS, NAMES_CHARS, NAME_WEIGHT = 4096, 2**26, 400  # the last is what a name costs besides its text
+MOST_TRACKS = MOST_STEPS = 100_000
+LONGEST_NS = 10**16
+OTHER_NAMES = "other names"
+
+
+class Kind(IntEnum):
+    KERNEL = 0
+    COMMUNICATION = 1  # a kernel that exchanges data with other devices
+    COPY = 2
+    INPUT_WAIT = 3
+    COMPILE = 4
+    OPERATOR = 5
+    HOST_COMMUNICATION = 6
+    INPUT_STAGE = 7  # an operator of the input pipeline, which may run beside the step
+    PHASE = 8
+    STEP = 9
+    UNKNOWN = 10  # until the name of its process or thread has been read
+
+
+class Label(NamedTuple):
+    name: str
+    type: str  # of an operator; for a kernel, the operator that it belongs to
+
+
+@dataclass
+class ProfiledStep:
+    number: int
+    start: int  # nanoseconds since the epoch
+    end: int
+    kind: str = TRAIN
+    count: int = 1
+    phases: dict[str, int] = field(default_factory=dict)
+    wait: int = 0
+    spans: list[list[int]] = field(default_factory=list)  # the trace id, span id, start and end of its own, root first
+
+
+class Timeline:
+    def __init__(self, progress: Callable[[int], object] = int) -> None:
+        """`progress` is told of the bytes that are read."""
+        self.progress = progress
+        self.formats: list[str] = []
+        self.notes: list[str] = []
+        self.rank: int | None = None
+        self.shift = 0  # to add to each start
+        self.steps: list[ProfiledStep] = []
+        self.stretches: dict[int, ProfiledStep] = {}
+        self.labels: list[Label] = []
+        self.tracks: dict[Hashable, int] = {}
+        self.track_names: dict[int, str] = {}
+        self.tables: dict[str, list[dict[str, Any]]] = {}  # rows that came added up
+        self.given: set[Kind | str] = set()  # by a better source than the one being read
+        self._seen: set[Kind | str] = set()
+        self._labels: dict[tuple[str, str], int] = {}
+        self._name_room = NAMES_CHARS
+        self._waiting: list[tuple[int, float, int, int, int]] = []
+        self._events = sqlite3.connect("")
+        self._events.execute("PRAGMA journal_mode = OFF")
+        self._events.execute("CREATE TABLE events (start, duration, kind, label, track)")
+
+    def begin(self, format: str) -> None:
+        """Several formats of one export repeat each other, so what an earlier one gave is passed over."""
+        if format not in self.formats[-1:]:
+            self.formats.append(format)
+            self.given |= self._seen
+
+    def track(self, key: Hashable, name: str = "") -> int:
+        if (number := self.tracks.get(key)) is None:
+            if (number := self.tracks.setdefault(key, len(self.tracks))) == MOST_TRACKS:
+                raise ProfilerError(f"it has over {MOST_TRACKS:,} threads and streams")
+            self.track_names[number] = name[:NAME_CHARS]
+        return number
+
+    def add(self, kind: Kind, name: str, start: int, duration: float, track: int, type: str = "") -> None:
+        """Times are in nanoseconds."""
+        if not (0 <= duration < LONGEST_NS and abs(start) < 2**62):
+            raise ValueError(f"{name!r:.60} has an impossible time")
+        if kind in self.given:
+            return
+        if kind is not Kind.UNKNOWN:
+            self._seen.add(kind)
+        if (label := self._labels.get((name, type))) is None:
+            label = self._new_label(name, type)
+        self._waiting.append((start, duration, int(kind), label, track))
+        if len(self._waiting) >= BATCH:
+            self._store()
+
+    def add_step(self, number: int, start: int, duration: float) -> None:
+        if not (0 <= duration < LONGEST_NS and abs(start) < 2**62 and 0 <= number < 2**62):
+            raise ValueError(f"step {number} has an impossible number or time")
+        if Kind.STEP not in self.given:
+            if len(self.steps) == MOST_STEPS:
+                raise ProfilerError(f"it has over {MOST_STEPS:,} steps")
+            self._seen.add(Kind.STEP)
+            self.steps.append(ProfiledStep(number, start, start + round(duration)))
+
+    def stretch_step(self, number: int, start: int, duration: float) -> None:
+        """Something ran in that step. Where no step is marked, this is all that is known of it."""
+        if len(self.stretches) < MOST_STEPS and 0 <= number < 2**62:
+            step = self.stretches.setdefault(number, ProfiledStep(number, start, start))
+            step.start, step.end = min(step.start, start), max(step.end, start + round(duration))
+
+    def add_row(self, table: str, **row: Any) -> None:
+        if table not in self.given:
+            self._seen.add(table)
+            self.tables.setdefault(table, []).append(row)
+
+    def identify(self, kinds: dict[int, Kind]) -> None:
+        """Settle the kind of the unknown events on these tracks. The rest are dropped."""
+        self._store()
+        wanted = {track: kind for track, kind in kinds.items() if kind not in self.given}
+        self._events.create_function("kind_on", 1, lambda track: int(wanted.get(track, -1)))
+        self._events.execute("UPDATE events SET kind = kind_on(track) WHERE kind = ?", (int(Kind.UNKNOWN),))
+        self._seen.update(wanted.values())
+
+    def in_order(self) -> Iterator[tuple[int, float, int, int, int]]:
+        """The start, duration, kind, label and track of each. One that holds others comes before them."""
+        self._store()
+        yield from self._events.execute(
+            "SELECT start + ?, duration, kind, label, track FROM events WHERE kind >= 0 ORDER BY start, duration DESC",
+            (self.shift,),
+        )
+
+    def close(self) -> None:
+        self._events.close()
+
+    def _new_label(self, name: str, type: str) -> int:
+        if self._name_room <= 0 and (name, type) != (OTHER_NAMES, ""):
+            return self._labels.get((OTHER_NAMES, "")) or self._new_label(OTHER_NAMES, "")
+        self._name_room -= len(name) + len(type) + NAME_WEIGHT
+        self.labels.append(Label(*(text[:NAME_CHARS].encode(errors="replace").decode() for text in (name, type))))
+        return self._labels.setdefault((name, type), len(self.labels) - 1)
+
+    def _store(self) -> None:
+        self._events.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?)", self._waiting)
+        self._waiting.clear()
