@@ -1,5 +1,6 @@
 """Drives TensorFlow's profiler in a session of our own."""
 
+import shutil
 from pathlib import Path
 
 from tensorflow.python.framework import errors
@@ -26,18 +27,22 @@ class TensorFlowProfiler(Profiler):
         return {"host_tracer_level": (0, 1, 3), "python_tracer_level": (1,), "device_tracer_level": optional}
 
     def start(self, stem: Path, options: Options) -> bool:
-        self._path, self._session = stem.with_suffix(".xplane.pb"), _pywrap_profiler.ProfilerSession()
+        self._stem, self._session = stem, _pywrap_profiler.ProfilerSession()
         levels = {name: getattr(options, name) for name in self.levels()}
         if options.host_tracer_level == 2:  # it would leave out every operator that has been quick so far
             levels["host_tracer_level"] = 3
         try:
-            self._session.start(str(stem.parent), {name: _Level(level) for name, level in levels.items()})
+            self._session.start(str(stem), {name: _Level(level) for name, level in levels.items()})
         except errors.AlreadyExistsError:
             return False
         return True
 
     def stop(self, save: bool) -> Path:
-        recorded = self._session.stop()
+        path = self._stem.with_suffix(".xplane.pb")
         if save:
-            self._path.write_bytes(recorded)
-        return self._path
+            self._session.export_to_tb()  # three folders deep, under a name that the ranks of a host would share
+            next(self._stem.rglob("*.xplane.pb")).rename(path)
+            shutil.rmtree(self._stem)
+        else:
+            self._session.stop()
+        return path

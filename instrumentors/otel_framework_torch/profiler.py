@@ -1,7 +1,9 @@
 """Drives Kineto. `torch.profiler` would import dynamo, which takes seconds, so this uses the layer beneath it."""
 
+import ctypes
 import functools
 import inspect
+import os
 import sys
 import weakref
 from pathlib import Path
@@ -40,6 +42,13 @@ def _showing_the_real_call(start: Any) -> Any:
     return started
 
 
+@functools.cache
+def _let_children_exit() -> None:
+    """Once Kineto has run, a forked child's `exit` would wait for ever for a thread that stayed in the parent."""
+    if hasattr(libc := ctypes.CDLL(None), "on_exit"):  # its handlers are given the status, and the newest runs first
+        os.register_at_fork(after_in_child=lambda: libc.on_exit(libc._exit, None))
+
+
 class Kineto(Profiler):
     def __init__(self, device: str | None) -> None:
         self._device = device
@@ -60,6 +69,7 @@ class Kineto(Profiler):
             profile_memory=verbose,
             with_stack=options.python_tracer_level > 0,
         )
+        _let_children_exit()
         self._profile.__enter__()
         return True
 

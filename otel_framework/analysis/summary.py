@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
-from operator import itemgetter
 from typing import Any
 
 from otel_framework.analysis import wording
@@ -129,7 +128,7 @@ def summarize(run: Run) -> Summary:
         stats=_stats([each for each in run.processes if each.state.started >= launched]),
         explained=explanations(ranks),
         by_rank=rank_times(ranks),
-        profiles=sorted((each for process in ranks for each in process.profiles), key=itemgetter("id", "rank")),
+        profiles=_profiles(ranks),
         imported=state.imported,
     )
 
@@ -153,6 +152,13 @@ def _eldest(processes: list[Process], alive_at: float) -> Process:
     """That which started the others, as far as times can tell."""
     alive = (each for each in processes if max(_ended(each), each.state.started) >= alive_at)
     return min(alive, key=lambda process: process.state.started)
+
+
+def _profiles(ranks: list[Process]) -> list[dict[str, Any]]:
+    """The ranks of one request stay together."""
+    found = [each for process in ranks for each in process.profiles]
+    started = {each["id"]: each["started"] or 0 for each in found}
+    return sorted(found, key=lambda each: (started[each["id"]], each["id"], each["rank"]))
 
 
 def _stats(processes: list[Process]) -> list[dict[str, Any]]:

@@ -34,7 +34,8 @@ class _Rank:
         self.folder = ProcessFolder(run / f"rank-{rank}", float("inf"))
         self.ledger, self.run_id, self.rank, self.source = Ledger("none"), run_id, rank, source
         known: dict[str, str | int] = {names.RUN_ID: run_id, names.RUN_ATTEMPT: 0, names.RANK: rank}
-        self.resource = SettledResource(Resource({"service.name": _program(source), **known}))
+        known |= {"service.name": _program(source), "service.instance.id": f"{run_id}-{rank}"}
+        self.resource = SettledResource(Resource(known))
         self.times: list[int] = []
 
     def add(self, name: str, file: Path, timeline: Timeline) -> None:

@@ -1,6 +1,7 @@
 """What a profile holds, whatever its format. Events wait in a temporary database, so any number fit in memory."""
 
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -10,7 +11,7 @@ from otel_framework.names import TRAIN
 from otel_framework.profiling.options import ProfilerError
 
 BATCH = 10_000
-NAME_CHARS, NAMES_CHARS, NAME_WEIGHT = 4096, 2**26, 400  # the last is what a name costs besides its text
+NAME_CHARS, NAMES_CHARS, NAME_WEIGHT = 2**16, 2**26, 400  # the last is what a name costs besides its text
 MOST_TRACKS = MOST_STEPS = 100_000
 LONGEST_NS = 10**16
 OTHER_NAMES = "other names"
@@ -57,6 +58,7 @@ class Timeline:
         self.shift = 0  # to add to each start
         self.steps: list[ProfiledStep] = []
         self.stretches: dict[int, ProfiledStep] = {}
+        self.further_kernels: Counter[str] = Counter()  # for each operator, those after the first of a call
         self.labels: list[Label] = []
         self.tracks: dict[Hashable, int] = {}
         self.track_names: dict[int, str] = {}

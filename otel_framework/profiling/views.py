@@ -29,8 +29,12 @@ def views(timeline: Timeline, sweep: Sweep) -> Row:
 
     tables, kernels = timeline.tables, rows(Kind.KERNEL, Kind.COMMUNICATION)
     host = rows(Kind.OPERATOR, Kind.HOST_COMMUNICATION, Kind.INPUT_STAGE)
-    on_host = [_operator(*label, "host", total) for label, total in host]
+    marks = {label for label, _ in rows(Kind.HOST_COMMUNICATION) if not label.type}  # they are no operators
+    on_host = [_operator(*label, "host", total) for label, total in host if label not in marks]
     on_device = [_operator(label.type, "", "device", total) for label, total in kernels if label.type]
+    on_device = _added(on_device, "name")
+    for row in on_device:
+        row["count"] -= timeline.further_kernels[row["name"]]
     operators = [*(on_host or tables.get("host operators", [])), *(on_device or tables.get("device operators", []))]
     exchanges = tables.get("exchanges") or [
         {"name": label.name, "count": total.count, "total_us": total.time / 1e3}

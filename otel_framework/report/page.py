@@ -1,7 +1,6 @@
 """`report`: one HTML file that needs no network."""
 
 from collections.abc import Collection
-from operator import itemgetter
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -45,7 +44,7 @@ def render(run: Run, wanted_steps: Collection[int]) -> tuple[str, set[int]]:
         falls=falls,
         profiles=[
             (profiles.title(each), profiles.views(each, PROFILE_ROWS), profiles.remarks(each))
-            for each in sorted(summary.profiles, key=itemgetter("id"), reverse=True)[:PROFILES]
+            for each in profiles.newest_first(summary.profiles)[:PROFILES]
         ],
         opening=next(iter([*wanted_steps, *(each.step for each in summary.findings if each.step is not None)]), None),
         wording=wording,

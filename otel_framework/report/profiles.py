@@ -1,5 +1,7 @@
 """A profile's views as titled tables of text, which the terminal and the page both draw."""
 
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from otel_framework.analysis import wording
@@ -13,6 +15,11 @@ class View(NamedTuple):
     headings: tuple[str, ...] = ()  # the last column is the name, and the rest are figures
     rows: tuple[tuple[tuple[str, ...], float], ...] = ()  # the cells, and the length of a bar from 0 to 1
     more: int = 0
+
+
+def newest_first(profiles: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    requests = [list(ranks) for _, ranks in groupby(profiles, itemgetter("id"))]
+    return [profile for ranks in reversed(requests) for profile in ranks]
 
 
 def title(profile: dict[str, Any]) -> str:

@@ -45,9 +45,8 @@ def show_summary(console: Console, summary: Summary, run: Path) -> None:
     if summary.apis:
         _show_apis(console, summary)
     if summary.profiles:
-        newest = [each for each in summary.profiles if each["id"] == summary.profiles[-1]["id"]]
         console.print()
-        show_profile(console, newest[0], len(summary.profiles) - 1)
+        show_profile(console, profiles.newest_first(summary.profiles)[0], len(summary.profiles) - 1)
     console.print()
     if summary.ranks < summary.world_size:
         console.print(plain(f"This folder holds {summary.ranks} of {summary.world_size} ranks.", "dim"))

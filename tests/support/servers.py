@@ -16,6 +16,10 @@ open_url = build_opener(ProxyHandler({})).open
 _given_out = set()
 
 
+def free_port():
+    return int(free_address().rpartition(":")[2])
+
+
 def free_address():
     """Below the range that outgoing connections draw from, so that it is still free after a restart."""
     for port in range(20000 + os.getpid() % 100 * 100, 32000):

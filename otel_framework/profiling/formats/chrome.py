@@ -16,6 +16,7 @@ from otel_framework.profiling.timeline import Kind, Timeline
 GZIP = b"\x1f\x8b"
 EDGE_CHARS = 2**18
 EVENT_BYTES = 2**26
+PIECE_CHARS, DEPTH = 4096, 1000  # the parser's work grows with the square of the depth
 
 _KINDS = {
     **dict.fromkeys(("cpu_op", "operator"), Kind.OPERATOR),
@@ -47,19 +48,28 @@ class _Text:
         self._raw, self._timeline, self._told = raw, timeline, 0
         zipped, _ = raw.read(2) == GZIP, raw.seek(0)
         self._text = io.TextIOWrapper(gzip.open(raw) if zipped else raw, "utf-8-sig", "replace")  # noqa: SIM115
-        self.head = self._next = self.tail = self._text.read(EDGE_CHARS)
+        self.head = self.tail = self._block = self._text.read(EDGE_CHARS)
         self.ended, self.since_an_event = False, 0
+        self._at = self._depth = 0
 
     def read(self, size: int) -> bytes:
         if not size:
             return b""
-        text, self._next = self._next or self._text.read(EDGE_CHARS), ""
-        self.tail, self.ended = self.tail[-EDGE_CHARS:] + text, not text
-        self._timeline.progress(-self._told + (told := self._raw.tell()))
-        self._told, self.since_an_event = told, self.since_an_event + len(text)
-        if self.since_an_event > EVENT_BYTES:
-            raise ProfilerError(f"{EVENT_BYTES >> 20} MiB of it hold no whole event")
-        return text.encode()
+        if self.since_an_event:  # the last piece ended none
+            piece = self._block[self._at - PIECE_CHARS : self._at]
+            self._depth += piece.count("[") + piece.count("{") - piece.count("]") - piece.count("}")
+            if self._depth > DEPTH or self.since_an_event > EVENT_BYTES:
+                raise ProfilerError(f"it is nested over {DEPTH:,} deep, or has no event in {EVENT_BYTES >> 20} MiB")
+        else:
+            self._depth = 0
+        if self._at >= len(self._block):
+            self._block, self._at = self._text.read(EDGE_CHARS), 0
+            self.tail, self.ended = self.tail[-EDGE_CHARS:] + self._block, not self._block
+            self._timeline.progress(-self._told + (told := self._raw.tell()))
+            self._told = told
+        self._at += PIECE_CHARS
+        self.since_an_event += PIECE_CHARS
+        return self._block[self._at - PIECE_CHARS : self._at].encode()
 
     def number(self, pattern: str) -> int | None:
         return int(found[1]) if (found := re.search(pattern, self.head) or re.search(pattern, self.tail)) else None
@@ -72,7 +82,7 @@ def read(path: Path, timeline: Timeline) -> None:
         text = _Text(raw, timeline)
         prefix = "item" if text.head.lstrip().startswith("[") else "traceEvents.item"
         try:
-            for count, event in enumerate(ijson.items(text, prefix, buf_size=4 * EDGE_CHARS), 1):
+            for count, event in enumerate(ijson.items(text, prefix), 1):
                 text.since_an_event = 0
                 try:
                     events.add(event)
@@ -128,7 +138,7 @@ class _Events:
                 timeline.add_step(int(found["step"]), start, duration)
                 return
             if found["exchange"]:
-                kind = Kind.HOST_COMMUNICATION
+                kind, track = Kind.HOST_COMMUNICATION, timeline.track(f"collectives {place}", "collectives")
             elif found["backward"]:  # one of many pieces, so it gets no span of its own
                 timeline.add(Kind.PHASE, names.BACKWARD, start, duration, -1)
             else:

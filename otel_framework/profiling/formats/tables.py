@@ -27,6 +27,9 @@ class _Row:
     def __init__(self, cells: dict[str, str], line: int) -> None:
         self._cells, self._line = cells, line
 
+    def has(self, column: str) -> bool:
+        return column in self._cells
+
     def text(self, column: str) -> str:
         return "" if (cell := self._cells.get(column, "").strip()).lower() in _ABSENT else cell
 
@@ -42,7 +45,16 @@ class _Row:
 
 def read(path: Path, timeline: Timeline) -> None:
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        lines = (line for line in file if timeline.progress(len(line)) or True)
+        whole = True
+
+        def counted() -> Iterator[str]:
+            nonlocal whole
+            for text in file:
+                timeline.progress(len(text))
+                whole = text.endswith(("\n", "\r"))
+                yield text
+
+        lines = counted()
         above, header, separator, columns, (format, add) = _find_header(lines)
         timeline.begin(format)
         rows = csv.reader(chain([header], lines), delimiter=separator, skipinitialspace=True)
@@ -51,9 +63,9 @@ def read(path: Path, timeline: Timeline) -> None:
             line = above + rows.line_num
             if not any(map(str.strip, cells)) or list(map(_column, cells)) == columns:
                 continue
-            if len(cells) < len(columns) and next(rows, None) is None and cells[1:]:
+            if len(cells) < len(columns) and not whole:  # msprof itself leaves some rows short
                 raise EOFError(f"line {line:,} has {len(cells)} of {len(columns)} columns")
-            if len(cells) < len(columns) or any(map(str.strip, cells[len(columns) :])):
+            if any(map(str.strip, cells[len(columns) :])):
                 raise ProfilerError(f"line {line:,} has {len(cells)} columns, and the header {len(columns)}")
             add(_Row(dict(zip(columns, cells, strict=False)), line), timeline)
 
@@ -75,7 +87,7 @@ def _column(heading: str) -> str:
 
 
 def _task(row: _Row, timeline: Timeline) -> None:
-    if not row.text("durationus") and not row.text("starttimeus"):
+    if row.has("durationus") and not row.text("durationus") and not row.text("starttimeus"):
         return
     start, duration = int(row.exact("starttimeus") * 1000), row.number("durationus") * 1000
     exchanges = row.text("acceleratorcore").upper() in ("HCCL", "COMMUNICATION")

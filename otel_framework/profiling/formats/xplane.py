@@ -33,8 +33,8 @@ def read(path: Path, timeline: Timeline) -> None:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
         wire, done = Wire(content), 0
         planes = [_Plane(wire, extent, content) for extent in wire.each((0, len(content)), PLANES)]
-        if not planes:
-            raise ProfilerError("it has no planes")
+        if not any(plane.name.startswith(("/", "Task Environment")) for plane in planes):
+            raise ProfilerError("it is not an xplane file")
         instructions = {key: name for plane in planes for key, name in plane.instructions()}
         for plane in planes:
             timeline.shift = int(plane.stats(plane.own_stats).get("profile_start_time", timeline.shift)) % 2**62
@@ -102,7 +102,7 @@ class _Plane:
             if on_device and not name.startswith(("Stream #", "XLA Ops")):
                 continue
             title = f"{self.name.removeprefix('/device:')} {name}" if on_device else name.partition("/")[0]
-            track = timeline.track(line[0], title)
+            track, call = timeline.track(line[0], title), None
             for count, extent in enumerate(value for number, value in self._released(line) if number == EVENTS):
                 event, stats = {}, []
                 for number, value in wire.fields(extent):
@@ -112,7 +112,10 @@ class _Plane:
                 if duration := signed(event.get(DURATION, 0)) / 1000:
                     when = origin + signed(event.get(OFFSET, 0)) // 1000, duration, track
                     facts = self._event_name(event.get(EVENT_NAME, 0)), self.stats(stats), when
-                    _add_on_device(timeline, *facts) if on_device else _add_on_host(timeline, *facts, instructions)
+                    if on_device:
+                        call = _add_on_device(timeline, *facts, call)
+                    else:
+                        _add_on_host(timeline, *facts, instructions)
                 if not count % 4096:
                     yield extent[1]
 
@@ -127,10 +130,18 @@ class _Plane:
         self._content.madvise(mmap.MADV_DONTNEED)
 
 
-def _add_on_device(timeline: Timeline, name: str, stats: dict[str, Any], when: tuple[int, float, int]) -> None:
+def _add_on_device(
+    timeline: Timeline, name: str, stats: dict[str, Any], when: tuple[int, float, int], call_before: object
+) -> object:
+    """Returns what tells this call of an operator from the next, since one may launch several kernels."""
     kind = Kind.COPY if _COPY.match(name) else Kind.COMMUNICATION if _EXCHANGE.match(name) else Kind.KERNEL
     owner = str(stats.get("name") or stats.get("tf_op", "")).removeprefix("XlaModule:")
-    timeline.add(kind, name, *when, found[1] if (found := _OPERATOR.fullmatch(owner)) else owner)
+    owner = found[1] if (found := _OPERATOR.fullmatch(owner)) else owner
+    timeline.add(kind, name, *when, owner)
+    call = (owner, stats["hlo_op"], stats.get("program_id")) if "hlo_op" in stats else None
+    if call and call == call_before and kind is not Kind.COPY:
+        timeline.further_kernels[owner] += 1
+    return None if kind is Kind.COPY else call
 
 
 def _add_on_host(

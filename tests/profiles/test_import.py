@@ -1,0 +1,160 @@
+"""`import` on files that are made here: self times, caps, untidy and bad input, and a stand-in for msprof."""
+
+import json
+import sys
+
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from otel_framework.profiling.sweep import Sweep
+from otel_framework.profiling.timeline import Kind, Timeline
+from otel_framework.profiling.views import views
+from support.job import wait_until
+
+TASKS = [
+    ["Step Id", "Stream ID", "Name", "Type", "Accelerator Core", "Start Time(us)", "Duration(us)"],
+    ["7", "2", "mm_0", "MatMul", "AI_CORE", "1736408883704643.212", "53.5"],
+    ["7", "N/A", "hcom_allReduce__1_0", "hcom_allReduce_", "HCCL", "1736408883704700.5", "100"],
+]
+MSPROF = f"""#!{sys.executable}
+import os, pathlib, subprocess, sys
+with open(os.environ["CALLS"], "a") as calls:
+    print(*sys.argv[1:], file=calls)
+if os.environ.get("MOOD") == "hangs":
+    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+    pathlib.Path("child").write_text(str(child.pid))
+    child.wait()
+if os.environ.get("MOOD") == "fails":
+    sys.exit("[ERROR] the data is incomplete")
+raw = sys.argv[sys.argv.index("-dir") + 1] if "-dir" in sys.argv else next(a[9:] for a in sys.argv if "--output=" in a)
+(output := pathlib.Path(raw, "mindstudio_profiler_output")).mkdir(exist_ok=True)
+(output / "op_summary_20260101.csv").write_text({chr(10).join(map(",".join, TASKS))!r})
+"""
+
+
+def event(name, ts, dur, cat="cpu_op", tid=1):
+    return {"ph": "X", "cat": cat, "name": name, "ts": ts, "dur": dur, "pid": 1, "tid": tid}
+
+
+def imported(job, name, content):
+    (job.folder / name).write_bytes(content.encode())
+    return json.loads(job.cli("import", name, "--json").stdout)
+
+
+kinds = st.sampled_from([Kind.KERNEL, Kind.COMMUNICATION, Kind.INPUT_WAIT, Kind.OPERATOR])
+
+
+@given(st.lists(st.tuples(kinds, st.integers(0, 60), st.integers(1, 20)), min_size=1, max_size=12))
+def test_each_moment_of_a_step_goes_to_the_first_part_that_is_active(events):
+    timeline, moments = Timeline(), [*range(10, 30), *range(35, 50)]
+    timeline.add_step(0, 10, 20)
+    timeline.add_step(1, 35, 15)
+    for track, (kind, start, duration) in enumerate(events):
+        timeline.add(kind, "x", start, duration, track)
+    sweep = Sweep(timeline)
+    active = [{kind for kind, start, duration in events if start <= now < start + duration} for now in moments]
+    assert sweep.parts == [sum(min(now, default=None) == kind for now in active) for kind in range(len(sweep.parts))]
+    assert sweep.wait == sum(step.wait for step in sweep.steps) == sum(Kind.INPUT_WAIT in now for now in active)
+    assert views(timeline, sweep)["overview"]["total_us"] == 0.035
+    timeline.close()
+
+
+def test_self_time_leaves_out_only_the_children_on_the_same_thread_whatever_the_order(job):
+    events = [event("leaf", 12, 3), event("inner", 10, 10), event("beside", 5, 50, tid=2), event("outer", 10, 40)]
+    found = imported(job, "t.json", "\ufeff" + json.dumps({"traceEvents": [*events, event("leaf", 50, 4)]}))
+    rows = {row["name"]: (row["count"], row["total_us"], row["self_us"]) for row in found["profiles"][0]["operators"]}
+    assert rows == {"outer": (1, 40, 30), "inner": (1, 10, 7), "leaf": (2, 7, 7), "beside": (1, 50, 50)}
+
+
+def test_spans_are_capped_and_the_tables_are_not(job):
+    events = [
+        event("ProfilerStep#4", 0, 10**6, "user_annotation"),
+        *(event(f"op{n % 3}", 10 * n, 1 + n % 3) for n in range(3000)),
+    ]
+    (found,) = imported(job, "t.json", json.dumps(events))["profiles"]
+    assert ([row["count"] for row in found["operators"]], found["dropped_spans"]) == ([1000] * 3, 1000)
+    assert {span.name for span in job.stored().spans()} == {"train.step", "op1", "op2"}
+
+
+def test_a_folder_of_ranks(job):
+    (folder := job.folder / "traces").mkdir()
+    for rank in (0, 1):
+        trace = {"distributedInfo": {"rank": rank}, "traceEvents": [event("ProfilerStep#0", 0, 9), event("mm", 1, 2)]}
+        (folder / f"node{1 - rank}.json").write_text(json.dumps(trace))
+    (folder / "config.json").write_text("{}")
+    found = json.loads(job.cli("import", "traces", "--json").stdout)
+    assert (found["ranks"], found["steps"], sorted(each["rank"] for each in found["profiles"])) == (2, 1, [0, 1])
+
+
+def test_a_table_as_a_spreadsheet_saves_it(job):
+    clean = imported(job, "clean.csv", "\n".join(map(",".join, TASKS)))["profiles"][0]
+    rows = [["Kernels of step 7"], [], [cell.upper() for cell in TASKS[0]], TASKS[1], [""] * 7, TASKS[2]]
+    untidy = imported(job, "untidy.txt", "\ufeff" + "\r\n".join(map(";".join, rows)))["profiles"][0]
+    assert untidy | {"file": ""} == clean | {"file": ""}
+    assert [row["total_us"] for row in clean["kernels"]] == [100, 53.5]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "fault"),
+    [
+        ("a.json", "", "it is empty"),
+        ("a.json", '{"model": "gpt"}', "has no trace events"),
+        ("a.json", '[{"ph": "X", "cat": "kernel", "name": "k", "ts": "soon", "dur": 1}]', "event 1 lacks"),
+        ("a.json", '[{"ph": "M", "name": "x"}, oops, {}]', "not JSON after event 1"),
+        ("a.json", "[" * 200_000, "nested"),
+        ("a.pb", "not protobuf at all", "a.pb"),
+        ("a.csv", "loss,step\n1,2\n", "has no header such as"),
+        ("a.csv", "\n".join(map(";".join, TASKS)).replace("53.5", "53,5"), "line 2 has '53,5' for durationus; write"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_bad_input_gets_one_clear_line(job, name, content, fault):
+    (job.folder / name).write_text(content)
+    error = job.cli("import", name, code=1).stderr
+    assert (fault in error, error.count("\n")) == (True, 1), error
+
+
+@pytest.fixture
+def toolkit(job):
+    """A raw folder with an awkward name, and a stand-in for the toolkit that exports it."""
+    (job.folder / "my data; $(x)" / "PROF_1" / "host").mkdir(parents=True)
+    home = job.folder / "Ascend" / "latest"
+    for file in (home / "tools/profiler/bin/msprof", home / "tools/profiler/profiler_tool/analysis/msprof/msprof.py"):
+        file.parent.mkdir(parents=True)
+        file.write_text(MSPROF)
+        file.chmod(0o755)
+    (home / "bin").symlink_to("tools/profiler/bin")
+    return home
+
+
+def export(job, *arguments, code=0, **variables):
+    result = job.cli("import", "my data; $(x)", *arguments, code=code, **{"CALLS": "calls", "PATH": ""} | variables)
+    calls = job.folder / "calls"
+    told = calls.read_text().replace(str(job.folder / "my data; $(x)" / "PROF_1"), "RAW") if calls.exists() else ""
+    calls.unlink(missing_ok=True)
+    return result, told.splitlines()
+
+
+def test_msprof_is_found_three_ways_and_run_only_when_needed(job, toolkit):
+    assert "needs msprof, which is not on PATH" in export(job, code=1)[0].stderr
+    analyze = "--analyze=on --rule=communication,communication_matrix --output=RAW"
+    result, calls = export(job, PATH=toolkit / "bin")
+    assert calls == ["--export=on --output=RAW --type=text", f"{analyze} --type=text"]
+    assert "mm_0" in result.stdout
+    assert export(job)[1] == []
+    calls = export(job, "--type=db", "--model-id=0", "--iteration-id=3", ASCEND_TOOLKIT_HOME=toolkit)[1]
+    assert calls == ["--export=on --output=RAW --type=db --model-id=0 --iteration-id=3", f"{analyze} --type=db"]
+    calls = export(job, "--iteration-id=3", "--iteration-count=2", PATH=job.folder / "Ascend/driver/bin")[1]
+    assert calls[:2] == [
+        f"export {what} -dir RAW --iteration-id 3 --iteration-count 2" for what in ("timeline", "summary")
+    ]
+
+
+def test_an_msprof_that_fails_or_hangs(job, toolkit):
+    error = export(job, code=1, PATH=toolkit / "bin", MOOD="fails")[0].stderr
+    assert "msprof --export=on ended with status 1: [ERROR] the data is incomplete" in error
+    assert "had not ended after 3 s" in export(job, "--timeout=3", code=1, PATH=toolkit / "bin", MOOD="hangs")[0].stderr
+    pid = int((job.folder / "child").read_text())
+    wait_until(lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
