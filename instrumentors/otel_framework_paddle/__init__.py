@@ -10,4 +10,5 @@ class PaddleInstrumentor(FrameworkInstrumentor):
     module = "paddle"
     adapter = "otel_framework_paddle.adapter:Paddle"
     operations = "otel_framework_paddle.operations:PaddleOperations"
+    reserves = "otel_framework_paddle.readings:PaddleReserves"
     metrics = METRICS

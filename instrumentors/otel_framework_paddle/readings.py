@@ -6,7 +6,7 @@ from typing import Any
 
 from paddle.base import core
 
-from otel_framework.instrumentor import Allocator, Measurement
+from otel_framework.instrumentor import Allocator, Measurement, Reserves
 from otel_framework_paddle import metrics
 
 DEVICES = 16  # that its counters have room for
@@ -31,3 +31,19 @@ def counters() -> Iterator[Measurement]:
         yield Measurement(replace(metrics.STAT, name=f"paddle.{name}"), value, {})
     for device, index, _, peak in _in_use():
         yield Measurement(metrics.RESERVED_PEAK, peak("Reserved", index), {"ml.device": device})
+
+
+class PaddleReserves(Reserves):
+    def read(self) -> dict[str, tuple[int, int]]:
+        return {device: (now("Reserved", index), peak("Reserved", index)) for device, index, now, peak in _in_use()}
+
+    def empty_cache(self) -> None:
+        if any(device.startswith("gpu") for device, *_ in _in_use()):
+            core.cuda_empty_cache()  # type: ignore[attr-defined, unused-ignore]  # only in a build for GPUs
+
+    def reset_peaks(self) -> None:
+        for device, index, _, _ in _in_use():
+            reset = (
+                core.host_memory_stat_reset_peak_value if device == "cpu" else core.device_memory_stat_reset_peak_value
+            )
+            reset("Reserved", index)

@@ -10,4 +10,5 @@ class TorchInstrumentor(FrameworkInstrumentor):
     module = "torch"
     adapter = "otel_framework_torch.adapter:Torch"
     operations = "otel_framework_torch.operations:TorchOperations"
+    reserves = "otel_framework_torch.readings:TorchReserves"
     metrics = METRICS

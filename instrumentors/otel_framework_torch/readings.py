@@ -5,15 +5,18 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from otel_framework.instrumentor import Allocator, DeviceClock, Measurement
+from otel_framework.instrumentor import Allocator, DeviceClock, Measurement, Reserves
 from otel_framework_torch import metrics
 
 
-def _statistics() -> dict[int, Any]:
+def _in_use() -> list[int]:
     if not torch.cuda.is_initialized():
-        return {}
-    used = filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count()))
-    return {index: torch.cuda.memory_stats_as_nested_dict(index) for index in used}
+        return []
+    return list(filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())))
+
+
+def _statistics() -> dict[int, Any]:
+    return {index: torch.cuda.memory_stats_as_nested_dict(index) for index in _in_use()}
 
 
 def allocators() -> Iterator[Allocator]:
@@ -35,6 +38,20 @@ def counters() -> Iterator[Measurement]:
         device = {"ml.device": f"cuda:{index}"}
         yield from (Measurement(metric, stats[key], device) for key, metric in metrics.ALLOCATOR.items())
         yield Measurement(metrics.FRAGMENTED, stats["inactive_split_bytes"]["all"]["current"], device)
+
+
+class TorchReserves(Reserves):
+    def read(self) -> dict[str, tuple[int, int]]:
+        reserved = {index: stats["reserved_bytes"]["all"] for index, stats in _statistics().items()}
+        return {f"cuda:{index}": (sizes["current"], sizes["peak"]) for index, sizes in reserved.items()}
+
+    def empty_cache(self) -> None:
+        if _in_use():
+            torch.cuda.empty_cache()
+
+    def reset_peaks(self) -> None:
+        for index in _in_use():
+            torch.cuda.reset_peak_memory_stats(index)
 
 
 def device_clock() -> DeviceClock | None:

@@ -11,6 +11,7 @@ from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode,
 
 from otel_framework import names
 from otel_framework.failure import Failure
+from otel_framework.pipeline import enclosing
 from otel_framework.pipeline.identity import OUR_SCOPE, Identity
 from otel_framework.pipeline.ids import PrivateIds, step_trace_id
 from otel_framework.recording.step import Exchange, Loose, Step
@@ -25,7 +26,7 @@ _UNSET = Status(StatusCode.UNSET)
 
 class SpanBuilder:
     def __init__(self, sampler: Sampler, inherited: SpanContext | None) -> None:
-        self._sampler = sampler
+        self._sampler, self._inherited = sampler, inherited
         self._links = (Link(inherited),) if inherited else ()
         self._ids = PrivateIds()
         self._epoch = time_ns() - perf_counter_ns()
@@ -59,8 +60,9 @@ class SpanBuilder:
         }
         group = identity.rank // RANKS_IN_A_TRACE
         trace_id = step_trace_id(identity.run_id, identity.job, identity.attempt, group, step.kind, step.number)
-        if context := self._root(trace_id, name, attributes):
-            yield self._span(name, context, None, step.start, step.end, attributes, step.failure, identity)
+        parent = enclosing.at(step.start, self._inherited)
+        if context := self._child(parent) if parent else self._root(trace_id, name, attributes):
+            yield self._span(name, context, parent, step.start, step.end, attributes, step.failure, identity)
             yield from self._inside(step, context, identity)
 
     def _inside(self, item: Step | Loose, root: SpanContext | None, identity: Identity) -> Iterator[ReadableSpan]:
@@ -83,9 +85,9 @@ class SpanBuilder:
         for start, end, _, name, attributes, failure in sorted(parts, key=lambda part: (part[0], -part[1], part[2])):
             while ancestors and ancestors[-1][0] < end:
                 ancestors.pop()
-            parent = ancestors[-1][1] if ancestors else root
+            parent = ancestors[-1][1] if ancestors else root or enclosing.at(start, self._inherited)
             if parent is not None:
-                context: SpanContext | None = self._context(parent.trace_id)
+                context = self._child(parent)
             else:
                 context = None if ancestors else self._root(self._ids.generate_trace_id(), name, attributes)
             ancestors.append((end, context))
@@ -95,6 +97,9 @@ class SpanBuilder:
     def _root(self, trace_id: int, name: str, attributes: dict[str, Any]) -> SpanContext | None:
         verdict = self._sampler.should_sample(Context(), trace_id, name, SpanKind.INTERNAL, attributes, self._links)
         return self._context(trace_id) if verdict.decision is Decision.RECORD_AND_SAMPLE else None
+
+    def _child(self, parent: SpanContext) -> SpanContext | None:
+        return self._context(parent.trace_id) if parent.trace_flags.sampled else None
 
     def _context(self, trace_id: int) -> SpanContext:
         return SpanContext(trace_id, self._ids.generate_span_id(), False, _SAMPLED)

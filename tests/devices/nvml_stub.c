@@ -1,5 +1,6 @@
 // Stands in for libnvidia-ml.so.1. Three cards; the last is split into two MIG instances.
 // STUB_FAULTS, which a job may change as it runs, holds words such as `lost` or `foreign`.
+#include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -45,9 +46,25 @@ READING(MemoryInfo_v2, Memory *memory) {
     *memory = (Memory){memory->version, 16 * GIB, GIB, 15 * GIB - used, used};
     return OK;
 }
+// STUB_PROCESSES names a folder in which `fake_driver.hold` leaves a link, `device-pid`, to a number of MiB.
+static int listed(int device, unsigned room, unsigned *count, Process *found) {
+    DIR *folder = opendir(getenv("STUB_PROCESSES"));
+    *count = 0;
+    for (struct dirent *link; (link = readdir(folder));) {
+        int on, pid;
+        char mib[32] = "";
+        if (sscanf(link->d_name, "%d-%d", &on, &pid) != 2 || on != device) continue;
+        if (readlinkat(dirfd(folder), link->d_name, mib, sizeof mib - 1) < 0) continue;
+        if (*count < room) found[*count] = (Process){pid, (u64)atoll(mib) << 20};
+        ++*count;
+    }
+    closedir(folder);
+    return room < *count ? TOO_SMALL : OK;
+}
 READING(ComputeRunningProcesses_v3, unsigned *count, Process *found) {
     ALIVE;
     unsigned room = *count;
+    if (getenv("STUB_PROCESSES")) return listed(*device, room, count, found);
     *count = *device == 0 ? 2 : 0;
     if (room < *count) return TOO_SMALL;
     if (*count) {

@@ -1,0 +1,123 @@
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TextIO
+
+import click
+
+from otel_framework.analysis import wording
+from otel_framework.memmap import logs, mapfile, packing, selections, tables
+from otel_framework.memmap.figures import NVIDIA, UNITS, MapError, parse_size
+from otel_framework.report.sentences import printable
+
+NOT_EXECUTABLE, NOT_FOUND = 126, 127  # as a shell has them
+
+_output = click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    default="ut_mem_map.json",
+    show_default=True,
+    help="The map. Its other tests are kept.",
+)
+
+
+@contextmanager
+def _plain_errors(status: int = 1) -> Iterator[None]:
+    try:
+        yield
+    except MapError as error:
+        click.ClickException(printable(str(error))).show()
+        raise SystemExit(status) from error
+
+
+@click.group()
+def memmap() -> None:
+    """Map the time and memory of tests, and pack them to fit a GPU.
+
+    For pytest, `pytest --otel-memmap=FILE` makes the map.
+    """
+
+
+@memmap.command("from-logs")
+@click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@_output
+def from_logs(folder: Path, output: Path) -> None:
+    """Read the ^name$.log files of PaddlePaddle's CI into a map."""
+    problems: list[str] = []
+    with _plain_errors():
+        tests = logs.read_logs(folder, problems)
+        for problem in problems:
+            click.echo(printable(f"Warning: {problem}"), err=True)
+        if not tests:
+            raise MapError(f"no log in {folder} has a figure")
+        mapfile.merge(output, tests)
+    click.echo(printable(f"{wording.count(len(tests), 'test')} written to {output}"))
+
+
+@memmap.command(context_settings={"allow_interspersed_args": False})
+@click.option("--name", required=True, help="The test's name in the map.")
+@_output
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(name: str, output: Path, command: tuple[str, ...]) -> None:
+    """Measure any command into a map. Its output and exit status are passed on."""
+    from otel_framework.memmap.command import end_like, measure
+
+    with _plain_errors():
+        if not name.strip():
+            raise MapError("--name is empty")
+        mapfile.merge(output, {})  # a damaged map is refused before the command has run
+    try:
+        status, figures = measure(command)
+    except OSError as error:
+        with _plain_errors(NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE):
+            raise MapError(f"cannot run {command[0]!r}: {error.strerror}") from error
+    if status >= 0:  # a command that was killed may not have reached its peak
+        with _plain_errors(status or 1):
+            mapfile.merge(output, {name: figures})
+    end_like(status)
+
+
+@memmap.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--budget", "size", required=True, metavar="SIZE", help="The most for one group, such as 28GiB.")
+@click.option("--key", type=click.Choice(UNITS, False), default=NVIDIA, show_default=True, help="The figure to add up.")
+@click.option(
+    "--tests",
+    "listed",
+    type=click.File(encoding="utf-8-sig", errors="surrogateescape"),
+    help="Pack just the tests in this file, one on each line; - is standard input.",
+)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "json", "pytest", "ctest"], False),
+    default="table",
+    show_default=True,
+    help="For pytest or ctest, a line for each group: its ids, or an expression for -R.",
+)
+@click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
+def pack(file: Path, size: str, key: str, listed: TextIO | None, form: str, as_json: bool) -> None:
+    """Group tests that can run side by side within a budget."""
+    with _plain_errors():
+        if not (budget := parse_size(size)):
+            raise MapError("the budget is zero")
+        tests = mapfile.read(file)
+        if listed is not None:
+            tests = {name: tests.get(name, {}) for name in filter(None, map(str.strip, listed))}
+            if not tests or any("\0" in name for name in tests):
+                raise MapError(f"{listed.name} is not a list of tests in UTF-8")
+        packed = packing.pack(tests, key, budget)
+        account = list(tables.account(packed, key, budget))
+        if as_json or form == "json":
+            lines = [json.dumps({"key": key, "budget": budget, **asdict(packed)}, indent=2)]
+        elif form == "table":
+            lines, account = [*tables.groups(packed, tests, key), *account], []
+        else:
+            lines = selections.pytest_lines(packed) if form == "pytest" else selections.ctest_lines(packed)
+    click.echo("\n".join(lines), color=True)  # or it would take escape codes out of names
+    for line in account:
+        click.echo(line, err=True)

@@ -1,0 +1,1 @@
+"""The time and memory of each test: measuring them, the map that holds them, and packing tests by it."""

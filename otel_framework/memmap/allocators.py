@@ -1,0 +1,66 @@
+"""What the frameworks' allocators reserve for a test. A framework is asked only once a test has imported it."""
+
+import pkgutil
+import sys
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from otel_framework import diagnostics
+from otel_framework.devices.reserves import Reserves
+from otel_framework.distro.manual import disabled, instrumentors
+
+T = TypeVar("T")
+
+
+class Reserved(NamedTuple):
+    on_a_device: bool
+    own_peak: int
+    inherited: int  # what earlier tests have left
+    given_back: int  # since the peak
+
+
+class Allocators:
+    def __init__(self) -> None:
+        classes = (entry.load() for entry in instrumentors() if not disabled(entry))
+        self._paths = {cls.module: cls.reserves for cls in classes if getattr(cls, "reserves", "")}
+        self._loaded: dict[str, Reserves] = {}
+        self._start: dict[tuple[str, str], int] = {}
+        self._inherited: dict[tuple[str, str], int] = {}
+
+    def begin(self) -> None:
+        self._start = self._without_caches()
+        self._inherited = {key: min(held, self._inherited.get(key, 0)) for key, held in self._start.items()}
+        self._ask(lambda reserves: reserves.reset_peaks())
+
+    def fullest(self) -> Reserved | None:
+        """The host's allocator counts only where no device is in use."""
+        found = []
+        for key, (held, peak) in self._read().items():
+            inherited = self._inherited.get(key, 0)
+            found.append(Reserved(not key[1].startswith("cpu"), max(0, peak - inherited), inherited, peak - held))
+        return max(found, default=None)
+
+    def kept(self) -> dict[tuple[str, str], int]:
+        return {key: held - self._start.get(key, 0) for key, held in self._without_caches().items()}
+
+    def end(self, kept: dict[tuple[str, str], int]) -> None:
+        self._inherited = {key: max(0, self._inherited.get(key, 0) + more) for key, more in kept.items()}
+
+    def _without_caches(self) -> dict[tuple[str, str], int]:
+        self._ask(lambda reserves: reserves.empty_cache())
+        return {key: held for key, (held, _) in self._read().items()}
+
+    def _read(self) -> dict[tuple[str, str], tuple[int, int]]:
+        answers = self._ask(lambda reserves: reserves.read())
+        return {(module, device): sizes for module, answer in answers.items() for device, sizes in answer.items()}
+
+    def _ask(self, question: Callable[[Reserves], T]) -> dict[str, T]:
+        answers = {}
+        for module, path in self._paths.items():
+            if sys.modules.get(module) is not None:
+                try:
+                    reserves = self._loaded.get(module) or self._loaded.setdefault(module, pkgutil.resolve_name(path)())
+                    answers[module] = question(reserves)
+                except Exception as error:  # such as a device that a test has broken; its figure is then absent
+                    diagnostics.pass_on_the_jobs(error)
+        return answers

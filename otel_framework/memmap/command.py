@@ -1,0 +1,61 @@
+"""Runs a command as it would run without us, and measures it."""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from typing import NoReturn
+
+from otel_framework.memmap import host
+from otel_framework.memmap.figures import HOST_PEAK, RESERVED, TIME, Figures
+from otel_framework.memmap.logs import read_lines
+from otel_framework.memmap.meter import Meter
+
+REPORTS_ITS_ALLOCATOR = "FLAGS_enable_gpu_memory_usage_log"  # with it, PaddlePaddle prints its peak as it exits
+
+
+def measure(command: Sequence[str]) -> tuple[int, Figures]:
+    """The status, negative for a signal, and the figures. Raises OSError if it cannot be started."""
+    output = subprocess.PIPE if os.environ.get(REPORTS_ITS_ALLOCATOR) else None
+    with closing(Meter(with_self=False)) as meter:
+        meter.begin()
+        earlier = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+        started = time.perf_counter()
+        with subprocess.Popen(command, stdout=output, close_fds=False) as process:
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                signal.signal(number, lambda number, _: process.send_signal(number))
+            for number in (signal.SIGINT, signal.SIGQUIT):  # the terminal sends these to the command too
+                signal.signal(number, signal.SIG_IGN)
+            printed = read_lines(_passed_on(process.stdout or ()), "", [])
+        seconds = time.perf_counter() - started
+        figures = {key: printed[key] for key in printed.keys() & {RESERVED}} | meter.peaks()
+    if HOST_PEAK in figures:
+        # Exact for its largest process. But it starts from our own peak, so it says nothing of a smaller command.
+        largest = 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+        if largest > max(host.own_peak(), 1024 * earlier):
+            figures[HOST_PEAK] = max(figures[HOST_PEAK], largest)
+        if not figures[HOST_PEAK]:  # it had ended before the first sample
+            del figures[HOST_PEAK]
+    return process.returncode, figures | {TIME: round(seconds, 6)}
+
+
+def _passed_on(lines: Iterable[bytes]) -> Iterator[str]:
+    with suppress(BrokenPipeError):  # the command then finds its own pipe closed
+        for line in lines:
+            sys.stdout.buffer.write(line)
+            sys.stdout.buffer.flush()
+            yield line.decode(errors="replace")
+
+
+def end_like(status: int) -> NoReturn:
+    """By the same signal too, since ctest tells a crash from a failure."""
+    if status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would overwrite the command's
+        with suppress(OSError):  # SIGKILL has no handler
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    raise SystemExit(128 - status if status < 0 else status)

@@ -1,0 +1,46 @@
+"""A map's keys and their units, and sizes as people type them."""
+
+import math
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+
+from otel_framework.analysis import wording
+
+MIB = 2**20
+RESERVED, NVIDIA, TIME = "mem_reserved", "mem_nvidia", "time"  # as PaddlePaddle's CI names them
+HOST_PEAK, HOST_RETAINED = "mem_host_peak", "mem_host_retained"
+UNITS = {NVIDIA: MIB, RESERVED: 1, HOST_PEAK: 1, HOST_RETAINED: 1}  # in bytes
+
+Figures = dict[str, float]
+
+_SIZE = re.compile(r"(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})\s*(?:b|([kmgt])(i?)b?)", re.I | re.A)
+
+
+class MapError(Exception):
+    """Bad input. Its text is one line for the user."""
+
+
+def in_bytes(figures: Mapping[str, float], key: str) -> int | None:
+    return math.ceil(figures[key] * UNITS[key]) if key in figures else None
+
+
+def spelt(figures: Mapping[str, float], key: str) -> str:
+    if key not in figures:
+        return "-"
+    return wording.duration(figures[key]) if key == TIME else wording.size(figures[key] * UNITS[key])
+
+
+def parse_size(text: object) -> int:
+    """A bare number is refused: the map itself has both bytes and MiB."""
+    if not (found := _SIZE.fullmatch(" ".join(str(text).split()))):
+        raise MapError(f"{text!r:.60} is not a size with a unit, such as 512MiB or 28GiB")
+    number, prefix, binary = found.groups()
+    power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+    return int(Fraction(number) * (1024 if binary else 1000) ** power)
+
+
+def parse_key(text: str) -> str:
+    if (key := text.strip().lower()) not in UNITS:
+        raise MapError(f"{text!r:.60} is not one of {', '.join(UNITS)}")
+    return key

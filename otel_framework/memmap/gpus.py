@@ -1,0 +1,39 @@
+"""What the driver says that some processes hold, on the GPU where they hold the most."""
+
+from collections.abc import Collection
+from os import F_OK, access
+
+import pynvml as nvml
+
+from otel_framework.devices.visible import visible_gpus
+
+
+class GpuUse:
+    def __init__(self) -> None:
+        """Raises NVMLError where there is no driver."""
+        nvml.nvmlInit()
+        self._handles = [gpu.handle for gpu in visible_gpus({})]
+        self.begin()
+
+    def begin(self) -> None:
+        self.level = self._peak = 0
+        self._unsaid = self._strangers = False
+
+    @property
+    def peak(self) -> int | None:
+        """Zero only if none of the GPUs' processes can be ours. In a container, they go by the host's PIDs."""
+        return None if self._unsaid or not (self._peak or (self._handles and not self._strangers)) else self._peak
+
+    def sample(self, pids: Collection[int]) -> None:
+        self.level = 0
+        for handle in self._handles:
+            try:
+                processes = nvml.nvmlDeviceGetComputeRunningProcesses(handle)
+            except nvml.NVMLError:
+                self._strangers = True
+                continue
+            ours = [each.usedGpuMemory for each in processes if each.pid in pids]
+            self._unsaid |= None in ours
+            self._strangers |= not all(access(f"/proc/{each.pid}", F_OK) for each in processes)
+            self.level = max(self.level, sum(filter(None, ours)))
+        self._peak = max(self._peak, self.level)

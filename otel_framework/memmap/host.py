@@ -1,0 +1,156 @@
+"""The host memory of this process and its descendants together, from /proc.
+
+The kernel keeps each process's peak, so a spike between two samples is not missed. psutil cannot read or reset that
+peak, and finds children by reading every process of the machine.
+"""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+# By name, since tests patch `os` and `time` while we sample.
+from os import close, listdir, read, write
+from os import open as open_file
+from time import monotonic, thread_time
+from typing import NamedTuple
+
+SEARCH_SECONDS = 0.1  # between searches for children, while no process has started anywhere
+WALKING_SHARE = 0.1  # of one core, for each forked child: what it shares is found by walking its pages
+_FORKED_WITHOUT_EXEC = 0x40
+_STATUS = re.compile(rb"\n(VmRSS|VmHWM|RssFile):\s*(\d+)")
+_SHARED = re.compile(rb"\nShared_(?:Clean|Dirty):\s*(\d+)")
+
+
+class _Status(NamedTuple):
+    resident: int
+    peak: int
+    of_files: int
+
+
+@dataclass(slots=True)
+class _Member:
+    forked: bool = False
+    peak: int = 0
+    shared: int = 0  # with the process that it was forked from, which counts it already
+    shared_due: float = 0.0
+
+
+class Family:
+    def __init__(self, *, with_self: bool) -> None:
+        """Raises OSError where there is no /proc."""
+        self._pid, self._with_self = os.getpid(), with_self
+        _status(self._pid)
+        self.pids = [self._pid]
+        self.start = self.level = self.peak = 0
+        self._members: dict[int, _Member] = {}
+        self._parents: dict[int, int] = {}  # of each descendant
+        self._newest_pid, self._search_due = b"", 0.0
+
+    def reset_peaks(self) -> bool:
+        """Whether the kernel let us."""
+        for pid in self._descendants():
+            _reset_peak(pid)
+        return _reset_peak(self._pid)
+
+    def begin(self) -> None:
+        self.sample()
+        self.start = self.peak = self.level
+
+    def sample(self) -> None:
+        parents, members, level, most = self._descendants(), {}, 0, 0
+        self.pids = [self._pid, *parents]
+        for pid in self.pids if self._with_self else parents:
+            with suppress(OSError):  # it has ended
+                member, status = self._look_at(pid, parents.get(pid))
+                # A peak that has not moved may be from long ago, when the others held less.
+                most += max(0, (status.resident if status.peak == member.peak else status.peak) - member.shared)
+                level += max(0, status.resident - member.shared)
+                member.peak, members[pid] = status.peak, member
+        self._members, self.level, self.peak = members, level, max(self.peak, most)
+
+    def _look_at(self, pid: int, parent: int | None) -> tuple[_Member, _Status]:
+        member = self._members.get(pid)
+        if member is None or member.forked:
+            forked = parent is not None and _is_a_fork(pid)
+            member = member if member and forked else _Member(forked)
+        if parent is None or not member.forked:
+            return member, _status(pid)
+        if monotonic() >= member.shared_due:
+            spent = thread_time()
+            member.shared = 1024 * sum(map(int, _SHARED.findall(_read(f"/proc/{pid}/smaps_rollup"))))
+            member.shared_due = monotonic() + (thread_time() - spent) / WALKING_SHARE
+        before, status, after = _status(parent), _status(pid), _status(parent)
+        # Between vfork and exec, it shows its parent's memory as its own. A real fork starts with no file pages.
+        if before.of_files <= status.of_files <= after.of_files:
+            raise ProcessLookupError
+        return member, status
+
+    def _descendants(self) -> dict[int, int]:
+        if not has_children():
+            return {}
+        newest = b""
+        with suppress(OSError):
+            newest = _read("/proc/sys/kernel/ns_last_pid")
+        # Each thread lists its own children, and a framework has hundreds of threads.
+        if not newest or newest != self._newest_pid or monotonic() >= self._search_due:
+            self._newest_pid, self._search_due = newest, monotonic() + SEARCH_SECONDS
+            self._parents, waiting = {}, [self._pid]
+            for parent in waiting:
+                children = _children(parent)
+                self._parents |= dict.fromkeys(children, parent)
+                waiting += children
+        return self._parents
+
+
+def has_children() -> bool:
+    """It reaps none."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def own_peak() -> int:
+    return _status(os.getpid()).peak
+
+
+def _children(pid: int) -> list[int]:
+    found: list[int] = []
+    with suppress(OSError):
+        for thread in listdir(f"/proc/{pid}/task"):
+            with suppress(OSError):
+                found += map(int, _read(f"/proc/{pid}/task/{thread}/children").split())
+    return found
+
+
+def _is_a_fork(pid: int) -> bool:
+    return bool(int(_read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[6]) & _FORKED_WITHOUT_EXEC)
+
+
+def _status(pid: int) -> _Status:
+    fields = dict(_STATUS.findall(_read(f"/proc/{pid}/status")))
+    if (resident := fields.get(b"VmRSS")) is None:
+        raise ProcessLookupError
+    return _Status(1024 * int(resident), 1024 * int(fields.get(b"VmHWM", resident)), int(fields.get(b"RssFile", 0)))
+
+
+def _reset_peak(pid: int) -> bool:
+    with suppress(OSError):
+        file = open_file(f"/proc/{pid}/clear_refs", os.O_WRONLY)
+        try:
+            return bool(write(file, b"5"))
+        finally:
+            close(file)
+    return False
+
+
+def _read(path: str) -> bytes:
+    file = open_file(path, os.O_RDONLY)
+    try:
+        if content := read(file, 2**14):
+            return content
+        raise ProcessLookupError
+    finally:
+        close(file)

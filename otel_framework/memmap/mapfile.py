@@ -1,0 +1,107 @@
+"""Reads and writes a map, `{test: {key: figure}}`. Any number of processes may add to one at once."""
+
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from otel_framework.memmap.figures import TIME, UNITS, Figures, MapError
+
+SPARE_BYTES = 4096  # of blanks after the closing brace, while a run appends
+LARGEST_FIGURE = 2**63
+
+Map = dict[str, Figures]
+
+
+def read(path: Path) -> Map:
+    with _locked(path) as real:
+        if not (tests := _parse(path, real.read_bytes())):
+            raise MapError(f"{path} holds no test")
+        return tests
+
+
+def merge(path: Path, measured: Mapping[str, Figures]) -> None:
+    """Replace these tests' entries and keep the rest, in a new file that takes the old one's place."""
+    with _locked(path, create=True) as real:
+        existed = real.exists()
+        tests = {**_parse(path, real.read_bytes() if existed else b""), **measured}
+        draft = real.with_name(f".{real.name}.{os.getpid()}.tmp")
+        try:
+            draft.write_text("{" + ",".join(_line(name, tests[name]) for name in sorted(tests)) + "\n}\n")
+            if existed:
+                shutil.copymode(real, draft)
+            draft.replace(real)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def append(path: Path, name: str, figures: Figures) -> None:
+    """Add one test to a merged map, whatever its size, by one write over the closing brace.
+
+    The file is JSON before and after, so a crash needs no repair. Of two entries for a test, parsers take the later.
+    """
+    with _locked(path) as real, open(real, "r+b", buffering=0) as file:
+        size = file.seek(0, os.SEEK_END)
+        start = file.seek(max(0, size - 3 * SPARE_BYTES))
+        tail = file.read().rstrip()
+        if not tail.endswith((b"{\n}", b"}\n}")):
+            raise MapError(f"{path} was changed by something else")
+        comma = "" if tail.endswith(b"{\n}") else ","
+        addition = f"{comma}{_line(name, figures)}\n}}".encode()
+        position = start + len(tail) - 2
+        if (lacking := position + len(addition) + SPARE_BYTES - size) > 0:
+            blanks = b" " * (lacking + SPARE_BYTES)  # first, so that a full disk cannot tear the entry
+            if file.write(blanks) < len(blanks):
+                raise MapError(f"{path}: the disk is full")
+        os.pwrite(file.fileno(), addition, position)
+
+
+def _line(name: str, figures: Figures) -> str:
+    return f"\n {json.dumps(name)}: {json.dumps(figures)}"
+
+
+@contextmanager
+def _locked(path: Path, *, create: bool = False) -> Iterator[Path]:
+    """The lock is on the folder, since the file gets replaced."""
+    try:
+        if path.exists() and not path.is_file():
+            raise MapError(f"{path} is not a regular file")
+        real = Path(os.path.realpath(path)) if path.is_symlink() else path
+        if create:
+            real.parent.mkdir(parents=True, exist_ok=True)
+        folder = os.open(real.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            yield real
+        finally:
+            os.close(folder)
+    except OSError as error:
+        raise MapError(f"{path}: {error.strerror}") from error
+
+
+def _parse(path: Path, content: bytes) -> Map:
+    try:
+        tests = json.loads(content) if content.strip() else {}
+        if not isinstance(tests, dict):
+            raise ValueError("it is not an object with an entry for each test")
+        return {name: _figures(name, entry) for name, entry in tests.items()}
+    except (ValueError, RecursionError) as error:
+        raise MapError(f"{path} is not a memory map: {error}") from error
+
+
+def _figures(name: str, entry: object) -> Figures:
+    """Keys that are not ours are carried along."""
+    if not isinstance(entry, dict):
+        raise ValueError(f"the entry of {name!r:.100} is not an object")
+    figures = {}
+    for written, value in entry.items():
+        if (key := written.strip().lower()) not in UNITS and key != TIME:
+            figures[written] = value
+        elif type(value) in (int, float) and 0 <= value < LARGEST_FIGURE:
+            figures[key] = value
+        elif value is not None:
+            raise ValueError(f"{key} of {name!r:.100} is {json.dumps(value):.40}, not a number from 0")
+    return figures

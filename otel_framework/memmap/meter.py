@@ -1,0 +1,119 @@
+"""Measures one test after another: the host, the GPUs and the frameworks' allocators."""
+
+import ctypes
+import gc
+import math
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from time import thread_time
+from typing import TYPE_CHECKING
+
+import pynvml
+
+from otel_framework.memmap.figures import HOST_PEAK, HOST_RETAINED, MIB, NVIDIA, RESERVED, Figures
+from otel_framework.memmap.gpus import GpuUse
+from otel_framework.memmap.host import Family, has_children
+from otel_framework.pipeline.background import start_thread
+
+if TYPE_CHECKING:
+    from otel_framework.memmap.allocators import Allocators
+
+IDLE_PERIOD, CHILDREN_PERIOD, GPU_PERIOD = 0.005, 0.002, 0.01  # seconds
+SAMPLING_SHARE = 0.2  # of one core, at most
+WORTH_COLLECTING = 4 * MIB  # a full collection takes far longer than a small test
+
+
+class Meter:
+    def __init__(self, allocators: "Allocators | None" = None, *, with_self: bool = True, gentle: bool = False) -> None:
+        """A `gentle` one changes nothing in the process, and so can only sample the host."""
+        self.pid, self._allocators, self._gentle = os.getpid(), allocators, gentle
+        self._host: Family | None = None
+        self._gpus: GpuUse | None = None
+        self._host_lock, self._gpu_lock, self._closed = threading.Lock(), threading.Lock(), threading.Event()
+        self._peak_was_reset = False
+        self._trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", lambda keep: None)
+        with suppress(OSError):
+            self._host = Family(with_self=with_self)
+            self._repeat("test memory", self._watch_the_host)
+        if not gentle:
+            with suppress(pynvml.NVMLError):
+                self._gpus = GpuUse()
+                self._repeat("test GPUs", self._watch_the_gpus)
+
+    def begin(self) -> None:
+        if self._allocators is not None:
+            self._allocators.begin()
+        if self._host is not None:
+            with self._host_lock:
+                self._peak_was_reset = not self._gentle and self._host.reset_peaks()
+                self._host.begin()
+        if self._gpus is not None:
+            with self._gpu_lock:
+                self._gpus.begin()
+
+    def peaks(self) -> Figures:
+        """Since `begin`."""
+        figures: Figures = {}
+        self._sample_the_host()
+        if reserved := self._allocators and self._allocators.fullest():
+            figures[RESERVED] = reserved.own_peak
+        self._watch_the_gpus()
+        if self._gpus is not None and (used := self._gpus.peak) is not None:
+            if not (reserved and reserved.on_a_device):
+                figures[NVIDIA] = math.ceil(used / MIB)
+            elif used:  # or the driver is hiding a process that plainly uses a GPU
+                used = max(used, self._gpus.level + reserved.given_back) - reserved.inherited
+                figures[NVIDIA] = math.ceil(max(used, reserved.own_peak) / MIB)
+        if self._host is not None:
+            figures[HOST_PEAK] = self._host.peak - self._host.start
+        return figures
+
+    def end(self, let_go: Callable[[], None]) -> Figures:
+        """`let_go` drops what the runner still holds of the test."""
+        figures, kept = self.peaks(), self._allocators.kept() if self._allocators else {}
+        if not self._gentle and max([self._retained(), *kept.values()]) > WORTH_COLLECTING:
+            # Garbage and free heap are no leak, and the next test would reuse them unseen.
+            let_go()
+            gc.collect()
+            kept = self._allocators.kept() if self._allocators else {}
+            self._trim_heap(0)
+            self._sample_the_host()
+        if self._allocators is not None:
+            self._allocators.end(kept)
+        return figures | ({HOST_RETAINED: self._retained()} if self._host else {})
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _retained(self) -> int:
+        return max(0, self._host.level - self._host.start) if self._host else 0
+
+    def _sample_the_host(self) -> None:
+        if self._host is not None:
+            with self._host_lock:
+                self._host.sample()
+
+    def _watch_the_host(self) -> float:
+        children = has_children()
+        if children or not self._peak_was_reset:
+            self._sample_the_host()
+        return CHILDREN_PERIOD if children else IDLE_PERIOD
+
+    def _watch_the_gpus(self) -> float:
+        if self._gpus is not None:
+            with self._gpu_lock:
+                self._gpus.sample(self._host.pids if self._host else [self.pid])
+        return GPU_PERIOD
+
+    def _repeat(self, name: str, look: Callable[[], float]) -> None:
+        """`look` returns the seconds until the next."""
+
+        def run() -> None:
+            pause = IDLE_PERIOD
+            while not self._closed.wait(pause):
+                spent = thread_time()
+                pause = max(look(), (thread_time() - spent) / SAMPLING_SHARE)
+
+        start_thread(name, run)

@@ -1,0 +1,144 @@
+"""Groups tests within a budget: into few groups first, and then into groups whose times add up alike."""
+
+import random
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from heapq import heapify, heappop, heappush
+from operator import attrgetter
+from statistics import fmean
+from typing import NamedTuple
+
+from otel_framework.memmap.figures import NVIDIA, RESERVED, TIME, Figures, in_bytes
+
+TIGHT_SHARES = (0, 1 / 16, 1 / 4, 1 / 2, 3 / 4)  # of the tests, the largest, that are placed for room alone
+ROUNDS = 200  # of trades between groups
+TRADING_EFFORT = 600_000  # rounds times tests; counted and not timed, so that every machine packs alike
+PARTNERS = 8  # tests that one is compared with for a swap
+
+
+class Test(NamedTuple):
+    size: int
+    time: float
+    name: str
+
+
+@dataclass(slots=True)
+class Group:
+    room: int
+    time: float = 0.0
+    tests: list[Test] = field(default_factory=list)
+
+    def add(self, test: Test) -> None:
+        self.tests.append(test)
+        self.room -= test.size
+        self.time += test.time
+
+
+@dataclass
+class Packing:
+    """Each test is in exactly one of these."""
+
+    groups: list[list[str]] = field(default_factory=list)
+    no_gpu: list[str] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)
+    too_large: list[str] = field(default_factory=list)
+
+
+def pack(tests: Mapping[str, Figures], key: str, budget: int) -> Packing:
+    packing, fitting = Packing(), []
+    usual_time = fmean([figures[TIME] for figures in tests.values() if TIME in figures] or [1])
+    for name in sorted(tests):
+        if (size := in_bytes(tests[name], key)) is None:
+            packing.unknown.append(name)
+        elif size > budget:
+            packing.too_large.append(name)
+        elif size == 0 and key in (NVIDIA, RESERVED):
+            packing.no_gpu.append(name)
+        else:
+            fitting.append(Test(size, tests[name].get(TIME, usual_time), name))
+    fitting.sort(reverse=True)
+    groups = _best_fit(fitting, budget)
+    for share in TIGHT_SHARES:
+        tight = int(share * len(fitting))
+        attempt = _best_fit(fitting[:tight], budget)
+        attempt += [Group(budget) for _ in range(len(groups) - len(attempt))]
+        if _spread(fitting[tight:], attempt):
+            groups = attempt
+            break
+    _even_out(groups, min(ROUNDS, TRADING_EFFORT // (len(fitting) or 1)))
+    longest_first = (sorted(group.tests, key=lambda test: (-test.time, test.name)) for group in groups if group.tests)
+    packing.groups = [[test.name for test in group] for group in longest_first]
+    return packing
+
+
+def _best_fit(largest_first: list[Test], budget: int) -> list[Group]:
+    """Each test goes where it leaves the least room."""
+    groups: list[Group] = []
+    rooms: list[tuple[int, int]] = []
+    for test in largest_first:
+        if (place := bisect_left(rooms, (test.size, 0))) < len(rooms):
+            _, index = rooms.pop(place)
+        else:
+            index = len(groups)
+            groups.append(Group(budget))
+        groups[index].add(test)
+        insort(rooms, (groups[index].room, index))
+    return groups
+
+
+def _spread(largest_first: list[Test], groups: list[Group]) -> bool:
+    """Each test goes to the quickest group that has room. False if one is left over."""
+    quickest: list[tuple[float, int]] = []
+    full = [(-group.room, index) for index, group in enumerate(groups)]  # until the tests get smaller
+    heapify(full)
+    for test in largest_first:
+        while full and -full[0][0] >= test.size:
+            _, index = heappop(full)
+            heappush(quickest, (groups[index].time, index))
+        if not quickest:
+            return False
+        _, index = heappop(quickest)
+        groups[index].add(test)
+        heappush(full, (-groups[index].room, index))
+    return True
+
+
+def _even_out(groups: list[Group], rounds: int) -> None:
+    """Slow groups trade with quick ones: the slowest with the quickest, and in every other round by chance."""
+    chance, half = random.Random(0), len(groups) // 2
+    for group in groups:
+        group.tests.sort()
+    for number in range(rounds):
+        groups.sort(key=attrgetter("time"), reverse=True)
+        partners = chance.sample(groups, half) if number % 2 else groups[::-1]
+        for slow, other in zip(groups[:half], partners, strict=False):
+            _trade(slow, other)
+    groups.sort(key=attrgetter("time"), reverse=True)
+
+
+def _trade(slow: Group, quick: Group) -> None:
+    """Move or swap tests wherever that narrows the gap and both still fit. Their lists stay in order of size."""
+    for test in sorted(slow.tests, key=attrgetter("time"), reverse=True):
+        if (gap := slow.time - quick.time) <= 0:
+            return
+        first = bisect_left(quick.tests, test.size - quick.room, key=attrgetter("size"))
+        last = bisect_right(quick.tests, test.size + slow.room, key=attrgetter("size"))
+        offers = quick.tests[first : last : (last - first) // PARTNERS + 1]
+        if test.size <= quick.room:
+            offers.append(_NOTHING)
+        best = min(offers, key=lambda offer: abs(gap - 2 * (test.time - offer.time)), default=test)
+        if 0 < test.time - best.time < gap:
+            _move(test, slow, quick)
+            if best is not _NOTHING:
+                _move(best, quick, slow)
+
+
+_NOTHING = Test(0, 0, "")
+
+
+def _move(test: Test, source: Group, target: Group) -> None:
+    del source.tests[bisect_left(source.tests, test)]
+    insort(target.tests, test)
+    source.room, source.time = source.room + test.size, source.time - test.time
+    target.room, target.time = target.room - test.size, target.time + test.time

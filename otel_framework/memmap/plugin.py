@@ -1,0 +1,169 @@
+"""The part of the pytest plugin that runs beside the tests: in pytest's own process, or in each xdist worker."""
+
+import os
+import sys
+from collections.abc import Generator
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from otel_framework.diagnostics import guard
+from otel_framework.distro import session
+from otel_framework.failure import Failure
+from otel_framework.memmap.allocators import Allocators
+from otel_framework.memmap.budgets import Budgets, Limit, read_marker
+from otel_framework.memmap.figures import TIME, Figures, MapError
+from otel_framework.memmap.meter import Meter
+from otel_framework.memmap.results import ATTRIBUTE, Result, Results
+from otel_framework.memmap.traces import FAIL, PASS, SKIP, Traces, Verdict, start_tracing
+from otel_framework.otlp.endpoint import TRACES, exporter_names
+
+if TYPE_CHECKING:
+    from _pytest.fixtures import FixtureDef
+
+MARKER = "otel_memory_budget"
+NAME = "otel-memmap-tests"
+
+
+def start(config: pytest.Config, *, measures: bool, exports: bool) -> None:
+    """Under the launcher alone nothing `measures`: tests are traced, and nothing that they could notice is reset."""
+    options, here = config.option, config.invocation_params.dir
+    file, baseline = (name and here / Path(name).expanduser() for name in (options.otel_memmap, options.otel_baseline))
+    if earlier := config.pluginmanager.get_plugin(NAME):  # the launcher's, before a marker was found
+        config.pluginmanager.unregister(earlier)
+        earlier.pytest_unconfigure()
+    try:
+        budgets = Budgets(options.otel_budget, baseline or None, options.otel_growth)
+        if measures and not hasattr(config, "workerinput") and not options.collectonly:
+            config.pluginmanager.register(Results(file or None, baseline or None))
+    except MapError as error:
+        raise pytest.UsageError(f"otel-framework: {error}") from None
+    traces = start_tracing() if session.running() or (exports and exporter_names(TRACES)) else None
+    if measures or traces:
+        config.pluginmanager.register(Tests(budgets, traces, gentle=not measures), NAME)
+
+
+@dataclass
+class _Run:
+    """One test, from its set-up to its teardown."""
+
+    item: pytest.Item
+    name: str
+    limits: list[Limit] = field(default_factory=list)
+    stage: str = "setup"
+    seconds: float = 0.0
+    figures: Figures | None = None
+    ran: bool = False  # so that its figures say something of it
+
+
+class Tests:
+    def __init__(self, budgets: Budgets, traces: Traces | None, *, gentle: bool) -> None:
+        self._budgets, self._traces, self._gentle = budgets, traces, gentle
+        self._meter: Meter | None = None
+        self._run: _Run | None = None
+        self._verdict = Verdict()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        self._verdict = Verdict(SKIP)  # which it stays if Ctrl-C ends the test
+        with self._traces.test(_name(item), self._verdict) if self._traces else nullcontext():
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        self._run = run = _Run(item, _name(item))
+        self._verdict.status, self._verdict.failure = SKIP, None  # a plugin may be running it again
+        self._begin()
+        yield
+        marked: dict[str, int] = {}
+        try:
+            for marker in item.iter_markers(MARKER):
+                marked = read_marker(marker.args, marker.kwargs) | marked
+        except MapError as error:
+            raise pytest.fail.Exception(f"{MARKER}: {error}", pytrace=False) from None
+        run.limits = self._budgets.limits(run.name, marked)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: "FixtureDef[Any]") -> Generator[None, object, object]:
+        """What tests share is not charged to the one that happens to come first, or last."""
+        value = yield
+        if fixturedef.scope != "function":
+            fixturedef.addfinalizer(self._end)  # the last in, so the first to run
+            if self._run is not None and self._run.stage == "setup":
+                self._begin()
+        return value
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if (run := self._run) is not None:
+            with guard("measuring a test"):
+                self._note(run, call, report)
+        return report
+
+    def pytest_unconfigure(self) -> None:
+        if self._meter is not None:
+            self._meter.close()
+
+    def _note(self, run: _Run, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
+        verdict = self._verdict
+        run.seconds += report.duration
+        if call.when == "setup":
+            run.stage = "call" if report.passed else "teardown"
+        elif call.when == "call":
+            run.stage, run.ran = "teardown", not report.skipped or hasattr(report, "wasxfail")
+            verdict.status = PASS if report.passed else SKIP
+            if run.limits and report.passed and self._meter is not None:
+                self._enforce(run, self._meter.peaks(), report)
+        else:
+            self._end()
+            self._run = None
+            verdict.figures = figures = {**(run.figures or {}), TIME: round(run.seconds, 6)}
+            if verdict.status == PASS and report.passed:
+                self._enforce(run, figures, report)
+            if run.ran and not self._gentle:
+                unchecked = [limit.key for limit in run.limits if limit.key not in figures]
+                grew = any(limit.saved is not None and limit.breach(figures) for limit in run.limits)
+                setattr(report, ATTRIBUTE, Result(name=run.name, figures=figures, unchecked=unchecked, grew=grew))
+        if report.failed:
+            verdict.status = FAIL
+            if self._traces and call.excinfo and not verdict.failure:
+                verdict.failure = Failure.of(call.excinfo.value)
+                self._traces.raised(verdict.failure)
+
+    def _enforce(self, run: _Run, figures: Figures, report: pytest.TestReport) -> None:
+        if message := "\n".join(filter(None, (limit.breach(figures) for limit in run.limits))):
+            report.outcome, report.longrepr = "failed", message
+            vars(report).pop("wasxfail", None)  # or pytest would not count it
+            self._verdict.failure = Failure("MemoryBudget", message, "")
+
+    def _begin(self) -> None:
+        with guard("measuring a test"):
+            if self._meter is None or self._meter.pid != os.getpid():  # pytest-forked gives each test a process
+                self._meter = Meter(None if self._gentle else Allocators(), gentle=self._gentle)
+            self._meter.begin()
+
+    def _end(self) -> None:
+        run = self._run
+        if run is not None and run.stage == "teardown" and run.figures is None and self._meter is not None:
+            with guard("measuring a test"):
+                run.figures = self._meter.end(lambda: _let_go(run.item))
+
+
+def _name(item: pytest.Item) -> str:
+    """Without the `@group` that an older xdist appends, with which pytest would not find the test again."""
+    ungrouped = item.nodeid.rpartition("@")[0]
+    return ungrouped if ungrouped.endswith(item.name) else item.nodeid
+
+
+def _let_go(item: pytest.Item) -> None:
+    """pytest keeps a test's fixtures until its last report, and a failed one's frames until the next test is called."""
+    if arguments := getattr(item, "funcargs", None):
+        arguments.update(dict.fromkeys(arguments.keys() - {"request"}))
+    for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+        vars(sys).pop(name, None)
