@@ -9,6 +9,7 @@ from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
 from otel_framework.calls.lines import Named, Tensor
 from otel_framework.calls.operations import Operations
+from otel_framework.devices.reserves import Reserves
 from otel_framework.diagnostics import guard
 from otel_framework.distro import session
 from otel_framework.names import Measurement, Metric
@@ -38,6 +39,7 @@ __all__ = [
     "Options",
     "Placement",
     "Profiler",
+    "Reserves",
     "Role",
     "Staged",
     "Tensor",
@@ -71,6 +73,7 @@ class FrameworkInstrumentor(BaseInstrumentor):
     module: str
     adapter: str  # `package.module:Class`, a Framework
     operations = ""  # likewise, an Operations; without it, no API can be traced or replayed
+    reserves = ""  # likewise, a Reserves; without it, a memory map has no `mem_reserved`
     aliases: Collection[str] = ()  # what users also call the module
     metrics: Collection[Metric] = ()  # those that `Framework.counters` gives, for the reference
 

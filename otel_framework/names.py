@@ -78,6 +78,13 @@ ERROR_TYPE = _attribute("error.type", "`hw.errors`", "`corrected` or `uncorrecte
 DROP_REASON = _attribute("ml.drop.reason", "`ml.telemetry.dropped`", "Which limit or fault dropped it.")
 RUN_STATUS = _attribute("ml.run.status", "`ml.run.end`", "`finished`, `failed`, `interrupted` or `exited`.")
 FINDING_KIND = _attribute("ml.finding.kind", "`ml.finding`", "The kind of finding, as in `summary --json`.")
+TEST_NAME = _attribute("test.case.name", "test spans", "pytest's id of the test.")
+TEST_SUITE = _attribute("test.suite.name", "test spans", "Its file and class.")
+TEST_STATUS = _attribute("test.case.result.status", "test spans", "`pass`, `fail` or `skip`.")
+TEST_RESERVED = _attribute("ml.test.memory.reserved", "test spans", "The memory map's `mem_reserved`.")
+TEST_GPU_MEMORY = _attribute("ml.test.memory.gpu", "test spans", "Its `mem_nvidia`, in bytes.")
+TEST_HOST_PEAK = _attribute("ml.test.memory.host.peak", "test spans", "Its `mem_host_peak`.")
+TEST_HOST_RETAINED = _attribute("ml.test.memory.host.retained", "test spans", "Its `mem_host_retained`.")
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,6 @@ def _host_and_port(text: str) -> tuple[str, int]:
 def _control() -> "Control | None":
     from otel_framework.distro import manual, session
 
-    if not session.has_started():
+    if session.running() is None:
         manual.instrument_process()
-    running = session.start()
-    return running.process.control if running else None
+    return running.process.control if (running := session.running()) else None

@@ -42,8 +42,8 @@ def start(*, replace_providers: bool = False) -> "Session | None":
     return _session
 
 
-def has_started() -> bool:
-    return _started
+def running() -> "Session | None":
+    return _session
 
 
 class Session:

@@ -207,6 +207,12 @@ class Ledger:
                 if not step.kept:
                     self._enqueue_step(step, "last", force=True)
 
+    def renew_allowances(self) -> None:
+        """Unrelated work follows, such as the next test."""
+        with self._lock:
+            self._rules = {TRAIN: KeepRule(), EVAL: KeepRule()}
+            self._loose_calls_left = LOOSE_CALLS
+
     def _enqueue_step(self, step: Step, reason: str, *, force: bool = False) -> None:
         step.kept = "failed" if step.failure else reason
         if not self._enqueue(step, len(step.spans) + len(step.calls) + 1, force=force):
