@@ -1,3 +1,4 @@
+import gc
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -88,6 +89,7 @@ def run(name: str, output: Path, command: tuple[str, ...]) -> None:
 @click.option(
     "--tests",
     "listed",
+    metavar="FILE",
     type=click.File(encoding="utf-8-sig", errors="surrogateescape"),
     help="Pack just the tests in this file, one on each line; - is standard input.",
 )
@@ -102,6 +104,7 @@ def run(name: str, output: Path, command: tuple[str, ...]) -> None:
 @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
 def pack(file: Path, size: str, key: str, listed: TextIO | None, form: str, as_json: bool) -> None:
     """Group tests that can run side by side within a budget."""
+    gc.disable()  # nothing here makes a cycle, and looking for one is slow in a large map
     with _plain_errors():
         if not (budget := parse_size(size)):
             raise MapError("the budget is zero")

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from typing import NoReturn
 
@@ -16,6 +16,7 @@ from otel_framework.memmap.logs import read_lines
 from otel_framework.memmap.meter import Meter
 
 REPORTS_ITS_ALLOCATOR = "FLAGS_enable_gpu_memory_usage_log"  # with it, PaddlePaddle prints its peak as it exits
+_FROM_THE_TERMINAL = signal.SIGINT, signal.SIGQUIT
 
 
 def measure(command: Sequence[str]) -> tuple[int, Figures]:
@@ -24,12 +25,13 @@ def measure(command: Sequence[str]) -> tuple[int, Figures]:
     with closing(Meter(with_self=False)) as meter:
         meter.begin()
         earlier = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+        early: list[int] = []
+        _on_signals(early.append)
         started = time.perf_counter()
         with subprocess.Popen(command, stdout=output, close_fds=False) as process:
-            for number in (signal.SIGTERM, signal.SIGHUP):
-                signal.signal(number, lambda number, _: process.send_signal(number))
-            for number in (signal.SIGINT, signal.SIGQUIT):  # the terminal sends these to the command too
-                signal.signal(number, signal.SIG_IGN)
+            _on_signals(process.send_signal)
+            for number in early:
+                process.send_signal(number)
             printed = read_lines(_passed_on(process.stdout or ()), "", [])
         seconds = time.perf_counter() - started
         figures = {key: printed[key] for key in printed.keys() & {RESERVED}} | meter.peaks()
@@ -41,6 +43,13 @@ def measure(command: Sequence[str]) -> tuple[int, Figures]:
         if not figures[HOST_PEAK]:  # it had ended before the first sample
             del figures[HOST_PEAK]
     return process.returncode, figures | {TIME: round(seconds, 6)}
+
+
+def _on_signals(pass_on: Callable[[int], None]) -> None:
+    """We outlive the command. What the terminal sends reaches it directly, and what was ignored stays so."""
+    for number in (signal.SIGTERM, signal.SIGHUP, *_FROM_THE_TERMINAL):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda number, _: None if number in _FROM_THE_TERMINAL else pass_on(number))
 
 
 def _passed_on(lines: Iterable[bytes]) -> Iterator[str]:

@@ -32,8 +32,11 @@ class GpuUse:
             except nvml.NVMLError:
                 self._strangers = True
                 continue
+            if not processes:
+                continue
             ours = [each.usedGpuMemory for each in processes if each.pid in pids]
             self._unsaid |= None in ours
-            self._strangers |= not all(access(f"/proc/{each.pid}", F_OK) for each in processes)
+            if not (ours or self._strangers):
+                self._strangers = not all(access(f"/proc/{each.pid}", F_OK) for each in processes)
             self.level = max(self.level, sum(filter(None, ours)))
         self._peak = max(self._peak, self.level)

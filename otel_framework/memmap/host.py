@@ -15,6 +15,7 @@ from os import open as open_file
 from time import monotonic, thread_time
 from typing import NamedTuple
 
+NEGLIGIBLE = 2**18
 SEARCH_SECONDS = 0.1  # between searches for children, while no process has started anywhere
 WALKING_SHARE = 0.1  # of one core, for each forked child: what it shares is found by walking its pages
 _FORKED_WITHOUT_EXEC = 0x40
@@ -31,6 +32,7 @@ class _Status(NamedTuple):
 @dataclass(slots=True)
 class _Member:
     forked: bool = False
+    resident: int = 0
     peak: int = 0
     shared: int = 0  # with the process that it was forked from, which counts it already
     shared_due: float = 0.0
@@ -43,18 +45,19 @@ class Family:
         _status(self._pid)
         self.pids = [self._pid]
         self.start = self.level = self.peak = 0
+        self.resets_work = False  # a sandbox may not allow them
         self._members: dict[int, _Member] = {}
         self._parents: dict[int, int] = {}  # of each descendant
         self._newest_pid, self._search_due = b"", 0.0
 
-    def reset_peaks(self) -> bool:
-        """Whether the kernel let us."""
-        for pid in self._descendants():
-            _reset_peak(pid)
-        return _reset_peak(self._pid)
-
-    def begin(self) -> None:
+    def begin(self, *, reset: bool) -> None:
+        """An earlier peak would hide a lower spike between two samples, unless it is `reset`."""
         self.sample()
+        if reset:
+            stale = [pid for pid, each in self._members.items() if each.peak > each.resident + NEGLIGIBLE]
+            self.resets_work = self.resets_work or _reset_peak(self._pid)
+            if sum(map(_reset_peak, stale)):
+                self.sample()
         self.start = self.peak = self.level
 
     def sample(self) -> None:
@@ -66,7 +69,7 @@ class Family:
                 # A peak that has not moved may be from long ago, when the others held less.
                 most += max(0, (status.resident if status.peak == member.peak else status.peak) - member.shared)
                 level += max(0, status.resident - member.shared)
-                member.peak, members[pid] = status.peak, member
+                member.resident, member.peak, members[pid] = status.resident, status.peak, member
         self._members, self.level, self.peak = members, level, max(self.peak, most)
 
     def _look_at(self, pid: int, parent: int | None) -> tuple[_Member, _Status]:

@@ -5,22 +5,26 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from otel_framework.memmap.figures import TIME, UNITS, Figures, MapError
 
-SPARE_BYTES = 4096  # of blanks after the closing brace, while a run appends
+SPARE_BYTES = 1024  # of blanks after the closing brace, while a run appends
 LARGEST_FIGURE = 2**63
 
 Map = dict[str, Figures]
 
 
 def read(path: Path) -> Map:
-    with _locked(path) as real:
-        if not (tests := _parse(path, real.read_bytes())):
-            raise MapError(f"{path} holds no test")
-        return tests
+    try:
+        with _locked(path) if path.is_file() else nullcontext():  # it may be a pipe
+            content = path.read_bytes()
+    except OSError as error:
+        raise MapError(f"{path}: {error.strerror}") from error
+    if not (tests := _parse(path, content)):
+        raise MapError(f"{path} holds no test")
+    return tests
 
 
 def merge(path: Path, measured: Mapping[str, Figures]) -> None:
@@ -43,7 +47,7 @@ def append(path: Path, name: str, figures: Figures) -> None:
 
     The file is JSON before and after, so a crash needs no repair. Of two entries for a test, parsers take the later.
     """
-    with _locked(path) as real, open(real, "r+b", buffering=0) as file:
+    with _locked(path), open(path, "r+b", buffering=0) as file:
         size = file.seek(0, os.SEEK_END)
         start = file.seek(max(0, size - 3 * SPARE_BYTES))
         tail = file.read().rstrip()
@@ -67,7 +71,7 @@ def _line(name: str, figures: Figures) -> str:
 def _locked(path: Path, *, create: bool = False) -> Iterator[Path]:
     """The lock is on the folder, since the file gets replaced."""
     try:
-        if path.exists() and not path.is_file():
+        if create and path.exists() and not path.is_file():
             raise MapError(f"{path} is not a regular file")
         real = Path(os.path.realpath(path)) if path.is_symlink() else path
         if create:

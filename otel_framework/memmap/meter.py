@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from time import thread_time
+from time import monotonic, thread_time
 from typing import TYPE_CHECKING
 
 import pynvml
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 IDLE_PERIOD, CHILDREN_PERIOD, GPU_PERIOD = 0.005, 0.002, 0.01  # seconds
 SAMPLING_SHARE = 0.2  # of one core, at most
 WORTH_COLLECTING = 4 * MIB  # a full collection takes far longer than a small test
+MOST_GARBAGE = 16 * MIB  # that imports, shared fixtures and small tests may leave between collections
 
 
 class Meter:
@@ -32,7 +33,8 @@ class Meter:
         self._host: Family | None = None
         self._gpus: GpuUse | None = None
         self._host_lock, self._gpu_lock, self._closed = threading.Lock(), threading.Lock(), threading.Event()
-        self._peak_was_reset = False
+        self._gpus_due = 0.0
+        self._collects, self._tidy_level = with_self and not gentle, 0
         self._trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", lambda keep: None)
         with suppress(OSError):
             self._host = Family(with_self=with_self)
@@ -43,12 +45,15 @@ class Meter:
                 self._repeat("test GPUs", self._watch_the_gpus)
 
     def begin(self) -> None:
+        self._gpus_due = 0.0
+        self._begin_on_the_host()
+        if self._collects and self._host is not None:
+            if self._host.level > self._tidy_level + MOST_GARBAGE:  # collected during the test, it would hide as much
+                self._collect()
+                self._begin_on_the_host()
+            self._tidy_level = min(self._tidy_level, self._host.level)
         if self._allocators is not None:
             self._allocators.begin()
-        if self._host is not None:
-            with self._host_lock:
-                self._peak_was_reset = not self._gentle and self._host.reset_peaks()
-                self._host.begin()
         if self._gpus is not None:
             with self._gpu_lock:
                 self._gpus.begin()
@@ -59,7 +64,9 @@ class Meter:
         self._sample_the_host()
         if reserved := self._allocators and self._allocators.fullest():
             figures[RESERVED] = reserved.own_peak
-        self._watch_the_gpus()
+        if monotonic() >= self._gpus_due:  # a budget's check may have asked the driver just now
+            self._watch_the_gpus()
+            self._gpus_due = monotonic() + GPU_PERIOD
         if self._gpus is not None and (used := self._gpus.peak) is not None:
             if not (reserved and reserved.on_a_device):
                 figures[NVIDIA] = math.ceil(used / MIB)
@@ -73,19 +80,28 @@ class Meter:
     def end(self, let_go: Callable[[], None]) -> Figures:
         """`let_go` drops what the runner still holds of the test."""
         figures, kept = self.peaks(), self._allocators.kept() if self._allocators else {}
-        if not self._gentle and max([self._retained(), *kept.values()]) > WORTH_COLLECTING:
+        if self._collects and max([self._retained(), *kept.values()]) > WORTH_COLLECTING:
             # Garbage and free heap are no leak, and the next test would reuse them unseen.
             let_go()
-            gc.collect()
+            self._collect()
             kept = self._allocators.kept() if self._allocators else {}
-            self._trim_heap(0)
-            self._sample_the_host()
         if self._allocators is not None:
             self._allocators.end(kept)
         return figures | ({HOST_RETAINED: self._retained()} if self._host else {})
 
     def close(self) -> None:
         self._closed.set()
+
+    def _collect(self) -> None:
+        gc.collect()
+        self._trim_heap(0)
+        self._sample_the_host()
+        self._tidy_level = self._host.level if self._host else 0
+
+    def _begin_on_the_host(self) -> None:
+        if self._host is not None:
+            with self._host_lock:
+                self._host.begin(reset=not self._gentle)
 
     def _retained(self) -> int:
         return max(0, self._host.level - self._host.start) if self._host else 0
@@ -97,7 +113,7 @@ class Meter:
 
     def _watch_the_host(self) -> float:
         children = has_children()
-        if children or not self._peak_was_reset:
+        if children or not (self._host and self._host.resets_work):
             self._sample_the_host()
         return CHILDREN_PERIOD if children else IDLE_PERIOD
 

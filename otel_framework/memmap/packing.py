@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from otel_framework.memmap.figures import NVIDIA, RESERVED, TIME, Figures, in_bytes
 
-TIGHT_SHARES = (0, 1 / 16, 1 / 4, 1 / 2, 3 / 4)  # of the tests, the largest, that are placed for room alone
+# Tried in turn: the share of the tests, the largest, that are placed for room alone, and the share of spare groups.
+ATTEMPTS = ((0, 0), (0, 0.01), (1 / 8, 0), (1 / 2, 0))
 ROUNDS = 200  # of trades between groups
-TRADING_EFFORT = 600_000  # rounds times tests; counted and not timed, so that every machine packs alike
+TRADING_EFFORT = 300_000  # rounds times tests; counted and not timed, so that every machine packs alike
 PARTNERS = 8  # tests that one is compared with for a swap
 
 
@@ -59,10 +60,10 @@ def pack(tests: Mapping[str, Figures], key: str, budget: int) -> Packing:
             fitting.append(Test(size, tests[name].get(TIME, usual_time), name))
     fitting.sort(reverse=True)
     groups = _best_fit(fitting, budget)
-    for share in TIGHT_SHARES:
+    for share, spare in ATTEMPTS:
         tight = int(share * len(fitting))
         attempt = _best_fit(fitting[:tight], budget)
-        attempt += [Group(budget) for _ in range(len(groups) - len(attempt))]
+        attempt += [Group(budget) for _ in range(int(len(groups) * (1 + spare)) - len(attempt))]
         if _spread(fitting[tight:], attempt):
             groups = attempt
             break

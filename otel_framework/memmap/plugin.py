@@ -65,6 +65,7 @@ class Tests:
         self._meter: Meter | None = None
         self._run: _Run | None = None
         self._verdict = Verdict()
+        self._calling = False  # so a report is a subtest's
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -96,6 +97,14 @@ class Tests:
                 self._begin()
         return value
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        self._calling = True
+        try:
+            yield
+        finally:
+            self._calling = False
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, call: pytest.CallInfo[None]
@@ -103,7 +112,10 @@ class Tests:
         report = yield
         if (run := self._run) is not None:
             with guard("measuring a test"):
-                self._note(run, call, report)
+                if not self._calling:
+                    self._note(run, call, report)
+                if report.failed:
+                    self._note_failure(call, report)
         return report
 
     def pytest_unconfigure(self) -> None:
@@ -117,7 +129,8 @@ class Tests:
             run.stage = "call" if report.passed else "teardown"
         elif call.when == "call":
             run.stage, run.ran = "teardown", not report.skipped or hasattr(report, "wasxfail")
-            verdict.status = PASS if report.passed else SKIP
+            if report.passed and verdict.status != FAIL:
+                verdict.status = PASS
             if run.limits and report.passed and self._meter is not None:
                 self._enforce(run, self._meter.peaks(), report)
         else:
@@ -130,17 +143,18 @@ class Tests:
                 unchecked = [limit.key for limit in run.limits if limit.key not in figures]
                 grew = any(limit.saved is not None and limit.breach(figures) for limit in run.limits)
                 setattr(report, ATTRIBUTE, Result(name=run.name, figures=figures, unchecked=unchecked, grew=grew))
-        if report.failed:
-            verdict.status = FAIL
-            if self._traces and call.excinfo and not verdict.failure:
-                verdict.failure = Failure.of(call.excinfo.value)
-                self._traces.raised(verdict.failure)
+
+    def _note_failure(self, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
+        self._verdict.status = FAIL
+        if self._traces and not self._verdict.failure:
+            error = call.excinfo.value if call.excinfo else AssertionError(report.longreprtext)
+            self._verdict.failure = Failure.of(error)
+            self._traces.raised(self._verdict.failure)
 
     def _enforce(self, run: _Run, figures: Figures, report: pytest.TestReport) -> None:
         if message := "\n".join(filter(None, (limit.breach(figures) for limit in run.limits))):
             report.outcome, report.longrepr = "failed", message
             vars(report).pop("wasxfail", None)  # or pytest would not count it
-            self._verdict.failure = Failure("MemoryBudget", message, "")
 
     def _begin(self) -> None:
         with guard("measuring a test"):

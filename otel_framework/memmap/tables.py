@@ -40,7 +40,8 @@ def groups(packing: Packing, tests: Map, key: str) -> list[str]:
 def account(packing: Packing, key: str, budget: int) -> Iterator[str]:
     """What became of every test."""
     packed = wording.count(sum(map(len, packing.groups)), "test")
-    yield f"{packed} in {wording.count(len(packing.groups), 'group')}, each within {wording.size(budget)} of {key}."
+    if packing.groups:
+        yield f"{packed} in {wording.count(len(packing.groups), 'group')}, each within {wording.size(budget)} of {key}."
     for names, fate in (
         (packing.no_gpu, "No GPU, to run together"),
         (packing.unknown, f"Unknown, with no {key}, each to run alone"),

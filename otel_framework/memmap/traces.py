@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import perf_counter_ns
-
-from opentelemetry import trace
-from opentelemetry.context import Context
+from typing import Any
 
 from otel_framework import names
 from otel_framework.diagnostics import guard
@@ -15,12 +13,13 @@ from otel_framework.distro import session
 from otel_framework.distro.manual import instrument_process
 from otel_framework.failure import Failure
 from otel_framework.memmap.figures import HOST_PEAK, HOST_RETAINED, NVIDIA, RESERVED, Figures, in_bytes
+from otel_framework.otlp.endpoint import TRACES
 from otel_framework.pipeline import enclosing
+from otel_framework.pipeline.spans import SpanBuilder
 from otel_framework.recording import recorder
-from otel_framework.version import __version__
 
 PASS, FAIL, SKIP = "pass", "fail", "skip"
-_ATTRIBUTES = {
+_SIZES = {
     RESERVED: names.TEST_RESERVED,
     NVIDIA: names.TEST_GPU_MEMORY,
     HOST_PEAK: names.TEST_HOST_PEAK,
@@ -45,31 +44,34 @@ def start_tracing() -> "Traces | None":
 class Traces:
     def __init__(self, running: session.Session) -> None:
         self._session = running
-        self._tracer = trace.get_tracer(names.SCOPE, __version__)
-        self._links = [trace.Link(running.plan.inherited)] if running.plan.inherited else []
+        self._spans = SpanBuilder(running.plan.sampler, running.plan.inherited)
+        self._first = True
         running.wake()  # now, or the first test would be charged for it
 
     @contextmanager
     def test(self, name: str, verdict: Verdict) -> Iterator[None]:
         """`verdict` is read as the block ends."""
-        self._part_the_steps()
+        if self._first:  # importing the tests may have run steps
+            self._first = False
+            self._part_the_steps()
         suite = name.partition("[")[0].rpartition("::")[0] or name
-        span = self._tracer.start_span(
-            name, Context(), attributes={names.TEST_NAME: name, names.TEST_SUITE: suite}, links=self._links
-        )
+        attributes: dict[str, Any] = {names.TEST_NAME: name, names.TEST_SUITE: suite}
+        span, started = self._spans.new_trace(name, attributes), perf_counter_ns()
         try:
-            with trace.use_span(span), enclosing.enclose(span.get_span_context()):
+            with enclosing.enclose(span):
                 yield
                 self._part_the_steps()
         finally:
-            sizes = {attribute: in_bytes(verdict.figures, key) for key, attribute in _ATTRIBUTES.items()}
-            span.set_attributes({key: size for key, size in sizes.items() if size is not None})
-            span.set_attribute(names.TEST_STATUS, verdict.status)
-            if verdict.status == FAIL:
-                span.set_status(trace.StatusCode.ERROR, str(verdict.failure or ""))
-                if verdict.failure is not None:
-                    span.add_event("exception", verdict.failure.attributes())
-            span.end()
+            if span.trace_flags.sampled:
+                figures = verdict.figures
+                attributes |= {attribute: in_bytes(figures, key) for key, attribute in _SIZES.items() if key in figures}
+                attributes[names.TEST_STATUS] = verdict.status
+                process = self._session.process
+                self._spans.follow_wall_clock()
+                ended = self._spans.span(
+                    name, span, None, started, perf_counter_ns(), attributes, verdict.failure, process.identity
+                )
+                process.intake.put(TRACES, ended)
 
     def raised(self, failure: Failure) -> None:
         """It fails the step that it came out of. An assertion after the loop fails none."""
@@ -82,6 +84,7 @@ class Traces:
     def _part_the_steps(self) -> None:
         """Each test is a job of its own: its first steps are kept, and inferred even if another test marked its own."""
         process = self._session.process
-        process.pause(None)
-        process.ledger.renew_allowances()
-        process.recorder.explicit = False
+        if process.recorder.awake or recorder.frameworks:
+            process.pause(None)
+            process.ledger.renew_allowances()
+            process.recorder.explicit = False

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from time import perf_counter_ns
 
-from opentelemetry.trace import SpanContext
+from opentelemetry import context
+from opentelemetry.trace import NonRecordingSpan, SpanContext, set_span_in_context
 
 REMEMBERED = 8192  # starts and ends; steps wait for a few seconds at most
 _STATE_KEY, _STATE_VALUE = "otel-framework", "encloses"
@@ -16,17 +17,19 @@ _changes: deque[tuple[int, SpanContext | None]] = deque(maxlen=REMEMBERED)
 
 @contextmanager
 def enclose(span: SpanContext) -> Iterator[None]:
-    """Child processes learn of it through the standard variables."""
+    """It is also the parent of the user's spans. Child processes learn of it through the standard variables."""
     handed_down = {
         "TRACEPARENT": f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}",
         "TRACESTATE": f"{_STATE_KEY}={_STATE_VALUE}",
     }
     before = {name: os.environ[name] for name in handed_down if name in os.environ}
     os.environ.update(handed_down)
-    _changes.append((perf_counter_ns(), span if span.is_valid else None))
+    _changes.append((perf_counter_ns(), span))
+    token = context.attach(set_span_in_context(NonRecordingSpan(span)))
     try:
         yield
     finally:
+        context.detach(token)
         _changes.append((perf_counter_ns(), None))
         for name in handed_down:
             os.environ.pop(name, None)

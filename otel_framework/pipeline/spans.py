@@ -62,7 +62,7 @@ class SpanBuilder:
         trace_id = step_trace_id(identity.run_id, identity.job, identity.attempt, group, step.kind, step.number)
         parent = enclosing.at(step.start, self._inherited)
         if context := self._child(parent) if parent else self._root(trace_id, name, attributes):
-            yield self._span(name, context, parent, step.start, step.end, attributes, step.failure, identity)
+            yield self.span(name, context, parent, step.start, step.end, attributes, step.failure, identity)
             yield from self._inside(step, context, identity)
 
     def _inside(self, item: Step | Loose, root: SpanContext | None, identity: Identity) -> Iterator[ReadableSpan]:
@@ -92,7 +92,12 @@ class SpanBuilder:
                 context = None if ancestors else self._root(self._ids.generate_trace_id(), name, attributes)
             ancestors.append((end, context))
             if context is not None:
-                yield self._span(name, context, parent, start, end, attributes, failure, identity)
+                yield self.span(name, context, parent, start, end, attributes, failure, identity)
+
+    def new_trace(self, name: str, attributes: dict[str, Any]) -> SpanContext:
+        """For a root whose children must know it, even if it is not sampled."""
+        trace_id = self._ids.generate_trace_id()
+        return self._root(trace_id, name, attributes) or SpanContext(trace_id, self._ids.generate_span_id(), False)
 
     def _root(self, trace_id: int, name: str, attributes: dict[str, Any]) -> SpanContext | None:
         verdict = self._sampler.should_sample(Context(), trace_id, name, SpanKind.INTERNAL, attributes, self._links)
@@ -104,7 +109,7 @@ class SpanBuilder:
     def _context(self, trace_id: int) -> SpanContext:
         return SpanContext(trace_id, self._ids.generate_span_id(), False, _SAMPLED)
 
-    def _span(
+    def span(
         self,
         name: str,
         context: SpanContext,

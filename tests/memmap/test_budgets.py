@@ -31,6 +31,12 @@ def test_a_marker_needs_no_option(suite, options):
         def test_leaks():
             kept.append(take(50))
 
+        def test_subtests(subtests):
+            take(80)
+            for _ in range(2):
+                with subtests.test():
+                    pass
+
         @pytest.mark.otel_memory_budget(512)
         def test_no_unit():
             pass
@@ -42,6 +48,7 @@ def test_a_marker_needs_no_option(suite, options):
     found = outcomes(suite.run(*options, code=1))
     assert {name: word for name, (word, _) in found.items()} == {
         "over": "FAILED",
+        "subtests": "FAILED",
         "leaks": "ERROR",
         "no_unit": "ERROR",
         "own_failure_comes_first": "FAILED",

@@ -103,6 +103,15 @@ def test_what_pytest_and_python_hold_on_to_is_no_leak(suite):
         def shared():
             return take(120)
 
+        garbage = [take(80)]
+        garbage.append(garbage)
+
+        def pytest_generate_tests():
+            globals().pop("garbage", None)
+
+        def test_leak_after_an_import_that_left_garbage():
+            kept.append(take(50))
+
         def test_fixture(own):
             pass
 
@@ -126,6 +135,7 @@ def test_what_pytest_and_python_hold_on_to_is_no_leak(suite):
             kept.append(take(50))
     """
     assert host(suite.measure(source, code=1)) == expected(
+        leak_after_an_import_that_left_garbage=(50, 50),
         fixture=(60, 0),
         cycle=(60, 0),
         fails=(60, 0),

@@ -1,5 +1,6 @@
 import pytest
 
+from support.job import ROOT
 from support.suite import about
 
 STEPS = """
@@ -62,14 +63,16 @@ def test_the_launcher_alone_traces_tests_and_resets_nothing(suite):
     suite.write(
         STEPS
         + """
-def peak():
-    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) >> 10
-
 def teardown_module():
-    assert peak() > int(open("/proc/self/statm").read().split()[1]) // 256 + 40
+    with open("/proc/self/status") as lines:
+        kib = {line[:5]: int(line.split()[1]) for line in lines if line.startswith("Vm")}
+    assert kib["VmHWM"] > kib["VmRSS"] + 40 * 1024
 """
     )
-    stdout = suite.run(code=1, launcher=True).stdout
+    # As pytest does for each package of an installed wheel that holds a plugin.
+    packages = ["otel_framework", *(folder.name for folder in ROOT.glob("instrumentors/otel_*"))]
+    (suite.job.folder / "conftest.py").write_text(f"import pytest\npytest.register_assert_rewrite(*{packages})")
+    stdout = suite.run("-Werror", code=1, launcher=True).stdout
     assert "1 failed, 2 passed, 1 skipped in" in stdout and "heaviest" not in stdout
     check_the_tests(suite.job.stored())
 
