@@ -1,4 +1,7 @@
-"""Always-on OpenTelemetry tracing for machine-learning training jobs."""
+"""Always-on OpenTelemetry tracing for machine-learning training jobs.
+
+PYTEST_DONT_REWRITE, or pytest warns that the launcher has imported this already.
+"""
 
 from otel_framework import profiler, stats
 from otel_framework.recording.markers import phase, step

@@ -1,4 +1,7 @@
-"""The JAX instrumentor. Importing it does not import jax."""
+"""The JAX instrumentor. Importing it does not import jax.
+
+PYTEST_DONT_REWRITE, or pytest warns that the launcher has imported this already.
+"""
 
 from otel_framework.instrumentor import FrameworkInstrumentor
 

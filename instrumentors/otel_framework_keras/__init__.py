@@ -1,4 +1,7 @@
-"""The Keras instrumentor. Importing it does not import keras."""
+"""The Keras instrumentor. Importing it does not import keras.
+
+PYTEST_DONT_REWRITE, or pytest warns that the launcher has imported this already.
+"""
 
 from otel_framework.instrumentor import FrameworkInstrumentor
 

@@ -1,4 +1,7 @@
-"""The MindSpore instrumentor. Importing it does not import mindspore."""
+"""The MindSpore instrumentor. Importing it does not import mindspore.
+
+PYTEST_DONT_REWRITE, or pytest warns that the launcher has imported this already.
+"""
 
 from otel_framework.instrumentor import FrameworkInstrumentor
 

@@ -1,4 +1,7 @@
-"""The PaddlePaddle instrumentor. Importing it does not import paddle."""
+"""The PaddlePaddle instrumentor. Importing it does not import paddle.
+
+PYTEST_DONT_REWRITE, or pytest warns that the launcher has imported this already.
+"""
 
 from otel_framework.instrumentor import FrameworkInstrumentor
 from otel_framework_paddle.metrics import METRICS

@@ -1,4 +1,7 @@
-"""The TensorFlow instrumentor. Importing it does not import tensorflow."""
+"""The TensorFlow instrumentor. Importing it does not import tensorflow.
+
+PYTEST_DONT_REWRITE, or pytest warns that the launcher has imported this already.
+"""
 
 from otel_framework.instrumentor import FrameworkInstrumentor
 from otel_framework_tensorflow.metrics import METRICS

@@ -1,4 +1,7 @@
-"""The PyTorch instrumentor. Importing it does not import torch."""
+"""The PyTorch instrumentor. Importing it does not import torch.
+
+PYTEST_DONT_REWRITE, or pytest warns that the launcher has imported this already.
+"""
 
 from otel_framework.instrumentor import FrameworkInstrumentor
 from otel_framework_torch.metrics import METRICS
