@@ -45,6 +45,7 @@ bench: frameworks-env
 	"$(MAIN)/bin/python" benchmarks/stat_overhead.py
 	"$(MAIN)/bin/python" benchmarks/exit_delay.py
 	"$(MAIN)/bin/python" benchmarks/many_ranks.py
+	"$(MAIN)/bin/python" benchmarks/memmap.py
 
 bench-findings: test-env
 	"$(MAIN)/bin/python" benchmarks/planted.py
