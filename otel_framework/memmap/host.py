@@ -10,11 +10,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 # By name, since tests patch `os` and `time` while we sample.
-from os import close, listdir, read, write
+from os import close, listdir, pread, read, write
 from os import open as open_file
 from time import monotonic, thread_time
 from typing import NamedTuple
 
+READ_BYTES = 2**14
 NEGLIGIBLE = 2**18
 SEARCH_SECONDS = 0.1  # between searches for children, while no process has started anywhere
 WALKING_SHARE = 0.1  # of one core, for each forked child: what it shares is found by walking its pages
@@ -42,7 +43,7 @@ class Family:
     def __init__(self, *, with_self: bool) -> None:
         """Raises OSError where there is no /proc."""
         self._pid, self._with_self = os.getpid(), with_self
-        _status(self._pid)
+        self._own_file = open_file(f"/proc/{self._pid}/status", os.O_RDONLY)  # opening is most of a reading's cost
         self.pids = [self._pid]
         self.start = self.level = self.peak = 0
         self.resets_work = False  # a sandbox may not allow them
@@ -77,7 +78,9 @@ class Family:
         if member is None or member.forked:
             forked = parent is not None and _is_a_fork(pid)
             member = member if member and forked else _Member(forked)
-        if parent is None or not member.forked:
+        if parent is None:
+            return member, self._own_status()
+        if not member.forked:
             return member, _status(pid)
         if monotonic() >= member.shared_due:
             spent = thread_time()
@@ -88,6 +91,12 @@ class Family:
         if before.of_files <= status.of_files <= after.of_files:
             raise ProcessLookupError
         return member, status
+
+    def _own_status(self) -> _Status:
+        try:
+            return _parse(pread(self._own_file, READ_BYTES, 0))
+        except OSError:  # a test has closed our file
+            return _status(self._pid)
 
     def _descendants(self) -> dict[int, int]:
         if not has_children():
@@ -133,7 +142,11 @@ def _is_a_fork(pid: int) -> bool:
 
 
 def _status(pid: int) -> _Status:
-    fields = dict(_STATUS.findall(_read(f"/proc/{pid}/status")))
+    return _parse(_read(f"/proc/{pid}/status"))
+
+
+def _parse(status: bytes) -> _Status:
+    fields = dict(_STATUS.findall(status))
     if (resident := fields.get(b"VmRSS")) is None:
         raise ProcessLookupError
     return _Status(1024 * int(resident), 1024 * int(fields.get(b"VmHWM", resident)), int(fields.get(b"RssFile", 0)))
@@ -152,7 +165,7 @@ def _reset_peak(pid: int) -> bool:
 def _read(path: str) -> bytes:
     file = open_file(path, os.O_RDONLY)
     try:
-        if content := read(file, 2**14):
+        if content := read(file, READ_BYTES):
             return content
         raise ProcessLookupError
     finally:
