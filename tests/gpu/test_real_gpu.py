@@ -70,3 +70,18 @@ def test_running_out_records_the_readings(job):
     failed = job.stored().spans("train.step")[-1]
     assert failed["ml.memory.exhausted"] and failed["ml.memory.allocated"] > GIB / 4
     assert job.stored().value("torch.allocator.ooms") == 1
+
+
+def test_a_profile_has_the_kernels_unless_the_device_tracer_is_off(job):
+    job.run(f"""{LOOP}
+from otel_framework import profiler
+for level in (1, 0):
+    learn()
+    profiler.start("logs", profiler.Options(device_tracer_level=level))
+    for _ in range(3):
+        learn()
+    profiler.stop()
+""")
+    on, off = job.summary()["profiles"]
+    assert (bool(on["kernels"]), off["kernels"], off["notes"]) == (True, [], [])
+    assert sum(row["count"] for row in on["kernels"] if "gemm" in row["name"].lower()) >= 3 * 4

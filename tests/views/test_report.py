@@ -1,5 +1,6 @@
 """The report, in real Chromium with no network."""
 
+import json
 import os
 import shutil
 
@@ -100,3 +101,18 @@ def test_a_run_of_the_first_release_and_one_without_steps(job, report):
 def test_a_file_that_cannot_be_written_is_one_line(job):
     write_run(job.runs / "run", lockstep(1, 1))
     assert "No such file or directory" in job.cli("report", "-o", "absent/out.html", code=1).stderr
+
+
+def test_a_profiles_views_and_its_operators_in_the_waterfall(job, report):
+    hostile = "<img src=x onerror=alert(1)>"
+    events = [("user_annotation", "ProfilerStep#3", 0, 100), ("cpu_op", hostile, 10, 50), ("kernel", "ncclAllReduce", 70, 20)]
+    events += [("cpu_op", f"op{index}", 11 + index, 1) for index in range(12)]
+    keys = "cat", "name", "ts", "dur"
+    (job.folder / "t.json").write_text(json.dumps([{"ph": "X", **dict(zip(keys, each, strict=True))} for each in events]))
+    job.cli("import", "t.json")
+    page = report()
+    titles = ["Overview:", "Input pipeline:", "Operators on the host:", "Kernels:", "Communication:"]
+    assert page.locator("#profiles .view b").all_inner_texts() == titles
+    assert page.locator("#profiles table").nth(1).locator("td").all_inner_texts()[:4] == [hostile, "1", "50 µs", "38 µs"]
+    assert page.get_by_text("3 more").is_visible()
+    assert {hostile, "op11", "ncclAllReduce"} <= set(waterfall(page))
