@@ -14,7 +14,7 @@ THE_REST := apis or cases or browser or tensorflow or keras or paddle or jax or 
 GRAFANA := collector-config/grafana
 export STOCK_DISTRO := $(ENVS)/stock-distro
 
-.PHONY: demo test test-all test-rest test-backends test-gpu bench bench-findings lint docs torch-env test-env frameworks-env lint-env
+.PHONY: demo test test-all test-rest test-backends test-gpu bench bench-findings lint docs torch-env test-env frameworks-env bench-env lint-env
 
 demo: torch-env
 	"$(MAIN)/bin/opentelemetry-instrument" "$(MAIN)/bin/python" examples/train_torch.py
@@ -38,14 +38,18 @@ test-backends: test-env servers
 test-gpu: test-env
 	"$(MAIN)/bin/python" -m pytest -q tests/gpu
 
-bench: frameworks-env
-	"$(MAIN)/bin/python" benchmarks/step_overhead.py torch tensorflow keras paddle jax
-	"$(MINDSPORE)/bin/python" benchmarks/step_overhead.py mindspore
-	"$(MAIN)/bin/python" benchmarks/api_overhead.py
-	"$(MAIN)/bin/python" benchmarks/stat_overhead.py
-	"$(MAIN)/bin/python" benchmarks/exit_delay.py
-	"$(MAIN)/bin/python" benchmarks/many_ranks.py
-	"$(MAIN)/bin/python" benchmarks/memmap.py
+# It goes on past a missed target, and fails at the end.
+bench: bench-env
+	@failed=0; measure() { echo; "$$@" || failed=1; }; python="$(MAIN)/bin/python"; cd benchmarks; \
+	measure "$$python" step_overhead.py torch tensorflow keras paddle jax; \
+	measure "$(MINDSPORE)/bin/python" step_overhead.py mindspore; \
+	for model in small_modules distilgpt2; do \
+		measure env OTEL_FRAMEWORK_DIR="$(ENVS)/runs" OTEL_FRAMEWORK_SUMMARY=false \
+			"$(MAIN)/bin/opentelemetry-instrument" "$$python" real_models.py $$model; \
+	done; \
+	measure "$$python" start_up.py "$(ENVS)/alone" "$(ENVS)/stock"; \
+	for name in api_overhead stat_overhead exit_delay many_ranks memmap large_trace; do measure "$$python" $$name.py; done; \
+	exit $$failed
 
 bench-findings: test-env
 	"$(MAIN)/bin/python" benchmarks/planted.py
@@ -73,6 +77,11 @@ test-env: torch-env
 frameworks-env: test-env $(MINDSPORE)/bin/python
 	$(INSTALL) -p "$(MAIN)/bin/python" -e ".[torch]" --group frameworks
 	$(INSTALL) -p "$(MINDSPORE)/bin/python" -e ".[mindspore]" --group pytest
+
+bench-env: frameworks-env $(ENVS)/alone/bin/python $(ENVS)/stock/bin/python
+	$(INSTALL) -p "$(MAIN)/bin/python" traceml-ai
+	$(INSTALL) -p "$(ENVS)/alone/bin/python" --reinstall-package otel-framework .
+	$(INSTALL) -p "$(ENVS)/stock/bin/python" "opentelemetry-distro[otlp]"
 
 lint-env: $(MAIN)/bin/python
 	$(INSTALL) -p "$<" -e . --group lint

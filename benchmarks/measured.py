@@ -1,11 +1,14 @@
-"""The measured process: `measured.py ours|stock FRAMEWORK`.
+"""The measured process: `measured.py ours|stock|traceml|profiler FRAMEWORK`.
 
 Each line on stdin asks for turns of so many steps, with telemetry or without, and is answered with what they cost.
 Both kinds run in this one process, since two processes differ in speed by more than the gain that is being measured.
 """
 
+import atexit
+import gc
 import importlib
 import json
+import statistics
 import sys
 import threading
 import time
@@ -16,6 +19,7 @@ WARM_UP = 10
 UNTIMED = nullcontext()
 
 in_batches = [0]  # CPU time that the loop's own thread has spent inferring steps
+EXPORTING = ("otel", "traceml")  # how those threads' names begin
 
 
 def untimed(phase):
@@ -76,10 +80,67 @@ def stock():
     return lambda on: Timed if on else untimed
 
 
+def traceml():
+    """Outside its steps, its patches only pass calls on; that cost is on both sides, which favours it."""
+    import traceml_ai
+
+    from loops import torch_loop
+
+    traceml_ai.init()
+
+    def switch(on):
+        torch_loop.around_a_step = (lambda: traceml_ai.trace_step(torch_loop.model)) if on else nullcontext
+        return untimed
+
+    return switch
+
+
+def profiler():
+    """Only the recording. Ending it and writing the file, which take longer, are left out."""
+    import torch
+
+    running = []
+
+    def switch(on):
+        while running:
+            running.pop().stop()
+        if on:
+            running.append(torch.profiler.profile())
+            running[0].start()
+        return untimed
+
+    atexit.register(switch, False)
+    return switch
+
+
+def background_clocks():
+    """Those of the exporting threads. The rest are the framework's own, and do the step's arithmetic."""
+    exporting = (thread for thread in threading.enumerate() if thread.name.lower().startswith(EXPORTING))
+    return [time.pthread_getcpuclockid(thread.ident) for thread in exporting]
+
+
 def background_time():
-    """CPU time of the exporting threads. The rest are the framework's own, and do the step's arithmetic."""
-    exporting = (thread for thread in threading.enumerate() if thread.name.lower().startswith("otel"))
-    return sum(time.clock_gettime_ns(time.pthread_getcpuclockid(thread.ident)) for thread in exporting)
+    return sum(map(time.clock_gettime_ns, background_clocks()))
+
+
+def longest_pause(loop, steps, timed):
+    """The most that a step was late while our threads, our batches or the garbage collector ran for as long."""
+    clocks, collecting, walls, ours = background_clocks(), [0], [], []
+
+    def done():
+        ours.append(sum(map(time.clock_gettime_ns, clocks)) + in_batches[0] + collecting[0])
+        walls.append(time.perf_counter_ns())
+
+    def on_the_loop(phase, details):
+        if threading.current_thread() is threading.main_thread():
+            collecting[0] += time.thread_time_ns() * (1 if phase == "stop" else -1)
+
+    gc.callbacks.append(on_the_loop)
+    loop.run(WARM_UP + steps, timed, done)
+    gc.callbacks.remove(on_the_loop)
+    walls, ours = ([after - before for before, after in pairwise(each[WARM_UP:])] for each in (walls, ours))
+    usual = statistics.median(walls)
+    return max(min(wall - usual, spent) for wall, spent in zip(walls, ours, strict=True))
 
 
 def wait_for_quiet():
@@ -109,10 +170,13 @@ def measure(loop, steps, timed):
 def main():
     variant, framework = sys.argv[1:]
     loop = importlib.import_module(f"loops.{framework}_loop")
-    switch = ours() if variant == "ours" else stock()
+    switch = {"ours": ours, "stock": stock, "traceml": traceml, "profiler": profiler}[variant]()
     for line in sys.stdin:
         steps, *turns = line.split()
-        costs = {turn: measure(loop, int(steps), switch(turn == "with")) for turn in turns}
+        costs = {
+            turn: (longest_pause if turn == "pauses" else measure)(loop, int(steps), switch(turn != "without"))
+            for turn in turns
+        }
         print(json.dumps(costs), flush=True)
 
 

@@ -27,7 +27,9 @@ sys.path.insert(0, str(HERE.parent / "tests"))
 
 from support.receiver import Receiver  # noqa: E402
 
-SHARE_OF_STOCK = 1 / 10
+SHARE_OF_STOCK = 1 / 15
+PAUSE_MS = 5
+TITLES = {"ours": "otel-framework", "stock": "stock SDK", "traceml": "TraceML", "profiler": "torch.profiler"}
 OR_MICROSECONDS = 100  # for every framework but PyTorch
 STOCK_EVERY = 3  # rounds: it is our small gain that needs the many
 TURN_STEPS = 24  # over many more, the machine's speed drifts by more than the gain
@@ -40,10 +42,17 @@ class Variant:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         environment = {key: value for key, value in os.environ.items() if "OTEL_" not in key}
         environment |= {"OTEL_EXPORTER_OTLP_ENDPOINT": self.receiver.http, "OTEL_FRAMEWORK_SUMMARY": "false"}
-        launcher = [Path(sys.executable).with_name("opentelemetry-instrument")] if name == "ours" else []
+        self.folder, tools = folder, Path(sys.executable).parent
+        command = [sys.executable, HERE / "measured.py", name, framework]
+        if name == "ours":
+            command.insert(0, tools / "opentelemetry-instrument")
+        elif name == "traceml":
+            command[:2] = tools / "traceml", "run", "--no-save-training-output", command[1], "--args"
+            environment["PYTHONPATH"] = str(HERE)
         self.process = stack.enter_context(
             subprocess.Popen(
-                [*launcher, sys.executable, HERE / "measured.py", name, framework],
+                command,
+                stderr=None if name in ("ours", "stock") else subprocess.DEVNULL,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
@@ -53,19 +62,28 @@ class Variant:
         )
 
     def run(self, steps, *turns):
-        self.recorded += turns.count("with") * (steps + WARM_UP)
+        self.recorded += (len(turns) - turns.count("without")) * (steps + WARM_UP)
         print(steps, *turns, file=self.process.stdin, flush=True)
-        if not (answer := self.process.stdout.readline()):
+        if not (answer := next((line for line in self.process.stdout if line.startswith('{"')), None)):
             raise SystemExit(f"the {self.name} process failed")
         return json.loads(answer)
 
     def finish(self):
-        self.process.stdin.close()
-        if self.process.wait():
+        self.process.communicate()
+        if self.process.returncode:
             raise SystemExit(f"the {self.name} process failed")
 
     def run_long(self, turn, seconds):
-        self.long[turn] = self.run(int(seconds * 1e9 / self.median(turn)), turn)[turn]
+        self.long[turn] = self.run(int(seconds * 1e9 / self.median("with")), turn)[turn]
+
+    def capture(self):
+        """What is measured is a job that has been profiled."""
+        command = [Path(sys.executable).with_name("otel-framework"), "profile"]
+        with subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL) as asking:
+            while asking.poll() is None:
+                self.run(TURN_STEPS, "with")
+        if asking.returncode:
+            raise SystemExit("the capture failed")
 
     def median(self, turn):
         return statistics.median(wall for each in self.rounds for wall in each[turn]["walls"])
@@ -98,42 +116,52 @@ class Variant:
 
 def compare(framework, seconds):
     with ExitStack() as stack:
-        ours, stock = variants = [Variant(name, framework, stack) for name in ("ours", "stock")]
+        names = list(TITLES)[: None if framework == "torch" else 2]
+        ours, stock, *_ = variants = [Variant(name, framework, stack) for name in names]
         for variant in variants:
             variant.run(TURN_STEPS, "with", "without")  # in this order, so that the tracing is seen
+        ours.capture()
         deadline = time.monotonic() + 3 * seconds
         for index in itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count()):
             for variant in variants if index % STOCK_EVERY == 0 else [ours]:
                 variant.rounds.append(variant.run(TURN_STEPS, *("with", "without")[:: 1 if index % 2 else -1]))
         ours.run_long("without", seconds)
+        ours.run_long("pauses", seconds)
         for variant in variants:
-            variant.run_long("with", seconds)
+            variant.run_long("with", 1 if variant.name == "profiler" else seconds)  # it keeps all in memory
             variant.finish()
     counted, spans = ours.receiver.steps(), stock.receiver.span_count()
     if counted != ours.recorded or not spans or spans % stock.recorded:
         raise SystemExit(
             f"{counted} of our {ours.recorded} steps, and {spans} stock spans of {stock.recorded}, arrived"
         )
-    return ours, stock
+    return variants
 
 
-def report(console, framework, ours, stock):
+def report(console, framework, ours, stock, *others):
     """True if the target is met."""
     headings = ("CPU gained, µs", "in bursts", "median, ms", "99.9%", "worst")
     table = Table("", *(Column(heading, justify="right") for heading in headings), box=None, header_style="dim")
     table.add_row("no telemetry", "", "", *ours.walls("without"))
-    for title, variant in (("otel-framework", ours), ("stock SDK", stock)):
+    for variant in (ours, stock, *others):
         table.add_row(
-            title, f"{variant.gain:.1f} ± {variant.error:.1f}", f"{variant.bursts:.1f}", *variant.walls("with")
+            TITLES[variant.name],
+            f"{variant.gain:.1f} ± {variant.error:.1f}",
+            f"{variant.bursts:.1f}",
+            *variant.walls("with"),
         )
     share = ours.gain / stock.gain
     allowed = max(SHARE_OF_STOCK * stock.gain, 0 if framework == "torch" else OR_MICROSECONDS)
     met = ours.gain > 0 and ours.gain + ours.error <= allowed  # noise must not pass for success
-    target = f"{SHARE_OF_STOCK:.0%}" + ("" if framework == "torch" else f", or {OR_MICROSECONDS} µs")
+    target = f"{SHARE_OF_STOCK:.1%}" + ("" if framework == "torch" else f", or {OR_MICROSECONDS} µs")
     console.print(f"\n{framework}: a step of a tiny MLP, exported over OTLP/HTTP")
     console.print(table)
     console.print(f"{share:.1%} of stock. Target: at most {target}: {'met' if met else 'MISSED'}.")
-    return met
+    pause = ours.long["pauses"] / 1e6
+    console.print(
+        f"Our longest pause: {pause:.1f} ms. Target: {PAUSE_MS} ms: {'met' if pause <= PAUSE_MS else 'MISSED'}."
+    )
+    return met and pause <= PAUSE_MS
 
 
 def main():

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 from torch.utils.data import DataLoader, IterableDataset
 
 import torch
@@ -17,17 +19,19 @@ class SameBatch(IterableDataset):
 
 
 batches = iter(DataLoader(SameBatch(), batch_size=None))
+around_a_step = nullcontext
 
 
 def run(steps, timed, done):
     for _ in range(steps):
         with timed("data"):
             x, y = next(batches)
-        with timed("forward"):
-            loss = nn.functional.cross_entropy(model(x), y)
-        with timed("backward"):
-            loss.backward()
-        with timed("optimizer"):
-            optimizer.step()
+        with around_a_step():
+            with timed("forward"):
+                loss = nn.functional.cross_entropy(model(x), y)
+            with timed("backward"):
+                loss.backward()
+            with timed("optimizer"):
+                optimizer.step()
         optimizer.zero_grad()
         done()

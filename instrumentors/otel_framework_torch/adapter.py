@@ -5,10 +5,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from torch._C import _has_torch_function_unary
+from torch._C import _has_torch_function_unary, _is_tracing
+from torch.compiler import is_compiling
 
 import torch
-from otel_framework.instrumentor import Framework, Hooks, Placement, Profiler, Role, subclasses
+from otel_framework.instrumentor import Framework, Hooks, Mode, Placement, Profiler, Role, subclasses
 from otel_framework_torch import collectives, profiler, readings
 from torch import Tensor, is_grad_enabled
 
@@ -62,12 +63,17 @@ class Torch(Framework):
             return None
         return size if type(size) is int else None
 
+    def mode(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mode | None:
+        if not self.has_weights(model):
+            return None
+        return is_grad_enabled() or self.records_gradients(), bool(model.training)
+
     def records_gradients(self) -> bool:
         # Inside an autograd Function, as in reentrant checkpointing, gradients are only put off.
         return is_grad_enabled() or not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
 
     def tracing(self) -> bool:
-        return torch.compiler.is_compiling() or torch._C._is_tracing()  # type: ignore[no-any-return]
+        return is_compiling() or _is_tracing()  # type: ignore[no-any-return]
 
     def role(self, subject: object) -> Role:
         replica = isinstance(subject, torch.nn.Module) and vars(subject).get("_is_replica")

@@ -43,7 +43,10 @@ class Hooks:
         rows = self.framework.rows
 
         def after(journal: Journal, batch: Any) -> Facts:
-            samples = size(batch) if size else batch_size(batch, rows)
+            if size:
+                samples = size(batch)
+            elif type(batch) not in (list, tuple) or not batch or (samples := rows(batch[0])) is None:
+                samples = batch_size(batch, rows)
             journal.has_sized_batch = samples is not None
             return None, samples
 

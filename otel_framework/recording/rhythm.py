@@ -10,8 +10,7 @@ from otel_framework.names import COMPILE
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.step import Account, Step
 
-_shape = itemgetter(0, 2)  # an entry without its time
-_time = itemgetter(1)
+_action, _time, _facts = map(itemgetter, range(3))
 
 
 def skip_repeats(loop: Loop, entries: list[Any], at: int, limit: int, period: int) -> int:
@@ -27,9 +26,7 @@ def skip_repeats(loop: Loop, entries: list[Any], at: int, limit: int, period: in
     places = {time: place for place, time in enumerate(map(_time, entries[at - period : at]))}
     if len(places) != period or places.get(step.start) != 0:
         return 0
-    pattern, end = list(map(_shape, entries[at - period : at])), at - 2 * period
-    while end + period <= limit and list(map(_shape, entries[end : end + period])) == pattern:
-        end += period
+    end = _end_of_repeats(entries, at - 2 * period, limit, period)
     # The last repeat is left to inference, which has then to decide where it ends.
     if end - at < 4 * period:
         return 0
@@ -53,6 +50,22 @@ def skip_repeats(loop: Loop, entries: list[Any], at: int, limit: int, period: in
     if taken:
         loop.recorder.sink.skipped(rebuild)
     return period * taken
+
+
+def _end_of_repeats(entries: list[Any], start: int, limit: int, period: int) -> int:
+    """Where the entries from `start` on stop repeating themselves. It looks further ahead each time."""
+    end, ahead = start + period, 4 * period
+    while (stop := min(end + ahead, limit - (limit - start) % period)) > end:
+        part = entries[end - period : stop]
+        columns = list(map(_action, part)), list(map(_facts, part))
+        if all(column[period:] == column[:-period] for column in columns):
+            end, ahead = stop, 8 * ahead
+        elif ahead > period:
+            ahead = max(1, (stop - end) // period // 8) * period
+            limit = stop
+        else:
+            break
+    return end
 
 
 def _moved(step: Step, number: int, times: dict[int, int], end: int) -> Step:

@@ -127,7 +127,12 @@ class Staging:
                     if opening is not None:
                         journal.covered &= outer
                         journal.has_sized_batch &= not facts[0]
-                        opening[2][:], journal.held = facts, None
+                        # Lists that pile up would set off the garbage collector, and in the end a full collection.
+                        if journal.held is opening and journal.entries[-1] is opening:
+                            journal.entries[-1] = opening = compute, opening[1], facts, None
+                        else:
+                            opening[2][:] = facts
+                        journal.held = None
                         journal.entries.append((end, now, (failure,), opening))
                         if len(journal.entries) > journal.patience or failure:
                             journal.follow()

@@ -98,7 +98,7 @@ def wrap(original: Any, framework: Framework, hook: Hook, reading: Reading) -> C
             except Exception as error:
                 hook.failed(error)
         try:
-            result = original(*args, **kwargs)
+            result = original(*args, **kwargs) if kwargs else original(*args)
         except BaseException as error:
             hide_our_frames(error)
             if opening is not None:

@@ -105,14 +105,25 @@ def test_a_file_that_cannot_be_written_is_one_line(job):
 
 def test_a_profiles_views_and_its_operators_in_the_waterfall(job, report):
     hostile = "<img src=x onerror=alert(1)>"
-    events = [("user_annotation", "ProfilerStep#3", 0, 100), ("cpu_op", hostile, 10, 50), ("kernel", "ncclAllReduce", 70, 20)]
+    events = [
+        ("user_annotation", "ProfilerStep#3", 0, 100),
+        ("cpu_op", hostile, 10, 50),
+        ("kernel", "ncclAllReduce", 70, 20),
+    ]
     events += [("cpu_op", f"op{index}", 11 + index, 1) for index in range(12)]
     keys = "cat", "name", "ts", "dur"
-    (job.folder / "t.json").write_text(json.dumps([{"ph": "X", **dict(zip(keys, each, strict=True))} for each in events]))
+    (job.folder / "t.json").write_text(
+        json.dumps([{"ph": "X", **dict(zip(keys, each, strict=True))} for each in events])
+    )
     job.cli("import", "t.json")
     page = report()
     titles = ["Overview:", "Input pipeline:", "Operators on the host:", "Kernels:", "Communication:"]
     assert page.locator("#profiles .view b").all_inner_texts() == titles
-    assert page.locator("#profiles table").nth(1).locator("td").all_inner_texts()[:4] == [hostile, "1", "50 µs", "38 µs"]
+    assert page.locator("#profiles table").nth(1).locator("td").all_inner_texts()[:4] == [
+        hostile,
+        "1",
+        "50 µs",
+        "38 µs",
+    ]
     assert page.get_by_text("3 more").is_visible()
     assert {hostile, "op11", "ncclAllReduce"} <= set(waterfall(page))
