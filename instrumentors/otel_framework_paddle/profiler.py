@@ -11,6 +11,8 @@ _CUSTOM_DEVICE = 8
 
 
 class PaddleProfiler(Profiler):
+    in_use = "the job's own profiler is in use, or has not been deleted; Paddle allows only one"
+
     def __init__(self, place: str | None) -> None:
         self._device = place and next((bit for kind, bit in _DEVICES.items() if kind in place), _CUSTOM_DEVICE)
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import gc
 import inspect
 import os
 import sys
@@ -10,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from otel_framework.instrumentor import Hooks, Options, Profiler
+from otel_framework.instrumentor import Hooks, Options, Profiler, subclasses
 
 # Between its warm-up and its end, a profile cannot be told from outside, and a second one would cancel it.
 _prepared: weakref.WeakSet[Any] = weakref.WeakSet()
+_libc = ctypes.CDLL(None)
+_muted: list[bool] = []  # in a child that was forked during a capture
 
 
 def attach(hooks: Hooks) -> None:
@@ -32,6 +35,8 @@ def _showing_the_real_call(start: Any) -> Any:
 
     @functools.wraps(start)
     def started(profile: Any, *args: Any, **kwargs: Any) -> Any:
+        if _muted:
+            torch.autograd._enable_record_function(_muted.pop())
         call = torch.nn.Module.__call__
         try:
             torch.nn.Module.__call__ = inspect.unwrap(call) if profile.with_stack else call
@@ -45,8 +50,8 @@ def _showing_the_real_call(start: Any) -> Any:
 @functools.cache
 def _let_children_exit() -> None:
     """Once Kineto has run, a forked child's `exit` would wait for ever for a thread that stayed in the parent."""
-    if hasattr(libc := ctypes.CDLL(None), "on_exit"):  # its handlers are given the status, and the newest runs first
-        os.register_at_fork(after_in_child=lambda: libc.on_exit(libc._exit, None))
+    if hasattr(_libc, "on_exit"):  # its handlers are given the status, and the newest runs first
+        os.register_at_fork(after_in_child=lambda: _libc.on_exit(_libc._exit, None))
 
 
 class Kineto(Profiler):
@@ -77,11 +82,24 @@ class Kineto(Profiler):
         if self._device:
             sys.modules[f"torch.{self._device}"].synchronize()
 
+    def may_stop(self) -> bool:
+        return all(each is self._profile for each in _prepared)
+
     def stop(self, save: bool) -> Path:
+        # A range that outlived the profile would write into its freed memory during the next. Ending one twice is safe.
+        for each in gc.get_referrers(*subclasses(marker := torch.autograd.profiler.record_function)):
+            if issubclass(type(each), marker) and getattr(each, "record", None) is not None:
+                with torch._C.DisableTorchFunction():
+                    torch.ops.profiler._record_function_exit._RecordFunction(each.record)
         self._profile.__exit__(None, None, None)
         if save:
             self._profile.export_chrome_trace(str(self._path))
+        del self._profile
+        if hasattr(_libc, "malloc_trim"):  # saving takes many times the memory of recording
+            _libc.malloc_trim(0)
         return self._path
 
     def forked(self) -> None:
         torch.autograd._enable_record_function(False)  # or a loader worker would record for the rest of its life
+        _prepared.discard(self._profile)
+        _muted.append(True)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 # By name, since tests patch `os` and `time` while we sample.
-from os import close, listdir, pread, read, write
+from os import close, listdir, pread, read, waitid, write
 from os import open as open_file
 from time import monotonic, thread_time
 from typing import NamedTuple
@@ -118,7 +118,7 @@ class Family:
 def has_children() -> bool:
     """It reaps none."""
     try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
         return False
     return True

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import pynvml
 
+from otel_framework.diagnostics import guard
 from otel_framework.memmap.figures import HOST_PEAK, HOST_RETAINED, MIB, NVIDIA, RESERVED, Figures
 from otel_framework.memmap.gpus import GpuUse
 from otel_framework.memmap.host import Family, has_children
@@ -57,6 +58,19 @@ class Meter:
         if self._gpus is not None:
             with self._gpu_lock:
                 self._gpus.begin()
+
+    def so_far(self) -> tuple[int, int]:
+        """The host's peak and level, above the start."""
+        self._sample_the_host()
+        return (self._host.peak - self._host.start, self._host.level - self._host.start) if self._host else (0, 0)
+
+    def go_on_from(self, peak: int, level: int, *, afresh: bool) -> None:
+        """What has happened on the host since `so_far` is not the test's; `afresh` starts the devices again too."""
+        self.begin() if afresh else self._begin_on_the_host()
+        if self._host is not None:
+            with self._host_lock:
+                self._host.start -= level
+                self._host.peak = max(self._host.peak, self._host.start + peak)
 
     def peaks(self) -> Figures:
         """Since `begin`."""
@@ -130,6 +144,7 @@ class Meter:
             pause = IDLE_PERIOD
             while not self._closed.wait(pause):
                 spent = thread_time()
-                pause = max(look(), (thread_time() - spent) / SAMPLING_SHARE)
+                with guard(f"sampling {name}"):
+                    pause = max(look(), (thread_time() - spent) / SAMPLING_SHARE)
 
         start_thread(name, run)

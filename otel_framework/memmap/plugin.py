@@ -90,11 +90,12 @@ class Tests:
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: "FixtureDef[Any]") -> Generator[None, object, object]:
         """What tests share is not charged to the one that happens to come first, or last."""
-        value = yield
-        if fixturedef.scope != "function":
-            fixturedef.addfinalizer(self._end)  # the last in, so the first to run
-            if self._run is not None and self._run.stage == "setup":
-                self._begin()
+        if fixturedef.scope == "function" or self._meter is None or self._run is None:
+            return (yield)
+        before, value = self._meter.so_far(), (yield)
+        fixturedef.addfinalizer(self._end)  # the last in, so the first to run
+        with guard("measuring a test"):
+            self._meter.go_on_from(*before, afresh=self._run.stage == "setup")
         return value
 
     @pytest.hookimpl(wrapper=True)

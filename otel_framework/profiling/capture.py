@@ -3,27 +3,35 @@
 Some must be started and stopped on the training thread, so a capture is an errand that the loop runs between steps.
 """
 
+import resource
+import sys
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import psutil
 
 from otel_framework import diagnostics
+from otel_framework.names import TRAIN
 from otel_framework.profiling.driver import Profiler
+from otel_framework.profiling.interruption import interrupt
 from otel_framework.profiling.options import LEVELS, MOST_SECONDS, MOST_STEPS, Options, ProfilerError, Request
 from otel_framework.recording.recorder import Recorder
 from otel_framework.recording.step import Step
 
-MOST_GROWTH = 2 * 2**30
+# PyTorch needs some ten times as much again to save what it has recorded.
+MOST_GROWTH = 2**28  # from the end of the first step to that of another
+MOST_ABOVE_PEAK = 2**30  # at any time
+OVERDUE_SECONDS = 0.5
 TRACED_STEPS = 100
 HANDOVER_SECONDS = 5  # for the training thread to stop a profiler that no other thread can
 LOOK_SECONDS = 0.02
 THEIRS = "the job's own profiler"
+TOO_LARGE = "It was stopped because the process had grown too much."
 
 Choose = Callable[[], tuple[str, Profiler]]
 
@@ -39,26 +47,31 @@ class Capture:
         self.output: Path | None = None
         self.began = self.ended = 0  # on the steps' clock
         self.epoch = 0  # to add to that
+        self.exiting = False
         self.over = threading.Event()
         self._recorder, self._choose, self._patience = recorder, choose, patience
         # A start that has passed is now, and a clock that is behind the asker's adds nothing to the delay.
         self._due = time.monotonic() + max(0, request.delay_s - max(0, time.time() - request.asked_at))
+        self._seen_a_step = self._due
         self._profiler: Profiler | None = None
         self._lock = threading.RLock()
-        self._driving = self._stopping = self._between_steps = False
+        self._driving = self._between_steps = False
+        self._stopping = 0.0  # since when
         self._spoilt = False  # nothing may be saved
         self._thread: int | None = None
-        self._counted = self._resident = 0
+        self._counted = self._resident = self._peak = 0
         self._held = threading.local()
 
     # The recorder's errand
 
-    def counted(self, step: Step) -> None:
-        self._between_steps = True
+    def counted(self, step: Step, just_now: bool) -> None:
+        wanted = step.kind == TRAIN or not self._recorder.settled  # evaluation counts only in a job that does no more
+        self._between_steps |= wanted and just_now
+        self._seen_a_step = time.monotonic()
         if self.began and not self.ended and len(self.steps) < MOST_STEPS:
             step.held_up, step.profiled = True, len(self.steps) < TRACED_STEPS
             self.steps.append(step)
-            self._counted += step.count
+            self._counted += step.count * wanted
 
     def visit(self) -> None:
         between_steps, self._between_steps = self._between_steps, False
@@ -86,10 +99,10 @@ class Capture:
             self.framework, profiler = self._choose()
             self.stem.parent.mkdir(parents=True, exist_ok=True)
             profiler.settle()
-            self._resident = psutil.Process().memory_info().rss
+            self._peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
             self._profiler, self._thread = profiler, threading.get_ident()
             if not profiler.start(self.stem, self._usable_options(profiler)):
-                raise ProfilerError(f"busy: {THEIRS} is in use")
+                raise ProfilerError(f"busy: {profiler.in_use}")
             self.began = time.perf_counter_ns()
             self.epoch = time.time_ns() - self.began
             if not profiler.any_thread:  # a thread's locals are freed on that thread, as it ends
@@ -103,11 +116,11 @@ class Capture:
                 return
             if note and not self._stopping:
                 self.notes.append(note)
-            self._stopping = True
+            self._stopping = self._stopping or time.monotonic()
             self._spoilt |= discard
             if (profiler := self._profiler) is None:
                 raise ProfilerError(before)
-            if profiler.any_thread or self._thread == threading.get_ident():
+            if (profiler.any_thread or self._thread == threading.get_ident()) and (profiler.may_stop() or self.exiting):
                 try:
                     if self._thread == threading.get_ident():  # elsewhere, the job may be stuck on its device
                         profiler.settle()
@@ -123,18 +136,20 @@ class Capture:
         """Keeps it within its limits, and returns when it is over."""
         while not self.over.wait(LOOK_SECONDS):
             self._recorder.hasten()
-            if not self.began and (late := time.monotonic() - self._due) >= 0:
+            if not self.began and time.monotonic() >= self._due:
                 if self.request.open_ended and self._may_begin_anywhere():
                     self.begin()
-                elif late > self._patience:
+                elif (late := time.monotonic() - max(self._due, self._seen_a_step)) > self._patience:
                     self.stop(
                         before=f"the job ended no step in {late:.0f} s; `otel-framework stacks` shows where it is"
                     )
             elif self.began and not self._stopping:
                 if self._seconds() > MOST_SECONDS + 1:
                     self.stop(f"It was stopped at the limit of {MOST_SECONDS} s.")
-                elif self._recorder.latest_kind is None:  # with steps, memory is compared at the same point of each
-                    self._stop_if_too_large()
+                elif _resident() > self._peak + MOST_ABOVE_PEAK:
+                    self.stop(TOO_LARGE)
+            elif self.began and self._is_overdue_on_the_main_thread():
+                interrupt(self.framework, self.visit)
 
     @property
     def stuck(self) -> bool:
@@ -155,6 +170,10 @@ class Capture:
         except ProfilerError:
             return False
 
+    def _is_overdue_on_the_main_thread(self) -> bool:
+        overdue = time.monotonic() - self._stopping > OVERDUE_SECONDS
+        return overdue and self._thread == threading.main_thread().ident and not self.exiting
+
     def _seconds(self) -> float:
         return (time.perf_counter_ns() - self.began) / 1e9
 
@@ -164,15 +183,16 @@ class Capture:
             return True
         if self._counted >= MOST_STEPS:
             self.stop(f"It was stopped at the limit of {MOST_STEPS:,} steps.")
-        self._stop_if_too_large()
+        self._resident = self._resident or _resident()
+        if _resident() - self._resident > MOST_GROWTH:
+            self.stop(TOO_LARGE)
         return False
-
-    def _stop_if_too_large(self) -> None:
-        if psutil.Process().memory_info().rss - self._resident > MOST_GROWTH:
-            self.stop(f"It was stopped when the process had grown by {MOST_GROWTH >> 30} GiB.")
 
     def _usable_options(self, profiler: Profiler) -> Options:
         options, levels = self.request.options, profiler.levels()
+        if options.python_tracer_level and sys.getprofile() is not None:
+            self.notes.append("python_tracer_level is ignored, since it would replace the job's own Python profiler.")
+            options = replace(options, python_tracer_level=0)
         for name in LEVELS:
             if (level := getattr(options, name)) not in (default := getattr(Options, name), *levels.get(name, ())):
                 self.notes.append(f"{self.framework} ignores {name}={level} here.")
@@ -194,6 +214,8 @@ class Capture:
                 ours = isinstance(error, ProfilerError)
                 diagnostics.log.info("the capture failed: %s", error, exc_info=not ours)
                 self.error = str(error) if ours else f"{self.framework}'s profiler failed: {error!r:.300}"
+                with suppress(OSError):
+                    self.stem.parent.rmdir()
                 self._finish()
                 diagnostics.pass_on_the_jobs(error)
             finally:
@@ -202,6 +224,10 @@ class Capture:
     def _finish(self) -> None:
         self._profiler = self._recorder.errand = None
         self.over.set()
+
+
+def _resident() -> int:
+    return psutil.Process().memory_info().rss
 
 
 class _Marker:

@@ -64,10 +64,11 @@ class Captures:
             stem = (logdir or host.folder()) / layout.NATIVE_FOLDER / name / file
             taken = Taken(name, Capture(request, host.recorder, host.choose, stem, host.patience()))
             host.recorder.hasten()  # so that no step from before is taken for one of the capture's
-            if start_thread("capture", lambda: self._see_through(taken)) is None:
-                raise ProfilerError("the job is ending")
             self.latest, host.recorder.errand = taken, taken.capture
             self._unstored.append(taken)
+            if start_thread("capture", lambda: self._see_through(taken)) is None:
+                taken.capture.stop(before="no thread could be started", discard=True)
+                taken.stored.set()
             host.recorder.hasten()
             return taken
 
@@ -96,13 +97,15 @@ class Captures:
 
     def stop_for_the_exit(self) -> None:
         """A profiler that is still on would crash the process as it ends."""
-        self._closed = True
-        if self.latest is not None:
-            self.latest.capture.stop("It was cut short by the end of the job.", before="the job ended first")
-            self.latest.capture.over.wait(HANDOVER_SECONDS)
+        already, self._closed = self._closed, True
+        if self.latest is not None and not already:
+            (capture := self.latest.capture).exiting = True
+            capture.stop("It was cut short by the end of the job.", before="the job ended first")
+            capture.over.wait(HANDOVER_SECONDS)
 
     def close(self) -> None:
         """The pipeline has ended. A conversion that takes longer than this goes on by itself."""
         self._flushed, deadline = True, time.monotonic() + EXIT_WAIT_SECONDS
         for taken in self._unstored[:]:
-            taken.stored.wait(deadline - time.monotonic())
+            if taken.capture.over.is_set():
+                taken.stored.wait(deadline - time.monotonic())

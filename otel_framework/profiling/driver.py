@@ -10,6 +10,7 @@ class Profiler:
     """Made for one capture."""
 
     any_thread = False  # it can be stopped from a thread other than the one that started it
+    in_use = "the job's own profiler is in use"  # why `start` may give False
 
     def levels(self) -> Mapping[str, Collection[int]]:
         """The values that change what it records, besides the defaults. The user is told of any other."""
@@ -21,6 +22,10 @@ class Profiler:
 
     def settle(self) -> None:
         """Wait for the work that has been handed to a device."""
+
+    def may_stop(self) -> bool:
+        """False while stopping would spoil a profile that the job has started over ours."""
+        return True
 
     def stop(self, save: bool) -> Path:
         """Returns the file or folder that it has written, or would have."""

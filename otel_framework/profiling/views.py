@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterable
 from typing import Any
 
+from otel_framework.names import TRAIN
 from otel_framework.profiling.sweep import PARTS, Sweep, Total
 from otel_framework.profiling.timeline import Kind, Label, Timeline
 
@@ -75,21 +76,21 @@ def _operator(name: str, type: str, on: str, total: Total) -> Row:
 
 def _overview(timeline: Timeline, sweep: Sweep) -> Row:
     """The parts add up to the time in steps or, without any, to the whole profile."""
-    times = [(step.end - step.start) / step.count / 1e3 for step in sweep.steps]
-    steps = sum(step.count for step in sweep.steps)
+    timed = [step for step in sweep.steps if step.kind == TRAIN] or sweep.steps
+    times = [(step.end - step.start) / step.count / 1e3 for step in timed]
+    steps, in_steps = sum(step.count for step in timed), sum(step.end - step.start for step in timed) / 1e3
     total = (sum(step.end - step.start for step in sweep.steps) or sweep.last - sweep.first) / 1e3
     parts = [{"name": PART_NAMES[Kind(kind)], "total_us": sweep.parts[kind] / 1e3} for kind in PARTS]
     if not sweep.seen and (stated := timeline.tables.get("steps")):
         times, steps = [row["total_us"] for row in stated], len(stated)
-        total, parts = (
-            sum(times),
-            [{"name": name, "total_us": us} for row in stated for name, us in row["parts"].items()],
-        )
+        total = in_steps = sum(times)
+        parts = [{"name": name, "total_us": us} for row in stated for name, us in row["parts"].items()]
     parts.append({"name": "other", "total_us": total - sum(part["total_us"] for part in parts)})  # type: ignore[misc]
     spread = statistics.stdev(times) if times[1:] else None
     return {
         "steps": steps,
-        "step_us": {"mean": total / steps, "sd": spread, "min": min(times), "max": max(times)} if times else None,
+        "eval_steps_between": sum(step.count for step in sweep.steps) - sum(step.count for step in timed),
+        "step_us": {"mean": in_steps / steps, "sd": spread, "min": min(times), "max": max(times)} if times else None,
         "total_us": total,
         "parts": [
             row | {"share": row["total_us"] / total} for row in _added(parts, "name") if row["total_us"] > 0 < total

@@ -79,7 +79,7 @@ class Recorder:
         step.counted = True
         self.latest_kind, self.latest_framework = step.kind, step.framework
         if (errand := self.errand) is not None:
-            errand.counted(step)
+            errand.counted(step, live)
         if not self.settled and step.kind == TRAIN:
             self.settled = True
             self._settle()
@@ -89,6 +89,7 @@ class Recorder:
             trained = self._counted[TRAIN] if step.kind == TRAIN else None
             if trained:
                 self._trend_due = trained + 1 + trained // TREND_SPACING
+            trained = None if errand else trained  # a profiler's records are no leak
             self._measure(lambda gauges: gauges.read_for(step, sum(self._counted.values()), trained))
 
     def close(self, step: Step) -> None:

@@ -120,7 +120,7 @@ class Gauges(Protocol):
 class Errand(Protocol):
     """Work that the loop's own thread must do. While there is one, each entry is followed at once."""
 
-    def counted(self, step: Step) -> None: ...
+    def counted(self, step: Step, just_now: bool) -> None: ...
 
     def visit(self) -> None:
         """Called on that thread, between phases."""

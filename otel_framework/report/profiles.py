@@ -53,7 +53,11 @@ def views(profile: dict[str, Any], most_rows: int) -> list[View]:
 
     overview, pipeline, kernels = profile["overview"], profile["input_pipeline"], profile["kernels"]
     counted = {"count": lambda row: f"{row['count']:,}", "in_all": time("total_us")}
-    steps = {"a_step": lambda row: _time(row["total_us"] / overview["steps"])} if overview["steps"] else {}
+    steps = (
+        {"a_step": lambda row: _time(row["total_us"] / overview["steps"])}
+        if overview["steps"] and not overview["eval_steps_between"]
+        else {}
+    )
     shares = {**steps, "in_all": time("total_us"), "share": lambda row: wording.share(row["share"])}
     found = [
         view("Overview", _step_time(overview), overview["parts"], "share", **shares, part=_name),
@@ -128,6 +132,8 @@ def _step_time(overview: dict[str, Any]) -> str:
     if not (step := overview["step_us"]):
         return "no step is marked, so this is the whole profile" if overview["parts"] else "the profile has no timeline"
     spread = f", from {_time(step['min'])} to {_time(step['max'])}" if overview["steps"] > 1 else ""
+    if between := overview["eval_steps_between"]:
+        spread += f"; the tables also hold {wording.count(between, 'evaluation step')}"
     return f"a step takes {_time(step['mean'])}{spread}"
 
 

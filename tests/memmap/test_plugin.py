@@ -313,3 +313,27 @@ def test_a_cache_or_a_leak_on_the_gpu_is_not_inherited(suite, driver):
     assert {name: (each["mem_reserved"], each["mem_nvidia"]) for name, each in tests.items()} == {
         name: (mib * MIB, mib + 400) for name, mib in sizes.items()
     }
+
+
+def test_a_shared_fixture_is_left_out_whenever_it_is_asked_for(suite):
+    source = """
+        @pytest.fixture(scope="module")
+        def late():
+            return take(150)
+
+        @pytest.fixture(scope="module")
+        def after_another():
+            return take(50)
+
+        @pytest.fixture
+        def own(request):
+            held = take(100)
+            yield request.getfixturevalue("after_another")
+
+        def test_asks_late(request):
+            request.getfixturevalue("late")
+
+        def test_asks_from_a_fixture(own):
+            pass
+    """
+    assert host(suite.measure(source)) == expected(asks_late=(0, 0), asks_from_a_fixture=(100, 0))

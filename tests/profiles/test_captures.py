@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import stat
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -212,6 +213,80 @@ def test_a_capture_that_is_never_stopped_ends_at_its_limits(job, limit, note):
             toy.step()
     """)
     assert note in job.summary()["profiles"][0]["notes"][0]
+
+
+def test_a_main_thread_that_calls_no_more_hooks_is_still_reached(job):
+    job.run("""
+        import os, toy
+        from otel_framework import profiler
+        from otel_framework.profiling import capture
+        capture.MOST_SECONDS = -1
+        profiler.start("logs")
+        while os.path.exists("on"):
+            pass
+    """)
+    assert "limit of -1 s" in job.summary()["profiles"][0]["notes"][0]
+
+
+def test_evaluation_is_not_counted_among_the_steps_asked_for(job):
+    running = job.start("""
+        import os, otel_framework, toy
+        while not os.path.exists("end"):
+            toy.step()
+            with otel_framework.step(kind="eval"):
+                pass
+    """)
+    states(job)
+    overview = json.loads(job.cli("profile", "--steps", "4", "--json").stdout)[0]["overview"]
+    assert (overview["steps"], overview["eval_steps_between"], overview["step_us"]["min"] >= 2000) == (4, 4, True)
+    end(job, running)
+
+
+@pytest.mark.torch
+def test_kineto_leaves_the_jobs_ranges_and_profilers_whole(job):
+    result = job.run(
+        """
+        import cProfile, sys, threading, torch
+        from otel_framework import profiler
+        from otel_framework.profiling import capture
+        x = torch.ones(4, 4)
+        profiler.start("logs")
+        for _ in range(2000):
+            x @ x
+        with torch.profiler.record_function("outlives it"):
+            profiler.stop()
+            zeros = [bytearray(2**power + more) for power in range(9, 18) for more in range(0, 4000, 50)]
+            (theirs := torch.profiler.profile()).start()
+        theirs.stop()
+        print(any(map(any, zeros)))
+
+        with cProfile.Profile():
+            before = sys.getprofile()
+            profiler.start("logs", profiler.Options(python_tracer_level=1))
+            profiler.stop()
+            print(sys.getprofile() is before)
+
+        def elsewhere():
+            with torch.profiler.profile() as theirs:
+                started.set()
+                stepped.wait()
+                x @ x
+            theirs.export_chrome_trace("theirs.json")
+            print("aten::mm" in open("theirs.json").read())
+
+        capture.HANDOVER_SECONDS, started, stepped = 0.1, threading.Event(), threading.Event()
+        profiler.start("logs")
+        (thread := threading.Thread(target=elsewhere)).start()
+        started.wait()
+        train(2)
+        stepped.set()
+        thread.join()
+        train(2)
+        print(torch.autograd._profiler_enabled())
+        """,
+        warnings=int(sys.version_info < (3, 12)),  # later, cProfile leaves that hook free
+    )
+    assert result.stdout.split() == ["False", "True", "True", "False"]
 
 
 @pytest.mark.torch
