@@ -1,7 +1,6 @@
 import json
 import random
 import shlex
-import shutil
 import subprocess
 
 import pytest
@@ -10,6 +9,7 @@ from hypothesis import strategies as st
 
 from otel_framework.memmap.packing import Packing, pack
 from otel_framework.memmap.selections import ctest_lines
+from support.job import BIN
 from support.suite import MIB
 
 entries = st.fixed_dictionaries(
@@ -96,13 +96,12 @@ def test_another_key_and_a_list_of_tests(job, packs):
     assert packs("--budget=28", code=1).stderr == "Error: '28' is not a size with a unit, such as 512MiB or 28GiB\n"
 
 
-@pytest.mark.skipif(not shutil.which("ctest"), reason="ctest is not installed")
 def test_ctest_selects_exactly_the_names(tmp_path):
     names = [f"a{character}b" for character in "\\^$.|?*+()[]{} é"] + [f"many.{number}" * 9 for number in range(600)]
     decoys = ["axb", "ab", "a", "b", "aab", "xa.b", "a.bx"]
     (tmp_path / "CTestTestfile.cmake").write_text("".join(f"add_test([=[{name}]=] true)\n" for name in names + decoys))
     selected = []
     for line in ctest_lines(Packing([names])):
-        shown = subprocess.check_output(["ctest", "--show-only=json-v1", "-R", line], cwd=tmp_path)
+        shown = subprocess.check_output([BIN / "ctest", "--show-only=json-v1", "-R", line], cwd=tmp_path)
         selected += [test["name"] for test in json.loads(shown)["tests"]]
     assert selected == names
