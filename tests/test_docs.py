@@ -27,7 +27,8 @@ for _ in range(int(os.environ.get("STEPS", 20))):
 }
 BEFORE = {
     "api-calls.md": "ln -s otel-runs/first/calls.txt; export OTEL_FRAMEWORK_RUN_ID=first",
-    "findings.md": "PAUSE=0.2 OTEL_FRAMEWORK_DIR=. OTEL_FRAMEWORK_RUN_ID=baseline-run opentelemetry-instrument python train.py",
+    "findings.md": """PAUSE=0.2 OTEL_FRAMEWORK_DIR=. OTEL_FRAMEWORK_RUN_ID=baseline-run \\
+        opentelemetry-instrument python train.py""",
     "profiling.md": """STEPS=1000000 opentelemetry-instrument python train.py >/dev/null 2>&1 & trap "kill $!" EXIT
         until otel-framework summary >/dev/null 2>&1; do sleep 0.5; done""",
     "ranks.md": "SCRATCH=.",
@@ -62,7 +63,8 @@ def test_ci_runs_the_readmes_make_targets():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (file := page.parent / target if target else page).exists()
+        file = page.parent / target if target else page
+        assert file.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]

@@ -16,6 +16,7 @@ from otel_framework.runs.reader import Process
 BYTES = 1_200_000
 RANKS = 8
 GAP = 0.05  # of a step: a longer time between phases gets a row
+SLIVER = 0.002  # of a step: a shorter operator or kernel gets none
 DETAIL_CHARS = 200
 _TELLING = ("failed", "profiled", "before_failure", "slow", "last", "first")
 
@@ -51,22 +52,20 @@ def waterfalls(summary: Summary, ranks: list[Process], wanted: Collection[int]) 
 
 
 def _drawn(step: KeptStep, rank: int) -> dict[str, Any]:
-    root = step.root
-    spans: list[list[Any]] = [
-        [
-            depth,
-            span.name,
-            (span.start - root.start) // 1000,
-            (span.end - span.start) // 1000,
-            _detail(span),
-            span.error,
-        ]
-        for depth, span in step.spans
-    ]
-    phases = [span for span in spans if span[0] == 1]
-    starts, ends = [span[2] for span in phases] + [spans[0][3]], [0] + [span[2] + span[3] for span in phases]
-    gaps = [(end, start - end) for end, start in zip(ends, starts, strict=True) if start - end > GAP * spans[0][3]]
-    spans = sorted(spans + [[1, names.OTHER, *gap, "", ""] for gap in gaps], key=lambda span: span[2])
+    root, length = step.root, (step.root.end - step.root.start) // 1000
+    rows: list[tuple[tuple[int, ...], list[Any]]] = []  # each with its place in the tree
+    places: dict[str, tuple[int, ...]] = {root.parent: ()}
+    for index, (depth, span) in enumerate(step.spans):
+        start, duration = (span.start - root.start) // 1000, (span.end - span.start) // 1000
+        if span.parent in places and (duration >= SLIVER * length or names.PROFILE_KIND not in span.attributes):
+            places[span.id] = (*places[span.parent], start, index)
+            rows.append((places[span.id], [depth, span.name, start, duration, _detail(span), span.error]))
+    busy_until = 0
+    for start, duration in [*sorted((row[2], row[3]) for _, row in rows if row[0] == 1), (length, 0)]:
+        if start - busy_until > GAP * length:
+            rows.append(((*places[root.id], busy_until), [1, names.OTHER, busy_until, start - busy_until, "", ""]))
+        busy_until = max(busy_until, start + duration)
+    spans = [row for _, row in sorted(rows, key=lambda each: each[0])]
     stack = "\n".join(wording.own_frames(root.attributes.get(names.STEP_STACK)))
     return {"rank": rank, "kept": root.attributes.get(names.STEP_KEPT), "stack": stack, "spans": spans}
 
