@@ -69,6 +69,6 @@ def _own_spans(files: list[Path]) -> Iterator[StoredSpan]:
 
 def _span(span: dict[str, Any]) -> StoredSpan:
     attributes = {each["key"]: next(iter(each["value"].values()), "") for each in span.get("attributes", ())}
-    times = int(span["startTimeUnixNano"]), int(span["endTimeUnixNano"])
+    times = int(span.get("startTimeUnixNano", 0)), int(span.get("endTimeUnixNano", 0))
     error = span.get("status", {}).get("message", "")
     return StoredSpan(span["spanId"], span.get("parentSpanId", ""), span["name"], *times, attributes, error)
