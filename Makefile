@@ -20,6 +20,7 @@ demo: torch-env
 	"$(MAIN)/bin/opentelemetry-instrument" "$(MAIN)/bin/python" examples/train_torch.py
 	@echo
 	"$(MAIN)/bin/otel-framework" summary
+	"$(MAIN)/bin/otel-framework" report -o report.html
 	@echo
 	@echo 'To use these commands yourself: . "$(MAIN)/bin/activate"'
 

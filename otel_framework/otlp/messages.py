@@ -99,12 +99,17 @@ def _conversion(field: Any) -> tuple[str, Callable[[Any], Any]]:
         convert = _same
     # protobuf 7 has only the first of these, and protobuf 5 only the second.
     if field.is_repeated if hasattr(field, "is_repeated") else field.label == field.LABEL_REPEATED:
-        return field.json_name, lambda values: list(map(convert, values))
+        return field.json_name, _doubles if convert is _double else lambda values: list(map(convert, values))
     return field.json_name, convert
 
 
 def _double(value: float) -> float | str:
     return value if math.isfinite(value) else json.dumps(value)
+
+
+def _doubles(values: Any) -> list[Any]:
+    found = list(values)
+    return found if math.isfinite(sum(found)) else list(map(_double, found))
 
 
 def _same(value: Any) -> Any:
