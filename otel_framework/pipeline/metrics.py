@@ -15,11 +15,25 @@ from otel_framework.pipeline.ledger import Ledger
 
 STATS_SCOPE = InstrumentationScope(names.STATS_SCOPE, OUR_SCOPE.version)
 _CUMULATIVE = sdk.AggregationTemporality.CUMULATIVE
+LONGEST_SETBACK_NS = 2 * 3600 * 10**9
+_latest = 0
+
+
+def _now() -> int:
+    """A backend takes the latest point for the total, so time creeps on until a clock that was set back catches up.
+
+    Past the longest setback it follows the clock, since a backend also refuses points from its future.
+    """
+    global _latest
+    now = time_ns()
+    _latest = _latest + 10**6 if 0 < _latest - now < LONGEST_SETBACK_NS else now
+    return _latest
 
 
 class _Points:
     def __init__(self, since: int) -> None:
-        self._since, self._now = since, max(time_ns(), since)
+        self._now = _now()
+        self._since = min(since, self._now)
         self._points: dict[names.Metric, list[Any]] = defaultdict(list)
 
     def add(self, metric: names.Metric, value: int | Histogram, attributes: dict[str, str]) -> None:
