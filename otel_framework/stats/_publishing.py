@@ -83,7 +83,6 @@ class Publisher:
         try:
             self._mirror.write(stat)
         except OSError as error:
-            stat._notify = None
             diagnostics.warn_once("worker stats", f"a worker cannot hand on its stats ({error.strerror})")
 
     def measurements(self) -> list[Measurement]:
@@ -151,7 +150,7 @@ class Publisher:
         name, _, unit, description, monotonic, has_peak = series.definition
         value = exportable(series.workers + (own.value if own else 0))
         if monotonic and value < series.latest:
-            series.since = series.set_at
+            series.since = time.time_ns() - (time.monotonic_ns() - series.set_at) if series.set_at else 0
         series.latest, series.peak = value, max(series.peak, own.peak if own else value, value)
         metric = Metric(name, "counter" if monotonic else "updowncounter", unit, description)
         yield Measurement(metric, value, attributes, series.since)

@@ -24,7 +24,7 @@ class Definition(NamedTuple):
 class Snapshot(NamedTuple):
     value: float
     peak: float
-    set_at: int = 0  # when it was last set, by the wall clock
+    set_at: int = 0  # when it was last set, by the monotonic clock, which a machine's processes share
     reset_at: int = 0
 
 
@@ -97,7 +97,7 @@ class Stat:
         with self._lock:
             if reset or value > self._peak or not (self._used or math.isnan(exportable(value))):
                 self._peak = value
-            self._value, now = value, time.time_ns()
+            self._value, now = value, time.monotonic_ns()
             self._set_at, self._reset_at = (self._set_at, now) if reset else (now, self._reset_at)
         if self._notify is not None:
             self._notify(self)

@@ -4,6 +4,7 @@ Such a worker is ended with SIGTERM, and cannot export. So it writes each update
 for each stat, and the parent adds what the files gain to its own values.
 """
 
+import errno
 import json
 import os
 import threading
@@ -32,10 +33,17 @@ class Mirror:
             value, peak, set_at, _ = stat._snapshot()
             numbers = f"{exportable(value)!r} {exportable(peak)!r} {set_at}".ljust(_WIDTH).encode()
             line = b"%08x%s" % (zlib.crc32(numbers), numbers)
-            if (place := self._places.get(stat)) is None:
-                line += json.dumps([stat._definition, stat._attributes]).encode() + b"\n"
-                self._places[stat], place, self._end = self._end, self._end, self._end + len(line)
-            os.pwrite(self._file, line, place)
+            if (place := self._places.get(stat)) is not None:
+                os.pwrite(self._file, line, place)
+                return
+            line += json.dumps([stat._definition, stat._attributes]).encode() + b"\n"
+            self._places[stat], place, self._end = self._end, self._end, self._end + len(line)
+            try:
+                if os.pwrite(self._file, line, place) < len(line):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            except OSError:  # the next line goes over this part of one, which has no end and so is not read
+                self._end = self._places.pop(stat)
+                raise
 
 
 Change = tuple[Definition, Attributes, Snapshot, Snapshot]  # before and after
