@@ -11,6 +11,7 @@ from traceback import walk_tb
 
 LOG_BYTES = 10 * 2**20
 LOG_BACKUPS = 3
+TOPICS = 100  # some are named after the job's own text, which may never repeat
 
 
 class _Backlog(logging.Handler):
@@ -42,6 +43,9 @@ def say(text: str) -> None:
 
 
 def warn_once(topic: str, message: str, *, traceback: bool = False) -> None:
+    if topic not in warned and len(warned) >= TOPICS:
+        log.warning("%s", message, exc_info=traceback)
+        topic, message = "too many", f"there were over {TOPICS} warnings; the rest are only in diagnostics.log"
     if topic not in warned:
         warned[topic] = message
         log.warning("%s", message, exc_info=traceback)
@@ -93,6 +97,8 @@ def log_to(path: Path) -> None:
     if isinstance(before, _Backlog):
         for record in before.records:
             handler.handle(record)
+    with suppress(OSError):
+        before.close()
 
 
 def leave_log_file() -> None:
