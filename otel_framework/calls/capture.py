@@ -1,8 +1,13 @@
 """Appends distinct calls to the call file, which several ranks, and several runs, may share."""
 
 import fcntl
+import math
+import os
 import time
+from bisect import bisect_right
 from collections import deque
+from collections.abc import Callable
+from itertools import accumulate
 from pathlib import Path
 
 from otel_framework import diagnostics
@@ -12,8 +17,11 @@ LAST_ATTEMPTS = 20
 
 
 class CallFile:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(
+        self, path: Path, limit_bytes: float = math.inf, drop: Callable[[int], None] = lambda lines: None
+    ) -> None:
+        """`drop` is told how many lines did not fit."""
+        self.path, self._limit_bytes, self._drop = path, limit_bytes, drop
         self._held: set[int] = set()  # hashes of the lines in the file
         self._read = 0
 
@@ -44,10 +52,12 @@ class CallFile:
             others = file.readall() if len(self._held) < REMEMBERED_LINES else b""
             self._held.update(map(hash, others.splitlines()))
             waiting = [line.encode() for line in list(lines)]
-            new = b"".join(line + b"\n" for line in dict.fromkeys(waiting) if hash(line) not in self._held)
+            unknown = [line + b"\n" for line in dict.fromkeys(waiting) if hash(line) not in self._held]
+            self._read = file.seek(0, os.SEEK_END)
+            fitting = bisect_right(list(accumulate(map(len, unknown))), self._limit_bytes - self._read)
+            new = b"".join(unknown[:fitting])
             if others and not others.endswith(b"\n"):
                 new = b"\n" + new
-            self._read = file.tell()
             try:
                 rest = memoryview(new)
                 while rest:
@@ -55,5 +65,6 @@ class CallFile:
             except OSError:
                 file.truncate(self._read)
                 raise
+        self._drop(len(unknown) - fitting)
         for _ in waiting:
             lines.popleft()

@@ -1,5 +1,6 @@
 """A session's API tracing, where it was asked for."""
 
+import math
 import pkgutil
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +15,8 @@ from otel_framework.runs.layout import CALLS_FILE, folder_name
 
 if TYPE_CHECKING:
     from otel_framework.distro.session import Session
+
+CALLS_SHARE = 0.25  # of one process's room, for the file that all share; each new worker may bring new shapes
 
 
 class ApiCalls:
@@ -34,7 +37,8 @@ class ApiCalls:
         elif not named and session.runs is not None:
             path = session.runs / folder_name(session.identifier.run_id) / CALLS_FILE
         if path is not None and (self.file is None or self.file.path != path):
-            self.file = CallFile(path)
+            limit = math.inf if named else CALLS_SHARE * session.settings.folder_mib * 2**20
+            self.file = CallFile(path, limit, lambda lines: session.process.ledger.drop("distinct calls", lines))
 
     def attach(self, hooks: Hooks, operations_class: str) -> None:
         """In place of `Framework.attach`."""
