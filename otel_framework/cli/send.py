@@ -33,7 +33,7 @@ def send(name: str | None, url: str | None, protocol: str | None) -> None:
     endpoints = _endpoints(url, protocol)
     console, troubles, declined, taken = Console(stderr=True), list(run.problems), [], []
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        size = sum(path.stat().st_size for endpoint in endpoints for path in sender.files(run, endpoint.signal))
+        size = sum(sender.size(run, endpoint.signal) for endpoint in endpoints)
         task = progress.add_task("Sending", total=size)
         for endpoint in endpoints:
             try:

@@ -11,6 +11,7 @@ from otel_framework.pipeline.outbox import Destination, Outbox
 from otel_framework.pipeline.spans import SpanBuilder
 from otel_framework.pipeline.worker import Pipeline
 from otel_framework.runs.layout import folder_name
+from otel_framework.runs.workers import EndedWorkers
 from otel_framework.runs.writer import ProcessFolder
 
 if TYPE_CHECKING:
@@ -29,6 +30,10 @@ def destinations(plan: ExportPlan) -> list[Destination]:
             message = f"cannot use the {entry.name} exporter ({error!s:.200})"
             diagnostics.warn_once(f"exporter {entry.name}", message, traceback=True)
     return found
+
+
+def ended_workers(process: "Process") -> EndedWorkers:
+    return EndedWorkers(process.session.settings.folder_mib * 2**20, process.ledger.drop)
 
 
 def assemble(process: "Process", to: list[Destination], runs: Path | None) -> Pipeline:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 import threading
 import time
 import uuid
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from opentelemetry.sdk.metrics.export import ScopeMetrics
 
-from otel_framework import diagnostics, names
+from otel_framework import clock, diagnostics, names
 from otel_framework.diagnostics import guard
 from otel_framework.distro import launchers
 from otel_framework.distro.control import Control
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from otel_framework.distro.session import Session
     from otel_framework.pipeline.outbox import Destination
     from otel_framework.pipeline.worker import Pipeline
+    from otel_framework.runs.workers import EndedWorkers
 
 
 class Process:
@@ -36,7 +38,9 @@ class Process:
 
     def __init__(self, session: "Session") -> None:
         self.session = session
-        self.pid, self.instance, self.started = os.getpid(), uuid.uuid4(), time.time()
+        self.pid, self.instance, self._began = os.getpid(), uuid.uuid4(), clock.uptime()
+        self._parent = os.getppid()
+        self._workers: EndedWorkers | None = None
         self.ledger = Ledger(session.settings.steps)
         self.intake = Intake(self.ledger.drop, session.providers.readers)
         self.recorder = recorder.Recorder(self.ledger, self._prepare, self._first_record, self._settle)
@@ -52,6 +56,10 @@ class Process:
         self._destinations: list[Destination] | None = None
         self._last_position: recorder.Position | None = None
         self._lock = threading.RLock()
+
+    @property
+    def started(self) -> float:
+        return clock.booted() + self._began
 
     def _prepare(self) -> None:
         """The slow part of starting: done before the first clock read, so that no step is charged for it."""
@@ -100,6 +108,7 @@ class Process:
             from otel_framework.distro import assembly
 
             self.pipeline = assembly.assemble(self, self._destinations or [], self.session.runs)
+            self._workers = assembly.ended_workers(self)
             self.pipeline.start()
 
     def _settle(self) -> None:
@@ -145,12 +154,23 @@ class Process:
                 memory.tick()
         if (api_calls := self.session.api_calls) is not None:
             api_calls.capture(last_chance=self.ending is not None)
+        self._tidy_workers()
         # A wait for another rank is that rank's news.
         news = [events.slow_step(slow) for slow in self.ledger.new_slow_steps() if slow.phase != names.COLLECTIVE]
         if self.announced or not (self.recorder.awake or self.session.is_root):
             return news
         self.announced = True
         return [events.run_start(), *news]
+
+    def _tidy_workers(self) -> None:
+        leads = self.session.is_root or self.recorder.latest_kind is not None
+        if leads and self._workers and self.pipeline and self.pipeline.folder:
+            with guard("deleting old workers' folders"):
+                self._workers.tidy(self.pipeline.folder.path, self._started_by_me)
+
+    def _started_by_me(self, other: ProcessState) -> bool:
+        since_boot = other.started - (other.booted or 0)  # an earlier job in the run may have had this pid
+        return (other.parent, other.boot_id) == (self.pid, clock.boot_id()) and since_boot > self._began
 
     def other_metrics(self, since: int) -> list[ScopeMetrics]:
         scopes = self.intake.collect_metrics()
@@ -174,6 +194,8 @@ class Process:
     def state(self) -> ProcessState:
         api_calls = self.session.api_calls
         identity, position = self.identity, self._last_position or self.recorder.position()
+        multiprocessing, booted = sys.modules.get("multiprocessing.process"), clock.booted()
+        starter = getattr(multiprocessing, "_parent_process", None)  # a fork server may stand in between
         return ProcessState(
             run_id=identity.run_id,
             job=identity.job,
@@ -183,8 +205,12 @@ class Process:
             host=socket.gethostname(),
             pid=self.pid,
             program=identity.program,
-            started=self.started,
-            updated=time.time(),
+            started=booted + self._began,
+            updated=booted + clock.uptime(),
+            boot_id=clock.boot_id(),
+            booted=booted,
+            parent=starter.pid if starter else self._parent,
+            workers_stats=self._workers.stats if self._workers else {},
             runs_steps=self.recorder.awake,
             position=position and position._asdict(),
             ending=self.ending,

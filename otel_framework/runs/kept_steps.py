@@ -59,12 +59,11 @@ def _step(spans: list[StoredSpan], profiled: dict[str, list[StoredSpan]]) -> Ite
 
 def _own_spans(files: list[Path]) -> Iterator[StoredSpan]:
     for path in files:
-        with suppress(FileNotFoundError), path.open("rb") as lines:  # a live job may have rotated it away
-            for line in lines:
-                with suppress(ValueError, KeyError, TypeError, AttributeError):
-                    scopes = (scope for each in json.loads(line)["resourceSpans"] for scope in each["scopeSpans"])
-                    ours = (scope for scope in scopes if scope["scope"].get("name") == names.SCOPE)
-                    yield from [_span(span) for scope in ours for span in scope["spans"]]
+        for line in layout.lines(path):
+            with suppress(ValueError, KeyError, TypeError, AttributeError):
+                scopes = (scope for each in json.loads(line)["resourceSpans"] for scope in each["scopeSpans"])
+                ours = (scope for scope in scopes if scope["scope"].get("name") == names.SCOPE)
+                yield from [_span(span) for scope in ours for span in scope["spans"]]
 
 
 def _span(span: dict[str, Any]) -> StoredSpan:

@@ -1,6 +1,8 @@
 """Format 1 of the run folder. docs/run-folder.md describes it; whatever it has held must stay readable."""
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ from otel_framework.failure import Failure
 
 FORMAT = 1
 LINE_BYTES = 2**20 - 1024  # the Collector's file receiver splits a line of 1 MiB
+STATS = 8000  # a process's own and its workers', each with a peak
 
 STATE_FILE = "process.json"
 LATEST_METRICS_FILE = "metrics-latest.jsonl"
@@ -36,6 +39,12 @@ def segments(folder: Path, signal: str) -> list[Path]:
     return sorted(folder.glob(f"{signal}-[0-9]*.jsonl"), key=lambda path: (len(path.name), path.name))
 
 
+def lines(file: Path) -> Iterator[bytes]:
+    """There are none if a live job has just rotated it away."""
+    with suppress(FileNotFoundError), file.open("rb") as opened:
+        yield from opened
+
+
 def profile_views(folder: Path, name: str) -> Path:
     return folder / PROFILES_FOLDER / f"{name}{VIEWS_SUFFIX}"
 
@@ -46,6 +55,15 @@ def profile_spans(folder: Path, name: str) -> Path:
 
 def all_profile_spans(folder: Path) -> list[Path]:
     return sorted(folder.glob(profile_spans(folder, "*").name))
+
+
+def sum_stats(known: dict[str, Any], more: dict[str, Any]) -> dict[str, tuple[float, str]]:
+    """Each is a value and its unit, by name."""
+    found = dict(known)
+    for name, (value, unit) in more.items():
+        if name in found or len(found) < STATS:
+            found[name] = found.get(name, (0,))[0] + value, unit
+    return found
 
 
 @dataclass(frozen=True)
@@ -115,4 +133,8 @@ class ProcessState:
     control: dict[str, Any] = field(default_factory=dict)  # its `socket`, and any `host` and `port`
     imported: str | None = None  # the file that it was made from
     warnings: list[str] = field(default_factory=list)
+    boot_id: str | None = None
+    booted: float | None = None  # by the same setting of the clock as the other times
+    parent: int | None = None  # the pid of the process that started it
+    workers_stats: dict[str, Any] = field(default_factory=dict)  # of those whose folders it has deleted
     format: int = FORMAT

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from otel_framework import clock
 from otel_framework.failure import Failure
 from otel_framework.runs import layout
 from otel_framework.runs.layout import Ending, ProcessState, SlowStep, Standstill
@@ -18,7 +19,8 @@ T = TypeVar("T", ProcessState, SlowStep, Standstill)
 
 SILENT_SECONDS = 30  # a live process updates its state every 1.5 s
 LARGEST_SKEW_SECONDS, SECOND_LOOK_SECONDS = 3600, 2.5
-_DAMAGE = (ValueError, KeyError, TypeError, AttributeError)
+CLOCK_JUMP_SECONDS = 0.05
+DAMAGE = (ValueError, KeyError, TypeError, AttributeError)
 
 
 class RunError(Exception):
@@ -38,7 +40,7 @@ class Process:
         if state.ending is not None:
             return state.ending.status
         recent = time.time() - state.updated < SILENT_SECONDS
-        alive = _alive(state) if state.host == socket.gethostname() else recent
+        alive = is_alive(state) if state.host == socket.gethostname() else recent
         return layout.RUNNING if alive else layout.LOST
 
     @property
@@ -54,7 +56,8 @@ class Run:
     problems: list[str]  # files that could not be read
 
 
-def _alive(state: ProcessState) -> bool:
+def is_alive(state: ProcessState) -> bool:
+    """Of a process on this machine."""
     import psutil
 
     try:
@@ -71,10 +74,16 @@ def find_run(name: str | None, root: Path) -> Path:
         if _state_files(path):
             return path
         if states := list(path.glob(f"*/*/{layout.STATE_FILE}")):
-            return max(states, key=lambda file: file.stat().st_mtime).parents[1]
+            return max(states, key=_changed).parents[1]
     if name is None:
         raise RunError(f"no run in {root}; record one with: opentelemetry-instrument python train.py")
     raise RunError(f"no run named {name!r}, as a folder or in {root}")
+
+
+def _changed(file: Path) -> float:
+    with suppress(FileNotFoundError):  # a live job deletes its oldest workers' folders
+        return file.stat().st_mtime
+    return 0
 
 
 def _state_files(folder: Path) -> list[Path]:
@@ -97,15 +106,35 @@ def read_run(folder: Path, track: Callable[[list[Path]], Iterable[Path]] = iter,
     processes, problems = [], []
     for file in track(_state_files(folder)):
         try:
-            state = _read_state(file)
-        except (OSError, *_DAMAGE) as error:
+            state = read_state(file)
+        except FileNotFoundError:
+            continue
+        except (OSError, *DAMAGE) as error:
             problems.append(f"{file} cannot be read ({error})")
             continue
         found = _read_profiles(file.parent, problems) if profiles else []
-        processes.append(Process(state, _read_totals(file.parent, problems), file.parent, found))
+        processes.append(Process(state, read_totals(state, file.parent, problems), file.parent, found))
     if not processes:
         raise RunError(problems[0] if problems else f"no run in {folder}")
-    return Run(folder, processes, problems)
+    return Run(folder, _by_one_clock(processes), problems)
+
+
+def _by_one_clock(processes: list[Process]) -> list[Process]:
+    """If a machine's clock has been set, its processes' times are moved to its latest setting."""
+    states = sorted((each.state for each in processes), key=lambda state: state.updated - (state.booted or 0))
+    latest = {(state.host, state.boot_id): state.booted or 0 for state in states}
+    latest[socket.gethostname(), clock.boot_id()] = clock.booted()
+
+    def moved(state: ProcessState) -> ProcessState:
+        if not state.boot_id or state.booted is None:
+            return state
+        if abs(jump := latest[state.host, state.boot_id] - state.booted) < CLOCK_JUMP_SECONDS:
+            return state
+        started, updated, booted = state.started + jump, state.updated + jump, state.booted + jump
+        ending = state.ending and replace(state.ending, time=state.ending.time + jump)
+        return replace(state, started=started, updated=updated, booted=booted, ending=ending)
+
+    return [replace(process, state=moved(process.state)) for process in processes]
 
 
 def with_a_second_look(run: Run) -> Run:
@@ -117,8 +146,8 @@ def with_a_second_look(run: Run) -> Run:
 
     def checked(process: Process) -> Process:
         if process.folder is not None and doubtful(process):
-            with suppress(OSError, *_DAMAGE):
-                if (state := _read_state(process.folder / layout.STATE_FILE)).updated > process.state.updated:
+            with suppress(OSError, *DAMAGE):
+                if (state := read_state(process.folder / layout.STATE_FILE)).updated > process.state.updated:
                     skew = time.time() - state.updated
                     return replace(process, state=replace(state, started=state.started + skew, updated=time.time()))
         return process
@@ -128,7 +157,7 @@ def with_a_second_look(run: Run) -> Run:
     return replace(run, processes=list(map(checked, run.processes)))
 
 
-def _read_state(file: Path) -> ProcessState:
+def read_state(file: Path) -> ProcessState:
     stored = json.loads(file.read_bytes())
     if int(stored["format"]) > layout.FORMAT:
         raise RunError(f"{file.parent} has format {stored['format']}; upgrade otel-framework to read it")
@@ -141,6 +170,9 @@ def _read_state(file: Path) -> ProcessState:
     stored["slow_steps"] = [_built(SlowStep, each) for each in stored.get("slow_steps", ())]
     for cause in stored.get("explained", ()):
         cause["latest"] = [_built(SlowStep, each) for each in cause["latest"]]
+    if stored.get("booted") is not None:
+        stored["booted"], stored["boot_id"] = float(stored["booted"]), stored["boot_id"] and str(stored["boot_id"])
+    stored["workers_stats"] = layout.sum_stats({}, stored.get("workers_stats", {}))
     return _built(ProcessState, stored)
 
 
@@ -158,12 +190,17 @@ def _read_profiles(folder: Path, problems: list[str]) -> list[dict[str, Any]]:
         try:
             profile = json.loads(file.read_bytes())
             found.append(profile | {"file": str(folder / profile["file"])})
-        except (OSError, *_DAMAGE) as error:
+        except (OSError, *DAMAGE) as error:
             problems.append(f"{file} cannot be read ({error})")
     return found
 
 
-def _read_totals(folder: Path, problems: list[str]) -> Totals:
+def read_totals(state: ProcessState, folder: Path, problems: list[str]) -> Totals:
+    totals = _own_totals(folder, problems)
+    return replace(totals, stats=layout.sum_stats(totals.stats, state.workers_stats))
+
+
+def _own_totals(folder: Path, problems: list[str]) -> Totals:
     """The latest snapshot or, if a power cut or a copy has spoilt it, the newest whole one in the history."""
     latest = folder / layout.LATEST_METRICS_FILE
     try:
@@ -171,13 +208,13 @@ def _read_totals(folder: Path, problems: list[str]) -> Totals:
             return Totals.parse(content.splitlines())
     except FileNotFoundError:
         pass
-    except (OSError, *_DAMAGE):
+    except (OSError, *DAMAGE):
         problems.append(f"{latest} is damaged; using the last export before it")
     for segment in reversed(layout.segments(folder, "metrics")):
-        for line in reversed(segment.read_bytes().splitlines()):
+        for line in reversed(list(layout.lines(segment))):
             try:
                 totals = Totals.parse([line])
-            except _DAMAGE:
+            except DAMAGE:
                 continue
             if totals.train.steps or totals.eval.steps:
                 return totals

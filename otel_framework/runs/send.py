@@ -1,7 +1,10 @@
 """Ships a stored run over OTLP, a line at a time."""
 
 import time
-from collections.abc import Callable
+from codecs import BOM_UTF8
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -33,27 +36,44 @@ def files(run: Run, signal: str) -> list[Path]:
             found += layout.all_profile_spans(process.folder)
         if signal == LOGS:
             found += process.folder.glob(layout.EVENTS_FILE)
-        if signal == METRICS and process.state.ending is None:  # else the history ends with the same snapshot
+        if signal == METRICS and not _history_is_complete(process.folder):
             found += process.folder.glob(layout.LATEST_METRICS_FILE)
     return found
+
+
+def _history_is_complete(folder: Path) -> bool:
+    """It ends with the latest totals, unless the job is running, was killed or found the disk full."""
+    history = (line for file in layout.segments(folder, METRICS)[-1:] for line in layout.lines(file))
+    return _last(history) == _last(layout.lines(folder / layout.LATEST_METRICS_FILE))
+
+
+def _last(lines: Iterable[bytes]) -> list[bytes]:
+    return list(deque(filter(None, (line.removeprefix(BOM_UTF8).strip() for line in lines)), maxlen=1))
+
+
+def size(run: Run, signal: str) -> int:
+    total = 0
+    for path in files(run, signal):
+        with suppress(FileNotFoundError):
+            total += path.stat().st_size
+    return total
 
 
 def send(run: Run, endpoint: Endpoint, progress: Callable[[int], None]) -> Sent:
     """Send one signal. `progress` is told of the bytes read. Raises DeliveryError."""
     client, schema, sent = connect(endpoint), SCHEMAS[endpoint.signal], Sent()
     for path in files(run, endpoint.signal):
-        with path.open("rb") as lines:
-            for number, line in enumerate(lines, 1):
-                progress(len(line))
-                try:
-                    request = from_json(endpoint.signal, line)
-                except ValueError:
-                    if line.strip() and line.endswith(b"\n"):  # a killed process may leave half of its last line
-                        sent.damaged.append(f"{path}:{number}")
-                    continue
-                rejected = _deliver(client, request)
-                sent.rejected += rejected
-                sent.items += sum(map(schema.count, schema.scopes(request))) - rejected
+        for number, line in enumerate(layout.lines(path), 1):
+            progress(len(line))
+            try:
+                request = from_json(endpoint.signal, line)
+            except ValueError:
+                if line.strip() and line.endswith(b"\n"):  # a killed process may leave half of its last line
+                    sent.damaged.append(f"{path}:{number}")
+                continue
+            rejected = _deliver(client, request)
+            sent.rejected += rejected
+            sent.items += sum(map(schema.count, schema.scopes(request))) - rejected
     return sent
 
 
