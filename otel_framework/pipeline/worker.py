@@ -200,12 +200,11 @@ class Pipeline:
         folder, ledger = self.folder, self._subject.ledger
         self._published += 1
         if folder is not None:
-            rotated = folder.rotated_items
-            if not (
-                folder.append_event(batch.line()) if event else folder.append(batch.signal, batch.line(), batch.items)
-            ):
-                ledger.drop("disk", batch.items)
-            ledger.drop("folder size", folder.rotated_items - rotated)
+            line, items = batch.line(), batch.items
+            if not (folder.append_event(line, items) if event else folder.append(batch.signal, line, items)):
+                ledger.drop("disk", items)
+            ledger.drop("folder size", folder.rotated_items)
+            folder.rotated_items = 0
         for outbox in self.outboxes:
             if outbox.destination.signal == batch.signal:
                 outbox.put(batch)
