@@ -88,7 +88,7 @@ class Job:
         stdout, stderr = process.communicate(timeout=PATIENCE)
         result = Result(process.returncode, stdout, stderr)
         assert code in (None, result.code), stderr
-        assert len(result.warnings) == warnings, stderr
+        assert warnings in (None, len(result.warnings)), stderr
         return result
 
     def run(self, *command, code=0, warnings=0, **options):
