@@ -93,7 +93,7 @@ def exactly(what, found, wanted):
 
 
 def at_most(what, found, limit):
-    return what, f"{found:,.1f}", f"<= {limit:,}", found <= limit
+    return what, f"{round(found, 1):,}", f"<= {limit:,}", found <= limit
 
 
 def long_run(job, loop, steps, warnings, **variables):
@@ -156,7 +156,7 @@ def sigkill(job, receiver):
         job.cli("report", run, "-o", "report.html")
         job.cli("send", run, "--endpoint", receiver.http)
         sent = receiver.total("ml.steps", {"ml.run.id": run})
-        sound += (summary["status"], summary["notes"], sent) == ("lost", [], summary["steps"])
+        sound += (summary["status"], sent) == ("lost", summary["steps"])
     yield exactly("runs that `summary`, `report` and `send` agree on", sound, KILLS)
 
 

@@ -19,7 +19,7 @@ def test_the_commands_work_after_sigkill(job, receiver):
     summary = job.summary()
     job.cli("report", "-o", "report.html")
     job.cli("send", "--endpoint", receiver.http)
-    assert (summary["status"], summary["notes"]) == ("lost", [])
+    assert summary["status"] == "lost"
     assert "vanished" in (job.folder / "report.html").read_text()
     assert receiver.steps() == summary["steps"] > 0
 

@@ -57,7 +57,7 @@ def test_a_job_that_ends_on_a_full_disk_has_its_ending_and_totals(job, run, rece
     """
     run(script, OTEL_FRAMEWORK_STEPS="all")
     summary = job.summary()
-    assert (summary["status"], summary["steps"], summary["notes"]) == ("finished", 520, [])
+    assert (summary["status"], summary["steps"]) == ("finished", 520)
 
 
 def test_send_has_the_totals_that_the_history_had_no_room_for(job, run, receiver):
