@@ -10,6 +10,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+import support.job
 from support.job import Job, wait_until
 from support.receiver import Receiver
 
@@ -181,6 +182,7 @@ SCENARIOS = (
 
 
 def main():
+    support.job.PATIENCE = 3600  # a million steps, on a busy machine
     known, met = {scenario.__name__: scenario for scenario in SCENARIOS}, True
     if unknown := set(sys.argv[1:]) - known.keys():
         raise SystemExit(f"no scenario {min(unknown)}; there are {', '.join(known)}")
