@@ -14,7 +14,7 @@ THE_REST := apis or cases or browser or tensorflow or keras or paddle or jax or 
 GRAFANA := collector-config/grafana
 export STOCK_DISTRO := $(ENVS)/stock-distro
 
-.PHONY: demo test test-all test-rest test-backends test-gpu bench bench-findings lint docs torch-env test-env frameworks-env bench-env lint-env
+.PHONY: demo test test-all test-rest test-backends test-gpu bench bench-endurance bench-findings lint docs torch-env test-env frameworks-env bench-env lint-env
 
 demo: torch-env
 	"$(MAIN)/bin/opentelemetry-instrument" "$(MAIN)/bin/python" examples/train_torch.py
@@ -51,6 +51,9 @@ bench: bench-env
 	measure "$$python" start_up.py "$(ENVS)/alone" "$(ENVS)/stock"; \
 	for name in api_overhead stat_overhead exit_delay many_ranks memmap large_trace; do measure "$$python" $$name.py; done; \
 	exit $$failed
+
+bench-endurance: test-env
+	"$(MAIN)/bin/python" benchmarks/endurance.py
 
 bench-findings: test-env
 	"$(MAIN)/bin/python" benchmarks/planted.py

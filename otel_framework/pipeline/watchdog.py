@@ -14,7 +14,7 @@ OVERDUE_NS, OVERDUE_FACTOR = 2 * 10**8, 2
 SAMPLE_SPACING = 20  # a sample each time that the wait has grown by a twentieth
 LEAST_HANG_SECONDS = 120
 COMPILE_PATIENCE = 10
-EVENTS = 200  # the run folder never deletes them
+EVENTS = 200  # so that a job that keeps stalling does not crowd out the others
 
 
 class Watchdog:
