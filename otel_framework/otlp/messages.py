@@ -65,7 +65,7 @@ def from_json(signal: str, line: bytes) -> Any:
 
     def restore_ids(fields: dict[str, Any]) -> dict[str, Any]:
         for name in _IDS.intersection(fields):
-            fields[name] = base64.b64encode(bytes.fromhex(fields[name])).decode()
+            fields[name] = base64.urlsafe_b64encode(bytes.fromhex(fields[name])).decode()
         return fields
 
     try:

@@ -20,7 +20,7 @@ BY_KEY = {
 
 def parse_json(line):
     def to_base64(match):
-        return match[1] + base64.b64encode(bytes.fromhex(match[2].decode()))
+        return match[1] + base64.urlsafe_b64encode(bytes.fromhex(match[2].decode()))
 
     fields = json.loads(re.sub(rb'("(?:traceId|spanId|parentSpanId)":")(\w+)', to_base64, line))
     return json_format.ParseDict(fields, BY_KEY[next(iter(fields), "resourceSpans")]())
