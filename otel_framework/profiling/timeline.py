@@ -115,6 +115,9 @@ class Timeline:
             step.start, step.end = min(step.start, start), max(step.end, start + round(duration))
 
     def add_row(self, table: str, **row: Any) -> None:
+        for figure in (*row.values(), *row.get("parts", {}).values()):
+            if isinstance(figure, int | float) and not abs(figure) < 2**63:
+                raise ValueError(f"its {table} have an impossible figure")
         if table not in self.given:
             self._seen.add(table)
             self.tables.setdefault(table, []).append(row)

@@ -17,6 +17,8 @@ GZIP = b"\x1f\x8b"
 EDGE_CHARS = 2**18
 EVENT_BYTES = 2**26
 PIECE_CHARS, DEPTH = 4096, 1000  # the parser's work grows with the square of the depth
+# The parser crashes on an integer that Python refuses, of over 4,300 digits. Any such covers half a piece.
+_DIGITS = re.compile(f"[0-9]{{{PIECE_CHARS // 2}}}")
 
 _KINDS = {
     **dict.fromkeys(("cpu_op", "operator"), Kind.OPERATOR),
@@ -67,6 +69,8 @@ class _Text:
             self.tail, self.ended = self.tail[-EDGE_CHARS:] + self._block, not self._block
             self._timeline.progress(-self._told + (told := self._raw.tell()))
             self._told = told
+        if _DIGITS.match(self._block, self._at) or _DIGITS.match(self._block, self._at + PIECE_CHARS // 2):
+            raise ProfilerError("it has a number of thousands of digits")
         self._at += PIECE_CHARS
         self.since_an_event += PIECE_CHARS
         return self._block[self._at - PIECE_CHARS : self._at].encode()
@@ -93,6 +97,8 @@ def read(path: Path, timeline: Timeline) -> None:
                 raise EOFError(f"it ends after {count:,} whole events") from None
             reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
             raise ProfilerError(f"it is not JSON after event {count:,} ({reason.splitlines()[0]})") from None
+        except ArithmeticError:
+            raise ProfilerError(f"it has an impossible number after event {count:,}") from None
     if not events.any:
         raise ProfilerError("it is JSON, but has no trace events")
     events.finish()

@@ -1,7 +1,6 @@
 """msprof's analysis of collectives: their times, and the traffic between each pair of devices."""
 
 import json
-import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -61,6 +60,7 @@ def _operations(content: dict[str, Any], depth: int = 0) -> Iterator[tuple[str, 
 def add_exchange(timeline: Timeline, name: str, megabytes: dict[str, float], *milliseconds: float) -> None:
     if not name.startswith("Total Op Info"):
         # SDMA is the sum of the links inside a node, which have rows of their own.
+        megabytes = {way: float(mb) for way, mb in megabytes.items()}
         inside = max(megabytes.get("SDMA", 0), sum(mb for way, mb in megabytes.items() if way not in ("SDMA", "RDMA")))
         times = dict(zip(("total_us", "wait_us", "transit_us"), map(_microseconds, milliseconds), strict=True))
         size = round((inside + megabytes.get("RDMA", 0)) * 1e6)
@@ -74,6 +74,4 @@ def add_link(timeline: Timeline, name: str, source: str, target: str, way: str, 
 
 
 def _microseconds(milliseconds: float) -> float:
-    if not math.isfinite(found := float(milliseconds) * 1000):
-        raise ValueError(f"{milliseconds} is no time")
-    return found
+    return float(milliseconds) * 1000

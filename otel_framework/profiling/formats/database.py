@@ -54,7 +54,7 @@ def _tasks(db: sqlite3.Connection, timeline: Timeline) -> None:
 def _collectives(db: sqlite3.Connection, timeline: Timeline) -> None:
     for name, start, end in db.execute(f"SELECT {_string('opName')}, startNs, endNs FROM COMMUNICATION_OP"):
         when = int(start), int(end) - int(start), timeline.track("communication", "communication")
-        timeline.add(Kind.COMMUNICATION, name, *when, re.sub(r"_\d[\d_]*$", "", name))
+        timeline.add(Kind.COMMUNICATION, name, *when, re.sub(r"_\d[\d_]{0,200}$", "", name))
 
 
 def _operators(db: sqlite3.Connection, timeline: Timeline, source: str = "") -> None:

@@ -12,7 +12,7 @@ from otel_framework.profiling.timeline import Kind, Timeline
 
 TITLE_LINES = 20
 _ABSENT = ("", "n/a", "na", "-", "null", "none")
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?")
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,2})?")
 _SAME = {
     "opname": "name",
     "apiname": "name",
@@ -119,7 +119,7 @@ def _step(row: _Row, timeline: Timeline) -> None:
 
 def add_step_totals(timeline: Timeline, computing: float, exposed: float, free: float) -> None:
     parts = {"device compute": computing, "communication": exposed}
-    timeline.add_row("steps", total_us=computing + exposed + free, parts=parts)
+    timeline.add_row("steps", total_us=round(computing + exposed + free, 6), parts=parts)
 
 
 _TABLES: dict[str, Table] = {
