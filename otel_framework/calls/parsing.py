@@ -59,7 +59,7 @@ class _Parser:
         if kind == "string":
             return self._string()
         if kind == "number":
-            return (int if text.lstrip("+-").isdecimal() else float)(self._take(kind, ""))
+            return self._number()
         if text == "[":
             return self._sequence("[]", lambda: self._value(depth + 1))
         if text in _CONSTANTS:
@@ -68,7 +68,7 @@ class _Parser:
             raise self._error("a value")
         self._at += 1
         if text == "Tensor":
-            return self._tensor()
+            return self._tensor(depth)
         if text[0].isupper() or text == "type":
             self._mark("(")
             named = Named(text, self._take("number" if self._tokens[self._at][0] == "number" else "word", "a name"))
@@ -86,7 +86,7 @@ class _Parser:
         except (TypeError, OverflowError) as error:
             raise ValueError(f"a bad {text}: {error}") from None
 
-    def _tensor(self) -> Tensor:
+    def _tensor(self, depth: int) -> Tensor:
         self._mark("(")
         if sized := self._tokens[self._at][1] == "paddle.Size":
             self._at += 1
@@ -100,9 +100,17 @@ class _Parser:
             self._at += 1
             self._take("word", "a keyword")
             self._mark("=")
-            self._value(DEPTH)
+            self._value(max(DEPTH, depth + 1))
         self._mark(")")
         return tensor
+
+    def _number(self) -> float:
+        text = self._take("number", "")
+        try:
+            return int(text) if text.lstrip("+-").isdecimal() else float(text)
+        except ValueError:
+            self._at -= 1
+            raise self._error("a number with fewer digits") from None
 
     def _size(self) -> int:
         if not re.fullmatch(r"-1|\d{1,19}", self._tokens[self._at][1]):
