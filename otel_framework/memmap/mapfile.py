@@ -97,13 +97,13 @@ def _parse(path: Path, content: bytes) -> Map:
 
 
 def _figures(name: str, entry: object) -> Figures:
-    """Keys that are not ours are carried along."""
+    """Keys that are not ours are carried along, with null for NaN or Infinity."""
     if not isinstance(entry, dict):
         raise ValueError(f"the entry of {name!r:.100} is not an object")
     figures = {}
     for written, value in entry.items():
         if (key := written.strip().lower()) not in UNITS and key != TIME:
-            figures[written] = value
+            figures[written] = json.loads(json.dumps(value), parse_constant=lambda not_json: None)
         elif type(value) in (int, float) and 0 <= value < LARGEST_FIGURE:
             figures[key] = value
         elif value is not None:
