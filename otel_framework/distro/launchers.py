@@ -116,7 +116,7 @@ def _tf_tasks() -> tuple[list[str], int | None]:
         tasks = {(role, n): str(at) for role in _TF_ROLES for n, at in enumerate(config["cluster"].get(role, ()))}
         own = config["task"]["type"], int(config["task"]["index"])
         return list(tasks.values()), list(tasks).index(own) if own in tasks else None
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
         return [], None
 
 
