@@ -20,7 +20,7 @@ T = TypeVar("T", ProcessState, SlowStep, Standstill)
 SILENT_SECONDS = 30  # a live process updates its state every 1.5 s
 LARGEST_SKEW_SECONDS, SECOND_LOOK_SECONDS = 3600, 2.5
 CLOCK_JUMP_SECONDS = 0.05
-DAMAGE = (ValueError, KeyError, TypeError, AttributeError)
+DAMAGE = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 class RunError(Exception):
