@@ -1,8 +1,8 @@
 """Numbers, ranks and stacks as people read them."""
 
 import re
-import time
 from collections.abc import Iterable
+from datetime import datetime, timedelta
 from itertools import groupby
 
 RUNS_NAMED = 6
@@ -39,7 +39,7 @@ def count(amount: int, noun: str) -> str:
 
 
 def moment(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(seconds))
+    return f"{datetime(1970, 1, 1) + timedelta(seconds=seconds):%Y-%m-%d %H:%M} UTC"
 
 
 def arguments(spelt: str) -> str:

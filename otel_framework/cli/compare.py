@@ -5,7 +5,7 @@ from dataclasses import asdict
 import click
 
 from otel_framework.analysis import comparison
-from otel_framework.cli.runs import open_run
+from otel_framework.cli.runs import damage_errors, open_run
 from otel_framework.report.sentences import printable
 from otel_framework.runs.layout import EXITED, FINISHED
 
@@ -25,6 +25,7 @@ def _percent(text: str) -> float:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 @click.option("--max-slowdown", type=_percent, metavar="PERCENT", help="Fail if B's usual step is longer by more.")
 @click.option("--max-memory-growth", type=_percent, metavar="PERCENT", help="Fail if any of B's memory is up by more.")
+@damage_errors()
 def compare(a: str, b: str, as_json: bool, max_slowdown: float | None, max_memory_growth: float | None) -> None:
     """Show what changed from run A to run B, by phase, API and memory."""
     from otel_framework.report.changes import show_changes, spelt

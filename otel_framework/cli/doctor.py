@@ -11,7 +11,7 @@ import click
 from otel_framework import settings
 from otel_framework.analysis import wording
 from otel_framework.analysis.summary import latest_job, summarize
-from otel_framework.cli.runs import open_run, run_argument
+from otel_framework.cli.runs import damage_errors, open_run, run_argument
 from otel_framework.otlp.client import DeliveryError
 from otel_framework.otlp.endpoint import TRACES, Endpoint
 from otel_framework.report.checks import NOTE, OK, PROBLEM, Check, show_checks
@@ -24,6 +24,7 @@ PROBE_SECONDS = 3
 @click.command()
 @run_argument
 @click.option("--all", "every_hook", is_flag=True, help="Also list the hooks that the job never called.")
+@damage_errors()
 def doctor(name: str | None, every_hook: bool) -> None:
     """Show what was found, hooked and skipped, and whether the endpoint answers.
 

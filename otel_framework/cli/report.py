@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from otel_framework.analysis import wording
-from otel_framework.cli.runs import open_run, plain_errors, run_argument
+from otel_framework.cli.runs import damage_errors, open_run, plain_errors, run_argument
 
 
 @click.command()
@@ -12,6 +12,7 @@ from otel_framework.cli.runs import open_run, plain_errors, run_argument
     "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), default="report.html", show_default=True
 )
 @click.option("--step", "steps", type=int, multiple=True, metavar="N", help="A kept step that must have its waterfall.")
+@damage_errors()
 def report(name: str | None, output: Path, steps: tuple[int, ...]) -> None:
     """Write a run's verdict and charts to one HTML file, which needs no network."""
     from otel_framework.report.page import render

@@ -42,6 +42,16 @@ def open_run(name: str | None, *, profiles: bool = True) -> tuple[Run, Path]:
 
 
 @contextmanager
+def damage_errors() -> Iterator[None]:
+    """The reader checks the outline of a run's files. A wrong value deeper down shows only when it is used."""
+    try:
+        yield
+    except (ValueError, ArithmeticError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        cause = f"{type(error).__name__}: {error!s:.200}".splitlines()[0]
+        raise click.ClickException(printable(f"a file of the run seems to be damaged ({cause})")) from error
+
+
+@contextmanager
 def plain_errors() -> Iterator[None]:
     try:
         yield

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from otel_framework.analysis.summary import Summary, summarize
-from otel_framework.cli.runs import open_run, plain_errors, run_argument
+from otel_framework.cli.runs import damage_errors, open_run, plain_errors, run_argument
 from otel_framework.runs.layout import FAILED, LOST, RUNNING
 from otel_framework.runs.reader import Run, read_run, with_a_second_look
 
@@ -19,12 +19,13 @@ RESTART_SECONDS = 120
 @run_argument
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
 @click.option("-f", "--follow", is_flag=True, help="Keep it up to date until the job ends.")
+@damage_errors()
 def summary(name: str | None, as_json: bool, follow: bool) -> None:
     """Say what is wrong with a run, and where its time goes. It may still be running."""
     run, folder = open_run(name)
     result = summarize(_follow(run, folder, as_json) if follow else run)
     if as_json:
-        click.echo(json.dumps(asdict(result), indent=None if follow else 2))
+        click.echo(json.dumps(asdict(result), indent=None if follow else 2, allow_nan=False))
         return
     from rich.console import Console
 
@@ -51,4 +52,4 @@ def _awaits_a_restart(run: Run, result: Summary) -> bool:
 
 
 def _print_line(result: Summary) -> None:
-    click.echo(json.dumps(asdict(result)))
+    click.echo(json.dumps(asdict(result), allow_nan=False))

@@ -130,7 +130,7 @@ def _show_timing(console: Console, title: str, timing: Timing) -> None:
             wording.duration(phase.per_step_s),
             wording.duration(phase.total_s),
             wording.share(phase.share),
-            Text(mark * round(phase.share * BAR_WIDTH), "blue"),
+            Text(mark * round(min(1, phase.share) * BAR_WIDTH), "blue"),
         )
     console.print(table)
 
