@@ -91,6 +91,7 @@ lint-env: $(MAIN)/bin/python
 	$(INSTALL) -p "$<" -e . --group lint
 
 include tests/backends/servers.mk
+include tests/fit/fit.mk
 
 $(ENVS)/%/bin/python: | $(UV)
 	"$(UV)" venv --quiet --clear -p "$(PYTHON)" "$(ENVS)/$*"
