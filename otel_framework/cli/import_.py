@@ -28,14 +28,12 @@ COUNT = click.IntRange(0)
 @click.option("--json", "as_json", is_flag=True, help="Print the new run's summary as JSON.")
 def import_(path: Path, seconds: float, as_json: bool, **chosen: Any) -> None:
     """Make a run from another profiler's file or folder: Kineto, Paddle, MindSpore, xplane or msprof."""
-    from rich.console import Console
-    from rich.progress import Progress
-
+    from otel_framework.cli.progress import progress_bar
     from otel_framework.profiling.formats import discovery
     from otel_framework.profiling.importing import import_run
 
-    console, chosen = Console(stderr=True), {name: value for name, value in chosen.items() if value is not None}
-    with plain_errors(), Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+    chosen = {name: value for name, value in chosen.items() if value is not None}
+    with plain_errors(), progress_bar() as progress:
         if not path.exists():
             raise click.ClickException(f"there is no {path}")
         raw = (msprof.raw_folders if chosen else msprof.unexported)(path)

@@ -34,9 +34,9 @@ def replay(file: Path, as_json: bool, max_memory: float, **chosen: Any) -> None:
 
     The exit status is 1 if a call failed, or a line could not be read.
     """
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
+    from rich.progress import MofNCompleteColumn
 
+    from otel_framework.cli.progress import progress_bar
     from otel_framework.distro.manual import api_roots
     from otel_framework.replay import runner
     from otel_framework.replay.worker import FAILED, PASSED, SKIPPED, Options
@@ -53,9 +53,8 @@ def replay(file: Path, as_json: bool, max_memory: float, **chosen: Any) -> None:
     except OSError as error:
         raise click.ClickException(str(error)) from error
 
-    console, outcomes = Console(stderr=True), []
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+    outcomes = []
+    with progress_bar(MofNCompleteColumn()) as progress:
         task = progress.add_task("Replaying", total=len(lines))
         for outcome in runner.replay(lines, api_roots(), options):
             outcomes.append(outcome)

@@ -18,12 +18,12 @@ run_argument = click.argument("name", metavar="[RUN]", required=False)
 
 def _with_a_bar(files: list[Path]) -> Iterable[Path]:
     if len(files) < MANY_PROCESSES:
-        return files
-    from rich.console import Console
-    from rich.progress import track
+        yield from files
+        return
+    from otel_framework.cli.progress import progress_bar
 
-    console = Console(stderr=True)
-    return track(files, "Reading ranks", console=console, transient=True, disable=not console.is_terminal)
+    with progress_bar() as progress:
+        yield from progress.track(files, description="Reading ranks")
 
 
 def runs_root() -> Path:

@@ -24,15 +24,13 @@ def send(name: str | None, url: str | None, protocol: str | None) -> None:
 
     Headers, certificates and compression come from the OTEL_EXPORTER_OTLP_* variables.
     """
-    from rich.console import Console
-    from rich.progress import Progress
-
+    from otel_framework.cli.progress import progress_bar
     from otel_framework.runs import send as sender
 
     run, _ = open_run(name)
     endpoints = _endpoints(url, protocol)
-    console, troubles, declined, taken = Console(stderr=True), list(run.problems), [], []
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+    troubles, declined, taken = list(run.problems), [], []
+    with progress_bar() as progress:
         size = sum(sender.size(run, endpoint.signal) for endpoint in endpoints)
         task = progress.add_task("Sending", total=size)
         for endpoint in endpoints:
