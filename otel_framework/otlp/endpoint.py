@@ -60,6 +60,7 @@ def configured(signal: str, *, url: str | None = None, protocol: str | None = No
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and " " not in url
+        (parts.hostname or "").encode("idna")  # as the resolver will; it refuses an empty or overlong label
     except ValueError:
         valid = False
     if not valid or not url.isascii() or not url.isprintable():
