@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+LARGEST = 1e9  # as good as no limit, in any of our units; much more overflows a socket's or a lock's time-out
+
 
 class SettingError(ValueError):
     """A variable's value cannot be used. The message names the variable and what it takes."""
@@ -35,7 +37,7 @@ def positive(text: str) -> float:
         number = math.nan
     if not 0 < number < math.inf:
         raise ValueError("a number above 0")
-    return number
+    return min(number, LARGEST)
 
 
 def _positive_if_set(text: str) -> float | None:

@@ -3,9 +3,11 @@
 import json
 import os
 import shutil
+import threading
 from contextlib import suppress
 from dataclasses import asdict
 from unittest import mock
+from urllib.parse import urlsplit
 
 from click.testing import CliRunner
 
@@ -132,7 +134,9 @@ def setting_variables(data, folder):
         strict_json(json.dumps(asdict(settings.load()[0]), default=list))
         with suppress(settings.SettingError):
             endpoint.exporter_names("traces")
-            assert endpoint.configured("traces").address.startswith("http")
+            found = endpoint.configured("traces")
+            assert urlsplit(found.address).hostname.encode("idna")
+            assert 0 < found.timeout < threading.TIMEOUT_MAX
 
 
 def launcher_variables(data, folder):

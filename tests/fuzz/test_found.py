@@ -1,6 +1,8 @@
 """The fuzzer's targets, without the fuzzer: on their seeds, and on each kind of input that has broken one."""
 
 import re
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -9,7 +11,9 @@ from fuzz.targets import NEXT_FILE, RUN_FILES, TARGETS, strict_json
 from otel_framework.calls.parsing import parse
 from otel_framework.distro import launchers
 from otel_framework.memmap import mapfile
+from otel_framework.otlp import endpoint
 from otel_framework.report.terminal import BAR_WIDTH
+from otel_framework.settings import SettingError
 
 DIGITS, DEEP = "9" * 4301, "[" * 100_000
 STEP_TOTALS = "Computing,Communication(Not Overlapped),Free\n"
@@ -93,3 +97,23 @@ def test_a_damaged_run(job, content, verb):
 def test_a_phase_that_claims_to_outlast_its_steps_gets_a_bar_that_fits(job):
     write_run(job, re.sub(rb'("ml.phase.duration".*?"sum":)[\d.e-]+', rb"\g<1>1e15", seeds.stored_run()))
     assert max(map(len, re.findall("[█#]+", job.cli("summary", ".").stdout))) == BAR_WIDTH
+
+
+def test_a_setting_that_means_never(job, receiver):
+    names = ("EXPORTER_OTLP_TIMEOUT", "METRIC_EXPORT_INTERVAL", "FRAMEWORK_HANG_SECONDS", "FRAMEWORK_DIR_MIB")
+    job.run("train(3)", **receiver.variables(), **{f"OTEL_{name}": 1e308 for name in names})
+    assert receiver.steps() == job.summary()["steps"] == 3
+
+
+@pytest.mark.parametrize("host", ["a..b", "a" * 64])
+def test_a_host_that_no_resolver_takes(host):
+    with pytest.raises(SettingError, match="is not a URL"):
+        endpoint.configured("traces", url=f"http://{host}:4318")
+
+
+def test_a_database_whose_table_is_an_endless_view(job):
+    with closing(sqlite3.connect(job.folder / "msprof.db")) as db:
+        db.execute("CREATE TABLE COMMUNICATION_OP AS SELECT 0 opName, 1 startNs, 2 endNs")
+        endless = "WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n) SELECT id, '' value FROM n"
+        db.execute(f"CREATE VIEW STRING_IDS AS {endless}")
+    assert "cannot be read" in job.cli("import", "msprof.db", code=1).stderr

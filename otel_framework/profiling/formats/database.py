@@ -20,6 +20,8 @@ def read(path: Path, timeline: Timeline) -> None:
     timeline.begin("msprof: database")
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)) as db:
         db.execute("PRAGMA trusted_schema = OFF")
+        # A view that recurses might never end.
+        db.set_authorizer(lambda action, *_: sqlite3.SQLITE_DENY * (action == sqlite3.SQLITE_RECURSIVE))
         _check_size(path)
         present = {name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
         if not (readers := [reader for table, reader in _READERS.items() if table in present]):
