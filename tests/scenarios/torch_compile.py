@@ -106,7 +106,7 @@ def more_classes_than_the_recompile_limit():
     return compiled_so_far()
 
 
-@scenario(steps=0)
+@scenario(steps=0, skip="this version cannot trace it" * (not hasattr(torch._dynamo.config, "trace_autograd_ops")))
 def traced_backward():
     model = Net()
     with torch._dynamo.config.patch(trace_autograd_ops=True):
