@@ -50,7 +50,7 @@ def test_by_default_only_the_owner_can_connect_and_the_socket_goes_with_the_job(
     running = job.start(LOOP, TMPDIR=job.folder / ("long" * 30))
     path = Path(wait_until(lambda: states(job)[0]["control"])["socket"])
     assert [stat.S_IMODE(each.stat().st_mode) for each in (path, path.parent)] == [0o600, 0o700]
-    assert psutil.Process(running.pid).net_connections("inet") == []
+    assert [each for each in psutil.net_connections("inet") if each.pid == running.pid] == []
     assert "multiply" in job.cli("profile", "--steps", "2").stdout
     end(job, running)
     assert not path.exists()
@@ -152,11 +152,8 @@ def test_stacks_of_a_stuck_job_and_of_one_that_holds_the_gil(job):
     running.stdout.readline()
     states(job)
     shown = job.cli("stacks").stdout
-    assert ("in waiting_for_a_rank" in shown, "uploader" in shown, "otel" in shown.replace(str(job.folder), "")) == (
-        True,
-        True,
-        False,
-    )
+    shown = shown.replace(str(job.folder), "").replace(sys.base_prefix, "")
+    assert ("in waiting_for_a_rank" in shown, "uploader" in shown, "otel" in shown) == (True, True, False)
     running.stdin.write("\n")
     running.stdin.flush()
     running.stdout.readline()

@@ -102,7 +102,7 @@ def test_a_table_as_a_spreadsheet_saves_it(job):
         ("a.json", "", "it is empty"),
         ("a.json", '{"model": "gpt"}', "has no trace events"),
         ("a.json", '[{"ph": "X", "cat": "kernel", "name": "k", "ts": "soon", "dur": 1}]', "event 1 lacks"),
-        ("a.json", '[{"ph": "M", "name": "x"}, oops, {}]', "not JSON after event 1"),
+        ("a.json", '[{"ph": "M", "name": "x"},' + " " * 5000 + "oops, {}]", "not JSON after event 1"),
         ("a.json", "[" * 200_000, "nested"),
         ("a.pb", "not protobuf at all", "a.pb"),
         ("a.csv", "loss,step\n1,2\n", "has no header such as"),
