@@ -14,6 +14,12 @@ THE_REST := apis or cases or browser or tensorflow or keras or paddle or jax or 
 GRAFANA := collector-config/grafana
 export STOCK_DISTRO := $(ENVS)/stock-distro
 
+# Where Python is told to write no bytecode, each of the tests' many processes would compile the product again.
+define READY
+	$(INSTALL) -p "$(1)" --target "$(STOCK_DISTRO)" --no-deps opentelemetry-distro
+	@"$(1)" -m compileall -q otel_framework otel_framework_pytest instrumentors
+endef
+
 .PHONY: demo test test-all test-rest test-backends test-gpu bench bench-endurance bench-findings lint docs torch-env test-env frameworks-env bench-env lint-env
 
 demo: torch-env
@@ -27,7 +33,7 @@ demo: torch-env
 test: test-env
 	"$(MAIN)/bin/python" $(PYTEST) -m "not ($(THE_REST))"
 
-test-all: test test-rest test-backends
+test-all: test test-rest test-backends test-fit
 
 test-rest: frameworks-env
 	"$(MAIN)/bin/python" $(PYTEST) -m "($(THE_REST)) and not mindspore"
@@ -76,7 +82,7 @@ torch-env: $(MAIN)/bin/python
 
 test-env: torch-env
 	$(INSTALL) -p "$(MAIN)/bin/python" --group test
-	$(INSTALL) -p "$(MAIN)/bin/python" --target "$(STOCK_DISTRO)" --no-deps opentelemetry-distro
+	$(call READY,$(MAIN)/bin/python)
 
 frameworks-env: test-env $(MINDSPORE)/bin/python
 	$(INSTALL) -p "$(MAIN)/bin/python" -e ".[torch]" --group frameworks

@@ -9,7 +9,7 @@ from torch._C import _has_torch_function_unary, _is_tracing
 from torch.compiler import is_compiling
 
 import torch
-from otel_framework.instrumentor import Framework, Hooks, Mode, Placement, Profiler, Role, subclasses
+from otel_framework.instrumentor import Framework, Hooks, Placement, Profiler, Role, subclasses
 from otel_framework_torch import collectives, profiler, readings
 from torch import Tensor, is_grad_enabled
 
@@ -62,11 +62,6 @@ class Torch(Framework):
         except (IndexError, RuntimeError):  # a scalar, or a nested tensor
             return None
         return size if type(size) is int else None
-
-    def mode(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mode | None:
-        if not self.has_weights(model):
-            return None
-        return is_grad_enabled() or self.records_gradients(), bool(model.training)
 
     def records_gradients(self) -> bool:
         # Inside an autograd Function, as in reentrant checkpointing, gradients are only put off.

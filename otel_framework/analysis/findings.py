@@ -47,12 +47,11 @@ def _memory_growth(process: Process) -> Finding | None:
 def _input_wait(process: Process) -> tuple[float, float]:
     """The share of step time that is spent waiting for data, and the seconds a step."""
     train = process.totals.train
-    waits = [spent for account, spent in train.phases.items() if DATA in account]
-    if train.duration is None or train.duration.count < INPUT_BOUND_STEPS or not waits:
+    if train.duration is None or train.duration.count < INPUT_BOUND_STEPS:
         return 0, 0
-    # Without the worst of each: starting workers, compiling or one stall is not how the loop runs.
-    waited, total = sum(wait.total - wait.most for wait in waits), train.duration.total - train.duration.most
-    return (min(waited / total, 1), waited / (train.duration.count - 1)) if total > 0 else (0, 0)
+    waited = sum(usual for account, usual in train.usual_phases().items() if DATA in account)
+    step = (train.duration.total - train.duration.most) / (train.duration.count - 1)
+    return (min(waited / step, 1), waited) if step > 0 else (0, 0)
 
 
 def _input_bound(process: Process) -> Finding | None:

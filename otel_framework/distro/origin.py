@@ -5,7 +5,6 @@ import os
 import platform
 import socket
 import sys
-import time
 import uuid
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -19,6 +18,7 @@ from otel_framework.distro.launchers import digest
 from otel_framework.pipeline.background import start_thread
 from otel_framework.pipeline.identity import Identity, SettledResource
 from otel_framework.recording.framework import Framework, Placement
+from otel_framework.runs.layout import fresh_run_id
 from otel_framework.version import __version__
 
 _HANDED_DOWN = "_OTEL_FRAMEWORK_ORIGIN"
@@ -45,7 +45,7 @@ class Origin:
     @classmethod
     def new(cls) -> "Origin":
         launch = launchers.launch()  # its ranks may each have been instrumented apart
-        generated = launch.name if launch and (launch.unique or _several(launchers.placement())) else _fresh_id()
+        generated = launch.name if launch and (launch.unique or _several(launchers.placement())) else fresh_run_id()
         return cls(generated, os.getcwd(), [], os.path.abspath(os.environ.get("TMPDIR") or cls.temporary))
 
     def hand_down(self) -> None:
@@ -81,7 +81,7 @@ class Identifier:
     def _agree(self, frameworks: list[Framework], instance: uuid.UUID) -> None:
         """On a thread of its own, so that a store that has stopped answering cannot hold up the job."""
         answers, launch = list[str | None](), launchers.launch()
-        run_id = _fresh_id() if launch and self._generated == launch.name else self._generated
+        run_id = fresh_run_id() if launch and self._generated == launch.name else self._generated
 
         def ask() -> None:
             try:
@@ -134,10 +134,6 @@ class Identifier:
 
 def _several(place: Placement | None) -> bool:
     return place is not None and place.world_size > 1
-
-
-def _fresh_id() -> str:
-    return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
 
 
 def _program() -> str:

@@ -70,7 +70,7 @@ class _Rank:
 
 def import_run(source: Path, profiles: list[list[Path]], runs: Path, progress: Callable[[int], object]) -> Path:
     """`profiles` are the files of each. Returns the run's folder; a failure leaves none."""
-    run_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+    run_id = layout.fresh_run_id()
     (run := runs / run_id).mkdir(parents=True)
     ranks: dict[int, _Rank] = {}
     try:

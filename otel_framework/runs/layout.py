@@ -1,6 +1,8 @@
 """Format 1 of the run folder. docs/run-folder.md describes it; whatever it has held must stay readable."""
 
+import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -25,6 +27,10 @@ PROFILES_FOLDER, CAPTURE_SUFFIX, VIEWS_SUFFIX = "profiles", ".capture.json", ".v
 WARM_UP, REGULAR, PROFILING = "warm-up", "regular work", "profiling"  # some of the causes that explain a slow step
 HOST, WORKERS = "host", "workers"  # owners of memory, besides devices
 RUNNING, FINISHED, FAILED, INTERRUPTED, EXITED, LOST = "running", "finished", "failed", "interrupted", "exited", "lost"
+
+
+def fresh_run_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
 
 
 def folder_name(text: str) -> str:

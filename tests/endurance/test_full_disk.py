@@ -33,7 +33,7 @@ def run(job):
     (job.folder / "disk").mkdir()
     probe = subprocess.run(["env", *MOUNT, "mount -t tmpfs none disk"], cwd=job.folder, capture_output=True)
     if probe.returncode:
-        pytest.skip("needs a mount namespace")
+        pytest.skip("the kernel allows this user no mount namespace")
 
     def run(script, warnings=1, **variables):
         (job.folder / "train.py").write_text(STEPS + PRELUDE + textwrap.dedent(script))

@@ -11,12 +11,6 @@ CORE := -m "not (torch or $(THE_REST))"
 # The lower bounds of pyproject.toml. Test tools have none, so they come afterwards.
 LOWEST := --resolution lowest-direct -r pyproject.toml
 
-# Where Python is told to write no bytecode, each of the tests' many processes would compile the product again.
-define READY
-	$(INSTALL) -p "$<" --target "$(STOCK_DISTRO)" --no-deps opentelemetry-distro
-	@"$<" -m compileall -q otel_framework otel_framework_pytest instrumentors
-endef
-
 .PHONY: test-fit test-matrix test-newest test-old-torch fuzz oldest-env newest-env old-torch-env fuzz-env
 
 test-fit: oldest-env
@@ -38,16 +32,16 @@ fuzz: fuzz-env
 oldest-env: $(OLDEST)/bin/python
 	$(INSTALL) -p "$<" $(LOWEST)
 	$(INSTALL) -p "$<" -e . --group fit
-	$(READY)
+	$(call READY,$<)
 
 newest-env: $(NEWEST)/bin/python
 	$(INSTALL) -p "$<" --upgrade -e . --group fit
-	$(READY)
+	$(call READY,$<)
 
 old-torch-env: $(OLD_TORCH)/bin/python
 	$(INSTALL) -p "$<" $(LOWEST) "torch==2.8.0"
 	$(INSTALL) -p "$<" -e ".[torch]" --group test
-	$(READY)
+	$(call READY,$<)
 
 fuzz-env: $(FUZZ)/bin/python
 	$(INSTALL) -p "$<" -e . --group fuzz

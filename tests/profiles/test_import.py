@@ -91,6 +91,7 @@ def test_a_folder_of_ranks(job):
 def test_a_table_as_a_spreadsheet_saves_it(job):
     clean = imported(job, "clean.csv", "\n".join(map(",".join, TASKS)))["profiles"][0]
     rows = [["Kernels of step 7"], [], [cell.upper() for cell in TASKS[0]], TASKS[1], [""] * 7, TASKS[2]]
+    rows.append(["Total", *[""] * 5, "153.5"])
     untidy = imported(job, "untidy.txt", "\ufeff" + "\r\n".join(map(";".join, rows)))["profiles"][0]
     assert untidy | {"file": ""} == clean | {"file": ""}
     assert [row["total_us"] for row in clean["kernels"]] == [100, 53.5]
@@ -105,6 +106,7 @@ def test_a_table_as_a_spreadsheet_saves_it(job):
         ("a.json", '[{"ph": "M", "name": "x"},' + " " * 5000 + "oops, {}]", "not JSON after event 1"),
         ("a.json", "[" * 200_000, "nested"),
         ("a.pb", "not protobuf at all", "a.pb"),
+        ("a.csv", ",".join(TASKS[0]), "no rows"),
         ("a.csv", "loss,step\n1,2\n", "has no header such as"),
         ("a.csv", "\n".join(map(";".join, TASKS)).replace("53.5", "53,5"), "line 2 has '53,5' for durationus; write"),
     ],

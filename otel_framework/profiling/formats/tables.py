@@ -12,6 +12,7 @@ from otel_framework.profiling.timeline import Kind, Timeline
 
 TITLE_LINES = 20
 _ABSENT = ("", "n/a", "na", "-", "null", "none")
+_TOTAL = re.compile(r"(grand |sub)?totals?:?", re.I)  # a row that someone has added
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,2})?")
 _SAME = {
     "opname": "name",
@@ -33,6 +34,11 @@ class _Row:
     def text(self, column: str) -> str:
         return "" if (cell := self._cells.get(column, "").strip()).lower() in _ABSENT else cell
 
+    def name(self, column: str) -> str:
+        if not (cell := self._cells.get(column, "").strip()):
+            raise ProfilerError(f"line {self._line:,} has nothing for {column}")
+        return cell
+
     def exact(self, column: str) -> Decimal:
         if not _NUMBER.fullmatch(cell := self.text(column)):
             fix = "; write numbers with a decimal point and no separators" if re.search(r"\d\D+\d", cell) else ""
@@ -45,7 +51,7 @@ class _Row:
 
 def read(path: Path, timeline: Timeline) -> None:
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        whole = True
+        whole, found = True, False
 
         def counted() -> Iterator[str]:
             nonlocal whole
@@ -67,7 +73,11 @@ def read(path: Path, timeline: Timeline) -> None:
                 raise EOFError(f"line {line:,} has {len(cells)} of {len(columns)} columns")
             if any(map(str.strip, cells[len(columns) :])):
                 raise ProfilerError(f"line {line:,} has {len(cells)} columns, and the header {len(columns)}")
-            add(_Row(dict(zip(columns, cells, strict=False)), line), timeline)
+            if not _TOTAL.fullmatch(cells[0].strip()):
+                add(_Row(dict(zip(columns, cells, strict=False)), line), timeline)
+                found = True
+    if not found:
+        raise ProfilerError("it has a header, but no rows")
 
 
 Table = tuple[str, Callable[[_Row, Timeline], None]]
@@ -95,7 +105,7 @@ def _task(row: _Row, timeline: Timeline) -> None:
         "communication" if exchanges else f"stream {row.text('streamid')}"
     )
     kind = Kind.COMMUNICATION if exchanges else Kind.KERNEL
-    timeline.add(kind, row.text("name"), start, duration, timeline.track(stream, stream), row.text("type"))
+    timeline.add(kind, row.name("name"), start, duration, timeline.track(stream, stream), row.text("type"))
     if row.text("stepid"):
         timeline.stretch_step(int(row.exact("stepid")), start, duration)
 
@@ -108,7 +118,7 @@ def _totals(on: str, name: str, count: str, time: str, unit: int = 1) -> Callabl
             "total_us": total,
             "self_us": total if unit > 1 or on == "device" else None,
         }
-        timeline.add_row(f"{on} operators", name=row.text(name), type=None, on=on, **figures)
+        timeline.add_row(f"{on} operators", name=row.name(name), type=None, on=on, **figures)
 
     return add
 
