@@ -116,7 +116,8 @@ def profiler():
 def background_clocks():
     """Those of the exporting threads. The rest are the framework's own, and do the step's arithmetic."""
     exporting = (thread for thread in threading.enumerate() if thread.name.lower().startswith(EXPORTING))
-    return [time.pthread_getcpuclockid(thread.ident) for thread in exporting]
+    lasting = (thread for thread in exporting if not thread.name.endswith(("request", "capture")))
+    return [time.pthread_getcpuclockid(thread.ident) for thread in lasting if thread.ident]
 
 
 def background_time():

@@ -7,7 +7,7 @@ from typing import Any
 
 import mindspore
 from mindspore.profiler.common.profiler_context import ProfilerContext
-from mindspore.profiler.profiler_interface import ProfilerInterface
+from mindspore.profiler.profiler_interface import ProfilerInterface, _pynative_executor
 
 from otel_framework.instrumentor import Options, Profiler
 
@@ -35,7 +35,7 @@ class MindSporeProfiler(Profiler):
         return True
 
     def settle(self) -> None:
-        mindspore.runtime.synchronize()
+        _pynative_executor.sync()  # runtime.synchronize() logs an error on the CPU
 
     def stop(self, save: bool) -> Path:
         with self._our_settings():
