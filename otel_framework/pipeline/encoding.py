@@ -82,6 +82,9 @@ def batches(
     signal: str, objects: Iterable[Any], resource: Resource, pacer: Pacer, drop: Callable[[str], None]
 ) -> Iterator[Batch]:
     """`objects` are spans, log records or the pieces from `split_metrics`, all of `resource`."""
+    remaining = iter(objects)
+    if not (few := list(islice(remaining, ITEMS_AT_ONCE[signal]))):
+        return  # as in most rounds
     room = LINE_BYTES - 2 * len(resource.to_json(None)) - 100 * len(resource.attributes)
 
     def encode(few: list[Any]) -> Iterator[tuple[list[Any], Any, list[Any], list[str]]]:
@@ -104,13 +107,14 @@ def batches(
         else:
             yield few, request, scopes, texts
 
-    batch, remaining = Batch(signal, resource), iter(objects)
-    while few := list(islice(remaining, ITEMS_AT_ONCE[signal])):
+    batch = Batch(signal, resource)
+    while few:
         for piece in encode(few):
             if batch.items and batch.size + sum(map(len, piece[3])) > min(BATCH_BYTES, room):
                 yield batch
                 batch = Batch(signal, resource)
             batch.add(*piece)
         pacer.pause()
+        few = list(islice(remaining, ITEMS_AT_ONCE[signal]))
     if batch.items:
         yield batch
