@@ -2,10 +2,11 @@
 
 import os
 import sys
-from collections.abc import Generator
-from contextlib import nullcontext
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -77,7 +78,8 @@ class Tests:
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
         self._run = run = _Run(item, _name(item))
         self._verdict.status, self._verdict.failure = SKIP, None  # a plugin may be running it again
-        self._begin()
+        with self._off_the_clock():
+            self._begin()
         yield
         marked: dict[str, int] = {}
         try:
@@ -94,7 +96,7 @@ class Tests:
             return (yield)
         before, value = self._meter.so_far(), (yield)
         fixturedef.addfinalizer(self._end)  # the last in, so the first to run
-        with guard("measuring a test"):
+        with self._off_the_clock():
             self._meter.go_on_from(*before, afresh=self._run.stage == "setup")
         return value
 
@@ -135,9 +137,10 @@ class Tests:
             if run.limits and report.passed and self._meter is not None:
                 self._enforce(run, self._meter.peaks(), report)
         else:
+            seconds = max(0, run.seconds)
             self._end()
             self._run = None
-            verdict.figures = figures = {**(run.figures or {}), TIME: round(run.seconds, 6)}
+            verdict.figures = figures = {**(run.figures or {}), TIME: round(seconds, 6)}
             if verdict.status == PASS and report.passed:
                 self._enforce(run, figures, report)
             if run.ran and not self._gentle:
@@ -157,16 +160,24 @@ class Tests:
             report.outcome, report.longrepr = "failed", message
             vars(report).pop("wasxfail", None)  # or pytest would not count it
 
-    def _begin(self) -> None:
+    @contextmanager
+    def _off_the_clock(self) -> Iterator[None]:
+        """pytest would charge the test for our work, which may be a whole garbage collection."""
+        started = perf_counter()
         with guard("measuring a test"):
-            if self._meter is None or self._meter.pid != os.getpid():  # pytest-forked gives each test a process
-                self._meter = Meter(None if self._gentle else Allocators(), gentle=self._gentle)
-            self._meter.begin()
+            yield
+        if self._run is not None:
+            self._run.seconds -= perf_counter() - started
+
+    def _begin(self) -> None:
+        if self._meter is None or self._meter.pid != os.getpid():  # pytest-forked gives each test a process
+            self._meter = Meter(None if self._gentle else Allocators(), gentle=self._gentle)
+        self._meter.begin()
 
     def _end(self) -> None:
         run = self._run
         if run is not None and run.stage == "teardown" and run.figures is None and self._meter is not None:
-            with guard("measuring a test"):
+            with self._off_the_clock():
                 run.figures = self._meter.end(lambda: _let_go(run.item))
 
 

@@ -40,6 +40,31 @@ def test_a_spike_a_small_test_and_a_leak(suite, workers):
     assert "test_leak" in leakiest and "test_spike" not in leakiest
 
 
+def test_the_plugins_collections_are_not_in_a_tests_time(suite):
+    tests = suite.measure("""
+        import _pytest.timing, gc
+        from otel_framework.memmap import plugin
+
+        # Each of the plugin's collections seems to take an hour.
+        hours, now = [], time.perf_counter
+        gc.disable()
+        gc.callbacks.append(lambda phase, _: hours.append(1800))
+        _pytest.timing.perf_counter = plugin.perf_counter = lambda: now() + sum(hours)
+
+        @pytest.fixture(scope="module")
+        def shared():
+            pass
+
+        def test_first(shared):
+            assert hours
+
+        def test_last(shared):
+            kept.append(take(30))
+            time.sleep(0.05)
+    """)
+    assert tests["first"]["time"] < 1800 > tests["last"]["time"] >= 0.05
+
+
 def test_children_count_once_and_only_for_their_test(suite):
     tests = suite.measure("""
         import multiprocessing
