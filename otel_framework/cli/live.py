@@ -27,7 +27,7 @@ ranks_option = click.option("--ranks", "--rank", "chosen", metavar="0,2-5", help
 def running_ranks(name: str | None, chosen: str | None) -> tuple[list[Process], Path]:
     spans, deadline = _spans(chosen), time.monotonic() + STARTING_SECONDS
     while True:
-        run, folder = open_run(name, profiles=False)
+        run, folder = open_run(name, profiles=False, running_first=True)
         ranks = latest_job(run)[0]
         if not (running := [process for process in ranks if process.status == layout.RUNNING]):
             raise click.ClickException(

@@ -30,9 +30,9 @@ def runs_root() -> Path:
     return Path(settings.load()[0].folder or settings.DECLARATIONS["folder"].default)
 
 
-def open_run(name: str | None, *, profiles: bool = True) -> tuple[Run, Path]:
+def open_run(name: str | None, *, profiles: bool = True, running_first: bool = False) -> tuple[Run, Path]:
     with plain_errors():
-        folder = find_run(name, runs_root())
+        folder = find_run(name, runs_root(), running_first=running_first)
         for record in unread_captures(folder) if profiles else ():
             from otel_framework.profiling.conversion import convert
 

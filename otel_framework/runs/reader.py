@@ -68,16 +68,22 @@ def is_alive(state: ProcessState) -> bool:
         return False
 
 
-def find_run(name: str | None, root: Path) -> Path:
+def find_run(name: str | None, root: Path, *, running_first: bool = False) -> Path:
     """`name` is a run's id, its folder, a folder of runs or one process's folder. None means the newest in `root`."""
     for path in (root,) if name is None else (Path(name), root / layout.folder_name(name)):
         if _state_files(path):
             return path
-        if states := list(path.glob(f"*/*/{layout.STATE_FILE}")):
-            return max(states, key=_changed).parents[1]
+        if states := sorted(path.glob(f"*/*/{layout.STATE_FILE}"), key=_changed, reverse=True):
+            return next(filter(_is_running, states if running_first else ()), states[0]).parents[1]
     if name is None:
         raise RunError(f"no run in {root}; record one with: opentelemetry-instrument python train.py")
     raise RunError(f"no run named {name!r}, as a folder or in {root}")
+
+
+def _is_running(file: Path) -> bool:
+    with suppress(OSError, RunError, *DAMAGE):
+        return Process(read_state(file), Totals()).status == layout.RUNNING
+    return False
 
 
 def _changed(file: Path) -> float:

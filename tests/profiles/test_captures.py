@@ -58,6 +58,17 @@ def test_by_default_only_the_owner_can_connect_and_the_socket_goes_with_the_job(
         assert "is not running: finished" in job.cli(verb, code=1).stderr
 
 
+def test_a_running_job_is_preferred_to_a_newer_run(job):
+    running = job.start(LOOP)
+    states(job)
+    job.run("train(1)", OTEL_FRAMEWORK_RUN_ID="newer")
+    (state,) = job.runs.glob("newer/*/process.json")
+    os.utime(state, (time.time() + 1000,) * 2)
+    assert "train_until_the_end" in job.cli("stacks").stdout
+    assert job.summary()["run_id"] == "newer"
+    end(job, running)
+
+
 def test_a_second_request_is_told_busy_and_a_client_that_leaves_ends_its_capture(job):
     running = job.start(LOOP)
     states(job)
