@@ -23,6 +23,7 @@ for _ in range(int(os.environ.get("STEPS", 20))):
     "test_one.py": "def test_one(): pass",
     "CTestTestfile.cmake": "add_test(test_conv ./test_conv)\nadd_test(test_gemm ./test_conv)\n",
     "test_conv": "#!/bin/sh\n",
+    "traces/rank0.json": '[{"ph": "X", "cat": "cpu_op", "name": "aten::mm", "ts": 1, "dur": 5}]',
     "logs/^test_gemm$.log": "MAX_GPU_MEMORY_USE= 1024\nTotal Test time (real) = 0.01 sec\n",
 }
 BEFORE = {
@@ -47,8 +48,8 @@ def runnable(page):
 @pytest.mark.torch
 @pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
 def test_the_commands_of_each_page(job, receiver, page):
-    (job.folder / "logs").mkdir()
     for name, content in FILES.items():
+        (job.folder / name).parent.mkdir(exist_ok=True)
         (job.folder / name).write_text(content)
     (job.folder / "test_conv").chmod(0o755)
     script = "\n".join([BEFORE.get(page.name, ""), *runnable(page)]).replace("http://localhost:4318", receiver.http)

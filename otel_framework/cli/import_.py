@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ COUNT = click.IntRange(0)
 
 
 @click.command("import")
-@click.argument("path", type=click.Path(path_type=Path))
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("--type", type=click.Choice(["text", "db"]), help="For a raw PROF_* folder: what msprof exports.")
 @click.option("--model-id", type=COUNT, metavar="N", help="Likewise: the model to export.")
 @click.option("--iteration-id", type=COUNT, metavar="N", help="Likewise: its iteration.")
@@ -26,22 +27,23 @@ COUNT = click.IntRange(0)
     help="For each msprof command.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the new run's summary as JSON.")
-def import_(path: Path, seconds: float, as_json: bool, **chosen: Any) -> None:
-    """Make a run from another profiler's file or folder: Kineto, Paddle, MindSpore, xplane or msprof."""
+def import_(paths: tuple[Path, ...], seconds: float, as_json: bool, **chosen: Any) -> None:
+    """Make a run from another profiler's files or folders: Kineto, Paddle, MindSpore, xplane or msprof."""
     from otel_framework.cli.progress import progress_bar
     from otel_framework.profiling.formats import discovery
     from otel_framework.profiling.importing import import_run
 
     chosen = {name: value for name, value in chosen.items() if value is not None}
     with plain_errors(), progress_bar() as progress:
-        if not path.exists():
-            raise click.ClickException(f"there is no {path}")
-        raw = (msprof.raw_folders if chosen else msprof.unexported)(path)
+        if missing := [path for path in paths if not path.exists()]:
+            raise click.ClickException(f"there is no {missing[0]}")
+        raw = [folder for path in paths for folder in (msprof.raw_folders if chosen else msprof.unexported)(path)]
         if chosen and not raw:
             raise click.ClickException(f"--{next(iter(chosen)).replace('_', '-')} is only for a raw PROF_* folder")
         for folder in progress.track(raw, description="Running msprof") if raw else ():
             msprof.export(folder, msprof.Export(**chosen, seconds=seconds))
-        profiles = discovery.profiles_in(path)
+        profiles = discovery.profiles_in(*paths)
         task = progress.add_task("Reading", total=sum(file.stat().st_size for files in profiles for file in files))
-        run = import_run(path, profiles, runs_root(), lambda read: progress.advance(task, read))
+        source = Path(os.path.commonpath([os.path.abspath(path) for path in paths]))
+        run = import_run(source, profiles, runs_root(), lambda read: progress.advance(task, read))
     click.get_current_context().invoke(summary, name=str(run), as_json=as_json)

@@ -69,7 +69,7 @@ class _Rank:
 
 
 def import_run(source: Path, profiles: list[list[Path]], runs: Path, progress: Callable[[int], object]) -> Path:
-    """`profiles` are the files of each. Returns the run's folder; a failure leaves none."""
+    """`profiles` are the files of each, all under `source`. Returns the run's folder; a failure leaves none."""
     run_id = layout.fresh_run_id()
     (run := runs / run_id).mkdir(parents=True)
     ranks: dict[int, _Rank] = {}
@@ -77,7 +77,7 @@ def import_run(source: Path, profiles: list[list[Path]], runs: Path, progress: C
         for index, files in enumerate(profiles):
             with closing(Timeline(progress)) as timeline:
                 discovery.read(files, timeline)
-                named = _RANK.findall(str(files[0].relative_to(source.parent)))
+                named = _RANK.findall(os.path.relpath(files[0], source.parent))
                 rank = timeline.rank if timeline.rank is not None else int(named[-1]) if named else 0
                 if rank not in ranks:
                     ranks[rank] = _Rank(run, run_id, rank, source)

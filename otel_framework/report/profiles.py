@@ -73,9 +73,10 @@ def views(profile: dict[str, Any], most_rows: int) -> list[View]:
     ]
     for on in [on for on in ("host", "device") if any(row["on"] == on for row in profile["operators"])] or [""]:
         rows = [row for row in profile["operators"] if row["on"] == on]
-        own = {"own": time("self_us")} if on == "host" else {}
+        by = "self_us" if any(row["self_us"] is not None for row in rows) else "total_us"  # msprof's totals have none
+        own = {"own": time(by)} if (on, by) == ("host", "self_us") else {}
         heading = f"Operators on the {on}" if on else "Operators"
-        found.append(view(heading, _sum(rows, "self_us", "call"), rows, "self_us", **counted, **own, operator=_name))
+        found.append(view(heading, _sum(rows, "self_us", "call"), rows, by, **counted, **own, operator=_name))
     spread = {"each": lambda row: _time(row["total_us"] / row["count"]), "most": time("max_us")}
     found.append(
         view("Kernels", _sum(kernels, "total_us", "launch"), kernels, "total_us", **counted, **spread, kernel=_name)

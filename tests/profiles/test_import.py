@@ -78,14 +78,23 @@ def test_spans_are_capped_and_the_tables_are_not(job):
     assert {span.name for span in job.stored().spans()} == {"train.step", "op1", "op2"}
 
 
-def test_a_folder_of_ranks(job):
+@pytest.mark.parametrize(("operators", "steps"), [([1], 1), ([1, 101], 2), ([], 2)])
+def test_the_empty_step_that_a_profiler_opens_after_the_loop_is_not_counted(job, operators, steps):
+    events = [event("ProfilerStep#1", 100, 3), event("ProfilerStep#0", 0, 100), event("late", 101, 1, "kernel")]
+    found = imported(job, "t.json", json.dumps(events + [event("mm", start, 1) for start in operators]))
+    assert (found["steps"], len(found["profiles"][0]["notes"])) == (steps, 2 - steps)
+
+
+@pytest.mark.parametrize("paths", [["traces"], ["traces/node0.json", "traces/node1.json"]])
+def test_a_folder_of_ranks_or_its_files(job, paths):
     (folder := job.folder / "traces").mkdir()
     for rank in (0, 1):
         trace = {"distributedInfo": {"rank": rank}, "traceEvents": [event("ProfilerStep#0", 0, 9), event("mm", 1, 2)]}
         (folder / f"node{1 - rank}.json").write_text(json.dumps(trace))
     (folder / "config.json").write_text("{}")
-    found = json.loads(job.cli("import", "traces", "--json").stdout)
+    found = json.loads(job.cli("import", *paths, "--json").stdout)
     assert (found["ranks"], found["steps"], sorted(each["rank"] for each in found["profiles"])) == (2, 1, [0, 1])
+    assert "config.json cannot be read" in job.cli("import", *paths, "traces/config.json", code=1).stderr
 
 
 def test_a_table_as_a_spreadsheet_saves_it(job):

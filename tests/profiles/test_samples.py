@@ -13,6 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 from otel_framework.cli import main
+from otel_framework.report.profiles import views
 from support.job import ROOT
 
 SAMPLES = ROOT.parent / "shared" / "samples"
@@ -83,7 +84,7 @@ def test_the_known_totals(imported):
 
 def test_paddle_and_mindspore(imported):
     paddle = imported("paddle_trace")
-    assert (paddle["overview"]["steps"], by_name(paddle["operators"])["matmul dygraph"]) == (3, (2, 162.454 + 41.117))
+    assert (paddle["overview"]["steps"], by_name(paddle["operators"])["matmul dygraph"]) == (2, (2, 162.454 + 41.117))
     for path in ("", "FRAMEWORK", "FRAMEWORK/cpu_op_type_info_0.csv"):
         assert by_name(imported(f"mindspore_cpu/{path}")["operators"])["MatMul"] == (
             6,
@@ -114,6 +115,11 @@ def test_msprofs_text_agrees_with_its_own_totals(imported):
     assert sum(outward) == pytest.approx(exchange["bytes"])
 
 
+def test_totals_without_own_times_have_no_such_column_and_bars_of_their_total(imported):
+    (host,) = [view for view in views(imported("msprof/level1_text"), 10) if view.title == "Operators on the host"]
+    assert (host.headings, host.rows[0][1]) == (("count", "in all", "operator"), 1)
+
+
 def test_msprofs_databases_and_timeline(imported):
     found = imported("msprof/level1_db")
     with closing(sqlite3.connect(f"file:{SAMPLES}/msprof/level1_db/analysis.db?immutable=1", uri=True)) as db:
@@ -129,7 +135,7 @@ def test_msprofs_databases_and_timeline(imported):
 def test_an_imported_run_is_sent_like_any_other(job, receiver):
     job.cli("import", SAMPLES / "kineto/mi250_minitoy_train_ROCm6_2_kineto.json.gz")
     job.cli("send", "--endpoint", receiver.http)
-    assert receiver.steps() == job.summary()["steps"] == 2
+    assert receiver.steps() == job.summary()["steps"] == 1  # of the file's two, the second is empty
     assert "aten::linear(aten::t(aten::transpose(aten::as_strided)) aten::addmm(" in receiver.trees()[0]
     assert sum(span.get("ml.profile.kind") == "kernel" for span in receiver.spans()) == 14
 

@@ -113,6 +113,7 @@ class _Events:
         self._processes: dict[str, str] = {}
         self._threads: dict[tuple[str, str], str] = {}
         self._unknown: set[tuple[str, str]] = set()
+        self._latest_operator = 0
 
     def add(self, event: dict[str, Any]) -> None:
         if not event:  # Paddle's last
@@ -156,6 +157,8 @@ class _Events:
             if phase == names.DATA:
                 timeline.add(Kind.INPUT_WAIT, phase, start, duration, track)
         elif kind is not None:
+            if kind is Kind.OPERATOR:
+                self._latest_operator = max(self._latest_operator, start)
             timeline.add(
                 Kind.COMMUNICATION if kind is Kind.KERNEL and _EXCHANGE.match(name) else kind,
                 name,
@@ -184,6 +187,11 @@ class _Events:
                 kinds[timeline.tracks[place]] = Kind.COMMUNICATION
         if self._unknown:
             timeline.identify(kinds)
+        # A profiler's `step()` opens the next step, also when the loop is over.
+        last = max(timeline.steps, key=lambda step: step.start, default=None)
+        if last and timeline.steps[1:] and 0 < self._latest_operator < last.start:
+            timeline.steps.remove(last)
+            timeline.notes.append(f"The last step, {last.number}, is not counted: no operator began in it.")
 
 
 def _place(event: dict[str, Any]) -> tuple[str, str]:

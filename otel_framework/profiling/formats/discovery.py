@@ -32,23 +32,24 @@ _PART_OF_AN_EXPORT = re.compile(r"ASCEND_PROFILER_OUTPUT|FRAMEWORK|mindstudio_pr
 _DAMAGE = (ValueError, ArithmeticError, LookupError, TypeError, AttributeError, struct.error, csv.Error)
 
 
-def profiles_in(path: Path) -> list[list[Path]]:
-    """The files of each, in the order to read them."""
-    if not path.is_dir():
-        return [[path]]
+def profiles_in(*paths: Path) -> list[list[Path]]:
+    """The files of each, in the order to read them. In a folder, what is no profile is passed over."""
+    if not (paths[1:] or paths[0].is_dir()):
+        return [[paths[0]]]
     exports: dict[Path, list[tuple[int, Path]]] = defaultdict(list)
     singles, others = [], []
-    for file in sorted(each for each in path.rglob("*") if each.is_file() and not each.name.startswith(".")):
+    inside = {each for path in paths for each in (path, *path.rglob("*"))}
+    for file in sorted(each for each in inside if each.is_file() and not each.name.startswith(".")):
         if (rank := next((n for n, name in enumerate(_EXPORTED) if name.fullmatch(file.name)), None)) is not None:
             exports[_export_of(file)].append((rank, file))
         elif _SINGLE.fullmatch(file.name) and not file.name.startswith("step_trace"):
             # JAX writes each capture in both formats.
             singles += [] if file.with_name(file.name.replace(".trace.json.gz", "") + ".xplane.pb").exists() else [file]
-        elif file.suffix.lower() == ".json" and b'"traceEvents"' in _head(file):
+        elif file in paths or (file.suffix.lower() == ".json" and b'"traceEvents"' in _head(file)):
             others.append(file)
     found = [[file for _, file in sorted(files)] for files in exports.values()]
     if not (found := found + [[file] for file in sorted(singles + others)]):
-        raise ProfilerError(f"there is no trace, xplane file or msprof export in {path}")
+        raise ProfilerError(f"there is no trace, xplane file or msprof export in {', '.join(map(str, paths)):.300}")
     return found
 
 
