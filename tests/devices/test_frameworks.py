@@ -29,7 +29,8 @@ def test_paddles_host_allocator_and_registry(job):
 
 
 @pytest.mark.tensorflow
-def test_tensorflows_bfc_allocator_and_cells(job):
+@pytest.mark.parametrize("onednn", [0, 1])
+def test_tensorflows_bfc_allocator_and_cells(job, onednn):
     script = """
         import tensorflow as tf
 
@@ -37,7 +38,7 @@ def test_tensorflows_bfc_allocator_and_cells(job):
         held = tf.ones([40, 2**18])
         train(2)
     """
-    job.run(script, TF_CPU_ALLOCATOR_USE_BFC="true")
+    job.run(script, TF_ENABLE_ONEDNN_OPTS=onednn, TF_CPU_ALLOCATOR_USE_BFC="false" if onednn else "true")
     stored = job.stored()
     assert 40 * MIB <= stored.value("ml.memory.allocated", {"ml.device": "CPU:0"}) < 65 * MIB  # a block may be larger
     assert gained(job)[0] >= 40 and not stored.points("ml.memory.reserved")
@@ -89,7 +90,8 @@ def test_pytorchs_compile_counters(job):
     ],
 )
 def test_no_device_is_started_and_unknown_is_absent(job, name, first_use, not_started):
-    job.run(f"import time, {name}\ntrain(2); time.sleep(1.5)\nassert {not_started}\n{first_use}; train(1)")
+    script = f"import time, {name}\ntrain(2); time.sleep(1.5)\nassert {not_started}\n{first_use}; train(1)"
+    job.run(script, TF_ENABLE_ONEDNN_OPTS=0)  # the default depends on the processor
     assert not job.stored().points("ml.memory.allocated")
     assert "keeps no figures for the CPU" in job.cli("doctor").stdout
 

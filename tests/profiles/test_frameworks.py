@@ -13,7 +13,7 @@ EFFECTS = {
     "torch": {"host_tracer_level=3": (b"Input Dims", True), "python_tracer_level=1": (b"python_function", True)},
     "jax": {"host_tracer_level=0": (b"ThunkExecutor", False), "python_tracer_level=1": (b"$jax_job.py", True)},
     "paddle": {"host_tracer_level=0": (b"matmul", False)},
-    "tensorflow": {"host_tracer_level=1": (b":Tanh", False), "python_tracer_level=1": (b"tensorflow_job.py", True)},
+    "tensorflow": {"host_tracer_level=1": (b":Tanh", False), "python_tracer_level=1": (b"$rounds.py", True)},
     "mindspore": {},
 }
 
