@@ -96,14 +96,11 @@ def _folder(name: str | None) -> Check:
 
 def _probe(endpoint: Endpoint) -> Check:
     """An empty request is valid OTLP, and stores nothing."""
-    from otel_framework.otlp.messages import SCHEMAS
     from otel_framework.otlp.transports import connect
 
     where = f"{endpoint.address} ({endpoint.protocol})"
     try:
-        connect(replace(endpoint, timeout=min(endpoint.timeout, PROBE_SECONDS))).send(
-            SCHEMAS[endpoint.signal].request()
-        )
+        connect(replace(endpoint, timeout=min(endpoint.timeout, PROBE_SECONDS))).send(b"")
     except DeliveryError as error:
         if error.unsupported and endpoint.signal != TRACES:
             return Check(NOTE, endpoint.signal, f"{where} does not take them: {error}")

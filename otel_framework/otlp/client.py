@@ -20,8 +20,8 @@ class DeliveryError(Exception):
 
 
 class Client(Protocol):
-    def send(self, request: Any) -> int:
-        """Returns the number of items that the receiver rejected. Raises DeliveryError."""
+    def send(self, request: bytes) -> int:
+        """Takes a serialized request. Returns the number of items that were rejected. Raises DeliveryError."""
 
 
 def tls_context(endpoint: Endpoint) -> ssl.SSLContext:

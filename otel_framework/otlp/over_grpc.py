@@ -10,7 +10,6 @@ import zlib
 from contextlib import closing
 from functools import cached_property
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
-from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from google.protobuf.message import DecodeError
@@ -39,9 +38,9 @@ class GrpcClient:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint, self._url, self._schema = endpoint, urlsplit(endpoint.url), SCHEMAS[endpoint.signal]
 
-    def send(self, request: Any) -> int:
+    def send(self, request: bytes) -> int:
         endpoint = self._endpoint
-        message, compressed = request.SerializeToString(), endpoint.compression == "gzip"
+        message, compressed = request, endpoint.compression == "gzip"
         headers = {
             ":scheme": self._url.scheme,
             ":authority": self._url.netloc,

@@ -4,7 +4,6 @@ import gzip
 import urllib.request
 from functools import cached_property
 from http.client import HTTPException
-from typing import Any
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
@@ -32,9 +31,9 @@ class HttpClient:
             opener.add_handler(urllib.request.HTTPSHandler(context=tls_context(endpoint)))
         return opener
 
-    def send(self, request: Any) -> int:
-        endpoint = self._endpoint
-        body = to_json(request).encode() if self._json else request.SerializeToString()
+    def send(self, request: bytes) -> int:
+        endpoint, schema = self._endpoint, SCHEMAS[self._endpoint.signal]
+        body = to_json(schema.request.FromString(request)).encode() if self._json else request
         headers = {
             "user-agent": USER_AGENT,
             **endpoint.headers,
@@ -59,7 +58,7 @@ class HttpClient:
                 wait=float(wait) if wait.isdecimal() else 0,
                 unsupported=reply.status == 404,
             )
-        response = SCHEMAS[endpoint.signal].response()
+        response = schema.response()
         try:
             if self._json:
                 json_format.Parse(answer, response, ignore_unknown_fields=True)

@@ -4,7 +4,6 @@ from typing import Any
 
 from otel_framework.otlp.client import DeliveryError
 from otel_framework.otlp.endpoint import METRICS, Endpoint
-from otel_framework.otlp.messages import SCHEMAS
 from otel_framework.otlp.transports import connect
 from otel_framework.pipeline.encoding import Batch, metrics_data
 from otel_framework.pipeline.outbox import Parcel
@@ -20,7 +19,7 @@ class OtlpDestination:
         return Parcel(content, batch.items, len(content))
 
     def deliver(self, content: bytes) -> int:
-        return self._client.send(SCHEMAS[self.signal].request.FromString(content))
+        return self._client.send(content)
 
     def shutdown(self) -> None:
         pass

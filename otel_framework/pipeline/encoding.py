@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
+from google.protobuf.wrappers_pb2 import BytesValue
 from opentelemetry.exporter.otlp.proto.common.log_encoder import encode_logs
 from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
@@ -51,28 +52,35 @@ class Batch:
 
     signal: str
     resource: Resource
+    pacer: Pacer
     objects: list[Any] = field(default_factory=list)
     items: int = 0
     size: int = 0
-    _request: Any = None
+    _groups: list[Any] = field(default_factory=list)  # such as ResourceSpans; only the first has the resource
     _scopes: list[str] = field(default_factory=list)
     _head: str = ""
 
     def add(self, objects: list[Any], request: Any, scopes: list[Any], texts: list[str]) -> None:
         schema = SCHEMAS[self.signal]
-        if self._request is None:
-            self._request = request
-            resource = to_json(getattr(request, f"resource_{schema.noun}")[0].resource)
-            self._head = f'{{"resource{schema.noun.title()}":[{{"resource":{resource},"scope{schema.noun.title()}":['
+        (group,) = getattr(request, f"resource_{schema.noun}")
+        if self._groups:
+            group.ClearField("resource")
         else:
-            getattr(getattr(self._request, f"resource_{schema.noun}")[0], f"scope_{schema.noun}").extend(scopes)
+            resource = to_json(group.resource)
+            self._head = f'{{"resource{schema.noun.title()}":[{{"resource":{resource},"scope{schema.noun.title()}":['
+        self._groups.append(group)
         self.objects += objects
         self.items += sum(map(schema.count, scopes))
         self.size += sum(map(len, texts))
         self._scopes += texts
 
     def serialized(self) -> bytes:
-        return bytes(self._request.SerializeToString())
+        """Messages that are joined read as one. A request holds it in its field 1, as a BytesValue holds its bytes."""
+        parts = []
+        for group in self._groups:
+            parts.append(group.SerializeToString())
+            self.pacer.pause()
+        return bytes(BytesValue(value=b"".join(parts)).SerializeToString())
 
     def line(self) -> bytes:
         return f"{self._head}{','.join(self._scopes)}]}}]}}\n".encode()
@@ -93,6 +101,7 @@ def batches(
                 request: Any = encode_metrics(metrics_data(resource, few))
             else:
                 request = encode_spans(few) if signal == TRACES else encode_logs(few)
+            pacer.pause()  # MindSpore selects protobuf's pure-Python back end, where each half is slow
             scopes = SCHEMAS[signal].scopes(request)
             texts = [to_json(scope) for scope in scopes]
             if (size := sum(map(len, texts))) > room:
@@ -107,12 +116,12 @@ def batches(
         else:
             yield few, request, scopes, texts
 
-    batch = Batch(signal, resource)
+    batch = Batch(signal, resource, pacer)
     while few:
         for piece in encode(few):
             if batch.items and batch.size + sum(map(len, piece[3])) > min(BATCH_BYTES, room):
                 yield batch
-                batch = Batch(signal, resource)
+                batch = Batch(signal, resource, pacer)
             batch.add(*piece)
         pacer.pause()
         few = list(islice(remaining, ITEMS_AT_ONCE[signal]))

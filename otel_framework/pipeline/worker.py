@@ -126,7 +126,9 @@ class Pipeline:
                 self._export_due = now + self._metric_interval
             self._spans.follow_wall_clock()
             self._publish_events(self._subject.tick())
+            self._pacer.pause()
             self._store_state()
+            self._pacer.pause()
             self._update_metrics(export=export)
         return self._drain(DRAIN_SECONDS)
 
@@ -208,6 +210,7 @@ class Pipeline:
         for outbox in self.outboxes:
             if outbox.destination.signal == batch.signal:
                 outbox.put(batch)
+        self._pacer.pause()
 
     def _publish_events(self, events: list[Event]) -> None:
         identity = self._subject.identity

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from otel_framework.otlp.client import Client, DeliveryError
 from otel_framework.otlp.endpoint import LOGS, METRICS, TRACES, Endpoint
@@ -71,13 +70,13 @@ def send(run: Run, endpoint: Endpoint, progress: Callable[[int], None]) -> Sent:
                 if line.strip() and line.endswith(b"\n"):  # a killed process may leave half of its last line
                     sent.damaged.append(f"{path}:{number}")
                 continue
-            rejected = _deliver(client, request)
+            rejected = _deliver(client, request.SerializeToString())
             sent.rejected += rejected
             sent.items += sum(map(schema.count, schema.scopes(request))) - rejected
     return sent
 
 
-def _deliver(client: Client, request: Any) -> int:
+def _deliver(client: Client, request: bytes) -> int:
     for pause in PAUSES:
         started = time.monotonic()
         try:

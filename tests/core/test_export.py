@@ -27,6 +27,15 @@ def test_the_receiver_gets_what_the_folder_holds(job, receiver, protocol, compre
     assert not any(b"s3cret" in file.read_bytes() for file in job.runs.rglob("*") if file.is_file())
 
 
+@pytest.mark.parametrize("back_end", ["upb", "python"])  # MindSpore selects the second
+def test_a_request_that_is_encoded_in_pieces_arrives_whole(job, receiver, back_end):
+    variables = {"PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION": back_end, "OTEL_FRAMEWORK_STEPS": "all"}
+    job.run("train(40)", **receiver.variables(), **variables)
+
+    arrived, stored = ([(span.message, span.resource) for span in each.spans()] for each in (receiver, job.stored()))
+    assert len(arrived) == 80 and arrived == stored
+
+
 @pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
 def test_tls(job, protocol):
     pem = job.folder / "server.pem"

@@ -22,7 +22,6 @@ from otel_framework.memmap import tables as map_tables
 from otel_framework.memmap.figures import NVIDIA, MapError, parse_size
 from otel_framework.otlp import endpoint
 from otel_framework.otlp.client import DeliveryError
-from otel_framework.otlp.messages import SCHEMAS
 from otel_framework.otlp.over_grpc import GrpcClient
 from otel_framework.profiling import importing, protocol
 from otel_framework.profiling.options import ProfilerError
@@ -94,7 +93,7 @@ def grpc_answer(data, folder):
     client = GrpcClient(endpoint.Endpoint("traces", "grpc", "http://unused", {}, 60, "none", "", "", ""))
     client._connection = lambda: Peer(data)
     with suppress(DeliveryError):
-        assert client.send(SCHEMAS["traces"].request()) >= 0
+        assert client.send(b"") >= 0
 
 
 def ctest_log(data, folder):
