@@ -12,8 +12,10 @@ import statistics
 import sys
 import threading
 import time
+from array import array
 from contextlib import nullcontext
 from itertools import pairwise
+from operator import add
 
 WARM_UP = 10
 UNTIMED = nullcontext()
@@ -125,11 +127,16 @@ def background_time():
 
 
 def longest_pause(loop, steps, timed):
-    """The most that a step was late while our threads, our batches or the garbage collector ran for as long."""
-    clocks, collecting, walls, ours = background_clocks(), [0], [], []
+    """The most that a step was late while our threads, our batches or the garbage collector ran for as long.
+
+    Also the same without the garbage collections on the loop's thread.
+    """
+    clocks, collecting = background_clocks(), [0]
+    walls, ours, collected = readings = [array("q") for _ in range(3)]  # a list would lengthen each collection
 
     def done():
-        ours.append(sum(map(time.clock_gettime_ns, clocks)) + in_batches[0] + collecting[0])
+        ours.append(sum(map(time.clock_gettime_ns, clocks)) + in_batches[0])
+        collected.append(collecting[0])
         walls.append(time.perf_counter_ns())
 
     def on_the_loop(phase, details):
@@ -139,9 +146,10 @@ def longest_pause(loop, steps, timed):
     gc.callbacks.append(on_the_loop)
     loop.run(WARM_UP + steps, timed, done)
     gc.callbacks.remove(on_the_loop)
-    walls, ours = ([after - before for before, after in pairwise(each[WARM_UP:])] for each in (walls, ours))
+    walls, ours, collected = ([after - before for before, after in pairwise(each[WARM_UP:])] for each in readings)
     usual = statistics.median(walls)
-    return max(min(wall - usual, spent) for wall, spent in zip(walls, ours, strict=True))
+    late = [wall - usual for wall in walls]
+    return max(map(min, late, map(add, ours, collected))), max(map(min, late, ours))
 
 
 def wait_for_quiet():

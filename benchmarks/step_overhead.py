@@ -157,10 +157,9 @@ def report(console, framework, ours, stock, *others):
     console.print(f"\n{framework}: a step of a tiny MLP, exported over OTLP/HTTP")
     console.print(table)
     console.print(f"{share:.1%} of stock. Target: at most {target}: {'met' if met else 'MISSED'}.")
-    pause = ours.long["pauses"] / 1e6
-    console.print(
-        f"Our longest pause: {pause:.1f} ms. Target: {PAUSE_MS} ms: {'met' if pause <= PAUSE_MS else 'MISSED'}."
-    )
+    pause, without_collections = (each / 1e6 for each in ours.long["pauses"])
+    console.print(f"Our longest pause: {pause:.1f} ms, or {without_collections:.1f} without garbage collection.")
+    console.print(f"Target: {PAUSE_MS} ms: {'met' if pause <= PAUSE_MS else 'MISSED'}.")
     return met and pause <= PAUSE_MS
 
 
