@@ -13,7 +13,7 @@ from otel_framework.failure import Failure
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.rhythm import skip_repeats
 
-BATCH = 1536  # entries; more would pause the loop for over a millisecond
+BATCH = 1024  # entries; more would pause the loop for longer, and set off the garbage collector in each batch
 EAGER_ENTRIES = 1024
 
 # A method of Loop, the clock, the method's arguments and, if it ends a phase, the entry that began that phase.

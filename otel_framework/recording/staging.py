@@ -15,7 +15,7 @@ from otel_framework.recording.loop import Loop
 from otel_framework.recording.memo import Memo
 from otel_framework.recording.recorder import Recorder, local
 from otel_framework.recording.timeline import BITS, COVERS
-from otel_framework.recording.wrapping import Arguments, Facts, Hook, Keywords, bind, hide_our_frames
+from otel_framework.recording.wrapping import WELL, Arguments, Facts, Hook, Keywords, bind, hide_our_frames
 
 VARIANTS = 32
 _BIT, _COVERS = BITS[COMPUTE], COVERS[COMPUTE]
@@ -133,7 +133,7 @@ class Staging:
                         else:
                             opening[2][:] = facts
                         journal.held = None
-                        journal.entries.append((end, now, (failure,), opening))
+                        journal.entries.append((end, now, WELL if failure is None else (failure,), opening))
                         if len(journal.entries) > journal.patience or failure:
                             journal.follow()
 

@@ -22,7 +22,7 @@ Facts = tuple[Any, ...]
 Enter = Callable[[Arguments, Keywords], Any]
 Leave = Callable[[Any, Any, BaseException | None], object]
 
-_WELL: Facts = (None,)  # no failure
+WELL: Facts = (None,)  # no failure; shared, since tuples that pile up set off the garbage collector
 
 
 class Hook:
@@ -106,7 +106,7 @@ def wrap(original: Any, framework: Framework, hook: Hook, reading: Reading) -> C
                 _write_failure(journal, end, opening, error)
             raise
         if opening is not None:
-            now, facts = perf_counter_ns(), _WELL
+            now, facts = perf_counter_ns(), WELL
             journal.covered &= outer
             try:
                 if after is not None:
