@@ -94,9 +94,8 @@ def log_to(path: Path) -> None:
     handler = QuietHandler(path, maxBytes=LOG_BYTES, backupCount=LOG_BACKUPS, encoding="utf-8", delay=True)
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     (before,), log.handlers = log.handlers, [handler]
-    if isinstance(before, _Backlog):
-        for record in before.records:
-            handler.handle(record)
+    while isinstance(before, _Backlog) and before.records:  # another thread may be adding one just now
+        handler.handle(before.records.popleft())
     with suppress(OSError):
         before.close()
 
