@@ -39,7 +39,7 @@ def convert(record: Path) -> list[Batch]:
             for files in discovery.profiles_in(output):
                 discovery.read(files, timeline)
         except ProfilerError as error:
-            failure = str(error)
+            failure = ". ".join([str(error), *capture["notes"]])  # one that was cut short may have recorded nothing
         _add_steps(timeline, capture["steps"])
         sweep, resource = Sweep(timeline), SettledResource(Resource(capture["resource"]))
         spans = ProfileSpans(name, timeline, sweep, resource).build(with_steps=False) if capture["traced"] else ()

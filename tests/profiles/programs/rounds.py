@@ -20,7 +20,8 @@ def train_until(order, done=lambda: False):
 
 
 def recording():
-    return recorder.active is None or bool(recorder.active.errand and recorder.active.errand.began)
+    """Of a capture that ends before any operator has run, MindSpore writes no file."""
+    return recorder.active is None or bool(recorder.active.errand and recorder.active.errand.steps)
 
 
 def with_theirs():
