@@ -182,7 +182,7 @@ SCENARIOS = (
 
 
 def main():
-    support.job.PATIENCE = 3600  # a million steps, on a busy machine
+    support.job.TIMEOUT = 3600  # a million steps, on a busy machine
     known, met = {scenario.__name__: scenario for scenario in SCENARIOS}, True
     if unknown := set(sys.argv[1:]) - known.keys():
         raise SystemExit(f"no scenario {min(unknown)}; there are {', '.join(known)}")

@@ -30,17 +30,17 @@ def untimed(phase):
 
 def ours():
     from otel_framework.distro.manual import instrumentors
-    from otel_framework.recording.journal import Journal
+    from otel_framework.recording.event_buffer import EventBuffer
 
-    loaded, follow = [entry.load()() for entry in instrumentors()], Journal.follow
+    loaded, drain = [entry.load()() for entry in instrumentors()], EventBuffer.drain
 
-    def timed_follow(journal):
+    def timed_drain(buffer):
         start = time.thread_time_ns()
-        follow(journal)
+        drain(buffer)
         if threading.current_thread() is threading.main_thread():
             in_batches[0] += time.thread_time_ns() - start
 
-    Journal.follow = timed_follow
+    EventBuffer.drain = timed_drain
 
     def switch(on):
         for instrumentor in loaded:

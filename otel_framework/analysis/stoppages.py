@@ -7,7 +7,7 @@ from otel_framework.analysis import wording
 from otel_framework.analysis.finding import Finding
 from otel_framework.analysis.stragglers import WAITS
 from otel_framework.names import COLLECTIVE, COMPUTE, OTHER, TRAIN
-from otel_framework.runs.layout import FAILED, LOST, RUNNING, Standstill
+from otel_framework.runs.layout import FAILED, LOST, RUNNING, Stall
 from otel_framework.runs.reader import Process
 
 STATE_LAG_SECONDS = 2  # by which a killed process's last state precedes its death
@@ -91,13 +91,13 @@ def _last_memory(process: Process) -> str:
     return f", holding {' and '.join(held)}" if held else ""
 
 
-def _standstill(process: Process) -> Standstill | None:
+def _standstill(process: Process) -> Stall | None:
     """A process that is stopped, or whose native code holds the GIL, cannot tell of its own hang."""
     state = process.state
     silent = time.time() - state.updated
     if state.hang_seconds and silent > state.hang_seconds + STATE_LAG_SECONDS and process.status == RUNNING:
         where = state.position or {"kind": TRAIN, "number": max(0, process.totals.train.steps - 1)}
-        return Standstill(True, silent, where["kind"], where["number"], OTHER, None)
+        return Stall(True, silent, where["kind"], where["number"], OTHER, None)
     return state.standstill
 
 

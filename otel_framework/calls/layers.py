@@ -6,7 +6,7 @@ from typing import Any
 
 from otel_framework.calls.lines import Speller
 from otel_framework.calls.table import Api, Signature, Table
-from otel_framework.calls.wrappers import UNSETTLED_CALLS, record
+from otel_framework.calls.wrappers import UNFLUSHED_CALLS, record
 from otel_framework.failure import Failure
 from otel_framework.recording.framework import Framework
 from otel_framework.recording.memo import Memo
@@ -60,5 +60,5 @@ class Layers:
         if token:
             api, signature, start = token
             record(signature, start, end, None if error is None else Failure.of(error))
-            if len(signature.waiting) > UNSETTLED_CALLS:
-                self._table.settle(api, signature)
+            if len(signature.waiting) > UNFLUSHED_CALLS:
+                self._table.flush(api, signature)

@@ -50,8 +50,8 @@ class Api:
 class Table:
     """It outlives a fork, since the wrappers do."""
 
-    def __init__(self, wake: Callable[[], None], drop: Callable[[str], None]) -> None:
-        self._wake, self._drop = wake, drop
+    def __init__(self, ensure_started: Callable[[], None], drop: Callable[[str], None]) -> None:
+        self._ensure_started, self._drop = ensure_started, drop
         self._apis: dict[str, Api] = {}
         self.reset()
 
@@ -70,7 +70,7 @@ class Table:
 
     def signature(self, api: Api, arguments: str, device: str | None) -> Signature:
         if (signature := api.signatures.get((arguments, device))) is None:
-            self._wake()
+            self._ensure_started()
             with self._lock:
                 self._called[api.name] = api
                 signature = Signature(api.name, arguments, device)
@@ -85,14 +85,14 @@ class Table:
                     self.uncaptured.append(f"{api.name}({arguments})")
         return signature
 
-    def settle(self, api: Api, signature: Signature) -> None:
+    def flush(self, api: Api, signature: Signature) -> None:
         with self._lock:
             durations = signature.waiting[:]
             del signature.waiting[: len(durations)]  # another thread may have added more
             signature.calls += len(durations)
             signature.total += sum(durations)
             api.durations.waiting += durations
-            api.durations.settle()
+            api.durations.flush()
 
     def totals(self) -> dict[str, Histogram]:
         found = {}
@@ -100,12 +100,12 @@ class Table:
             with self._lock:
                 for signature in (api.rest, *api.signatures.values()):
                     if signature.waiting:
-                        self.settle(api, signature)
+                        self.flush(api, signature)
                 if any(api.durations.counts):
                     found[api.name] = api.durations.copy()
         return found
 
-    def dearest(self) -> list[dict[str, Any]]:
+    def slowest(self) -> list[dict[str, Any]]:
         """The APIs that took the most time, each with its dearest arguments, as of the last `totals`."""
 
         def row(calls: int, total: int, **more: Any) -> dict[str, Any]:

@@ -14,10 +14,10 @@ from otel_framework.calls.operations import Operations
 from otel_framework.calls.table import Api, Signature, Table
 from otel_framework.failure import Failure
 from otel_framework.recording.framework import Framework
-from otel_framework.recording.recorder import current_journal, local
+from otel_framework.recording.recorder import current_buffer, local
 from otel_framework.recording.wrapping import Arguments, Hook, Keywords, hide_our_frames
 
-UNSETTLED_CALLS = 512
+UNFLUSHED_CALLS = 512
 KEYWORD, END = object(), object()
 # A new call, a type that has no key, a tensor without a shape, or a version without the attribute.
 _NO_KEY = (KeyError, RuntimeError, ValueError, AttributeError)
@@ -72,7 +72,7 @@ class Wrappers:
         keys |= {list: items, tuple: items, str: lambda text: (text[: STRING_CHARS + 1],)}
         keys |= {slice: lambda part: (slice, items((part.start, part.stop, part.step))), **operations.keys}
         self._keys = keys
-        ours: Any = (self.signature, self.failed, record, table.settle, current_journal, hide_our_frames, hook.failed)
+        ours: Any = (self.signature, self.failed, record, table.flush, current_buffer, hide_our_frames, hook.failed)
         for function in (*ours, operations.watched, *keys.values()):
             if hasattr(function, "__code__"):
                 framework.shield(function, callees=True)
@@ -106,17 +106,17 @@ class Wrappers:
                 raise
             end = perf_counter_ns()
             if signature is not None:
-                journal: Any = local.journal
-                if not journal.live:
+                buffer: Any = local.buffer
+                if not buffer.live:
                     record(signature, start, end, None)
                 else:
                     signature.waiting.append(end - start)
-                    if len((loop := journal.loop).calls) < loop.most_calls:
+                    if len((loop := buffer.loop).calls) < loop.most_calls:
                         loop.calls.append((end, start, signature, None))
                     else:
                         loop.dropped_calls += 1
-                if len(signature.waiting) > UNSETTLED_CALLS:
-                    self._table.settle(api, signature)
+                if len(signature.waiting) > UNFLUSHED_CALLS:
+                    self._table.flush(api, signature)
             return result
 
         self._framework.shield(traced, callees=False)
@@ -157,8 +157,8 @@ class Wrappers:
 
 def record(signature: Signature, start: int, end: int, failure: Failure | None) -> None:
     signature.waiting.append(end - start)
-    if (journal := current_journal()) is not None:
-        if len(journal.loop.calls) < journal.loop.most_calls:
-            journal.loop.calls.append((end, start, signature, failure))
+    if (buffer := current_buffer()) is not None:
+        if len(buffer.loop.calls) < buffer.loop.most_calls:
+            buffer.loop.calls.append((end, start, signature, failure))
         else:
-            journal.loop.dropped_calls += 1
+            buffer.loop.dropped_calls += 1

@@ -35,9 +35,9 @@ def summary(name: str | None, as_json: bool, follow: bool) -> None:
 
 
 def _follow(run: Run, folder: Path, as_json: bool) -> Run:
-    from otel_framework.report.following import follower
+    from otel_framework.report.follow import summary_printer
 
-    with nullcontext(_print_line) if as_json else follower(folder) as show:
+    with nullcontext(_print_line) if as_json else summary_printer(folder) as show:
         while (result := summarize(run)).status == RUNNING or _awaits_a_restart(run, result):
             show(result)
             time.sleep(FOLLOW_SECONDS)

@@ -66,7 +66,7 @@ class Host:
                 yield Measurement(names.PROCESS_CPU, seconds, {names.PROCESS_PART: part, names.CPU_MODE: mode})
 
 
-def room(root: Path = Path("/")) -> int:
+def available_memory(root: Path = Path("/")) -> int:
     """Bytes that can still be had: on the machine, and under each limit of a container or a scheduler."""
     found = [psutil.virtual_memory().available]
     with suppress(OSError):

@@ -102,10 +102,10 @@ class Memory:
         self._host.read_workers()
         resident = self._read(in_the_loop=False)[names.PROCESS_MEMORY.name]
         if time.monotonic() >= self._limit_due:
-            self._limit = resident + (self._host.workers or 0) + host.room()
+            self._limit = resident + (self._host.workers or 0) + host.available_memory()
             self._limit_due = time.monotonic() + LIMIT_SECONDS
 
-    def last_look(self) -> None:
+    def read_before_exit(self) -> None:
         """Before the frameworks' exit handlers take their allocators apart."""
         if not self._ended:
             self._allocators.read(in_the_loop=False)

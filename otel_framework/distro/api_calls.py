@@ -23,7 +23,7 @@ class ApiCalls:
     def __init__(self, session: "Session", directory: Path, problems: list[str]) -> None:
         chosen, unreadable = read_choice(session.settings.apis, directory)
         problems += unreadable
-        self.table = Table(session.wake, lambda reason: session.process.ledger.drop(reason))
+        self.table = Table(session.ensure_started, lambda reason: session.process.aggregator.drop(reason))
         self.tracer = Tracer(chosen, api_roots(), self.table)
         self.file: CallFile | None = None
         self._session, self._directory = session, directory
@@ -38,7 +38,7 @@ class ApiCalls:
             path = session.runs / folder_name(session.identifier.run_id) / CALLS_FILE
         if path is not None and (self.file is None or self.file.path != path):
             limit = math.inf if named else CALLS_SHARE * session.settings.folder_mib * 2**20
-            self.file = CallFile(path, limit, lambda lines: session.process.ledger.drop("distinct calls", lines))
+            self.file = CallFile(path, limit, lambda lines: session.process.aggregator.drop("distinct calls", lines))
 
     def attach(self, hooks: Hooks, operations_class: str) -> None:
         """In place of `Framework.attach`."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from otel_framework import diagnostics
 from otel_framework.distro.export_plan import ExportPlan
 from otel_framework.pipeline.destinations import ExporterDestination, OtlpDestination
-from otel_framework.pipeline.outbox import Destination, Outbox
+from otel_framework.pipeline.export_queue import Destination, ExportQueue
 from otel_framework.pipeline.spans import SpanBuilder
 from otel_framework.pipeline.worker import Pipeline
 from otel_framework.runs.layout import folder_name
@@ -33,7 +33,7 @@ def destinations(plan: ExportPlan) -> list[Destination]:
 
 
 def ended_workers(process: "Process") -> EndedWorkers:
-    return EndedWorkers(process.session.settings.folder_mib * 2**20, process.ledger.drop)
+    return EndedWorkers(process.session.settings.folder_mib * 2**20, process.aggregator.drop)
 
 
 def assemble(process: "Process", to: list[Destination], runs: Path | None) -> Pipeline:
@@ -43,6 +43,6 @@ def assemble(process: "Process", to: list[Destination], runs: Path | None) -> Pi
         name = folder_name(f"{socket.gethostname()}-{process.pid}-{process.instance.hex[:4]}")
         folder = ProcessFolder(runs / folder_name(process.identity.run_id) / name, settings.folder_mib * 2**20)
         advice = ", and `otel-framework send` can deliver the run later"
-    outboxes = [Outbox(destination, process.ledger.drop, advice) for destination in to]
+    export_queues = [ExportQueue(destination, process.aggregator.drop, advice) for destination in to]
     spans = SpanBuilder(plan.sampler, plan.inherited)
-    return Pipeline(process, spans, folder, outboxes, settings.metric_interval_ms / 1000)
+    return Pipeline(process, spans, folder, export_queues, settings.metric_interval_ms / 1000)

@@ -9,7 +9,7 @@ from otel_framework.analysis.summary import summarize
 from otel_framework.distro.process import Process
 from otel_framework.pipeline import events
 from otel_framework.recording import recorder
-from otel_framework.report.brief import brief, nothing_recorded
+from otel_framework.report.exit_summary import exit_summary, nothing_recorded
 from otel_framework.runs import reader
 from otel_framework.runs.layout import Ending
 from otel_framework.runs.totals import Totals
@@ -24,11 +24,11 @@ def close(process: Process, ending: Ending, at: int, export_wait: float) -> None
     if session.api_calls is not None:
         session.api_calls.tracer.report_unknown()
     # A launcher imports its framework too, but it is the ranks that have something to say.
-    explains = session.is_root and not process.recorder.awake and not _children_recorded(process)
-    if not process.awake:
-        process.intake.collect_metrics()  # an observable's first measurement wakes the process
+    explains = session.is_root and not process.recorder.runs_steps and not _children_recorded(process)
+    if not process.is_started:
+        process.user_telemetry.collect_metrics()  # an observable's first measurement wakes the process
     if (explains and recorder.frameworks) or process.stats.has_work():
-        process.wake()
+        process.ensure_started()
     if process.pipeline is None:
         if explains and session.settings.summary:
             diagnostics.say(nothing_recorded())
@@ -42,7 +42,7 @@ def close(process: Process, ending: Ending, at: int, export_wait: float) -> None
 
 
 def _speaks_for_the_job(process: Process) -> bool:
-    if not process.recorder.awake or process.identity.rank != 0:
+    if not process.recorder.runs_steps or process.identity.rank != 0:
         return False
     if process.recorder.latest_kind is not None or process.identity.world_size > 1:
         return True
@@ -87,4 +87,4 @@ def _print_summary(process: Process) -> None:
             others = summarize(reader.read_run(run, profiles=False))
             if others.ranks == summary.world_size:
                 summary = replace(summary, findings=others.findings)
-    diagnostics.say(brief(summary, run))
+    diagnostics.say(exit_summary(summary, run))

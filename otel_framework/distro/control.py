@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from otel_framework.profiling.captures import Captures
     from otel_framework.profiling.driver import Profiler
 
-LEAST_PATIENCE_SECONDS = 60
+LEAST_STEP_TIMEOUT_SECONDS = 60
 
 
 class Control:
@@ -39,7 +39,7 @@ class Control:
         """The process has turned out to be a rank."""
         session = self._process.session
         try:
-            self._server.listen_locally(session.scratch.socket_path(self._process.instance.hex[:12]))
+            self._server.listen_locally(session.temp_folder.socket_path(self._process.instance.hex[:12]))
         except OSError as error:
             diagnostics.log.warning("`profile` and `stacks` cannot reach this process: %s", error)
         if (port := session.settings.profiler_port) is not None and "port" not in self._server.addresses:
@@ -51,7 +51,7 @@ class Control:
         with _warning("start_server"):
             if "port" in self._server.addresses:
                 raise ProfilerError(f"it is already on port {self._server.addresses['port']}")
-            self._process.wake()
+            self._process.ensure_started()
             if not (token := token or chosen.profiler_token):
                 if self._process.session.runs is None:
                     raise ProfilerError("without a run folder, it needs a token")
@@ -72,7 +72,7 @@ class Control:
     def start(self, logdir: str | os.PathLike[str], options: Options) -> bool:
         with _warning("start"):
             request = Request(options, time.time())
-            self._process.wake()
+            self._process.ensure_started()
             self._choose()
             self._own = capture = self._load_captures().take(request, Path(logdir).absolute()).capture
             if not request.delay_s:
@@ -132,8 +132,8 @@ class Control:
                     self._choose,
                     lambda: process.identity,
                     self._folder,
-                    process.intake.urgent.set,
-                    lambda: max(LEAST_PATIENCE_SECONDS, 3 * process.ledger.pace()[0] / 1e9),
+                    process.user_telemetry.urgent.set,
+                    lambda: max(LEAST_STEP_TIMEOUT_SECONDS, 3 * process.aggregator.pace()[0] / 1e9),
                     process.session.settings.steps != "none",
                 )
             )
@@ -143,7 +143,7 @@ class Control:
         pipeline = self._process.pipeline
         if pipeline is not None and pipeline.folder is not None:
             return pipeline.folder.path
-        return self._process.session.scratch.own_folder(f"profiles-{self._process.instance.hex[:12]}")
+        return self._process.session.temp_folder.own_folder(f"profiles-{self._process.instance.hex[:12]}")
 
     def _choose(self) -> tuple[str, "Profiler"]:
         """The profiler of the framework that runs the steps. Keras's is that of its back end."""

@@ -16,7 +16,7 @@ from otel_framework import diagnostics, names
 from otel_framework.distro import launchers
 from otel_framework.distro.launchers import digest
 from otel_framework.pipeline.background import start_thread
-from otel_framework.pipeline.identity import Identity, SettledResource
+from otel_framework.pipeline.identity import HashedResource, Identity
 from otel_framework.recording.framework import Framework, Placement
 from otel_framework.runs.layout import fresh_run_id
 from otel_framework.version import __version__
@@ -129,7 +129,7 @@ class Identifier:
             ours[names.LOCAL_RANK] = local_rank
         resource = self.base.merge(Resource(defaults)).merge(self._users).merge(Resource(ours))
         job = digest(instance) if world_size == 1 else self._shared_job()
-        return Identity(self.run_id, job, attempt, rank, world_size, program, SettledResource(resource))
+        return Identity(self.run_id, job, attempt, rank, world_size, program, HashedResource(resource))
 
 
 def _several(place: Placement | None) -> bool:

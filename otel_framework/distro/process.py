@@ -16,10 +16,10 @@ from otel_framework.distro import launchers
 from otel_framework.distro.control import Control
 from otel_framework.failure import Failure
 from otel_framework.pipeline import events, metrics
+from otel_framework.pipeline.aggregator import StepAggregator
 from otel_framework.pipeline.background import start_thread
 from otel_framework.pipeline.identity import Identity
-from otel_framework.pipeline.intake import Intake
-from otel_framework.pipeline.ledger import Ledger
+from otel_framework.pipeline.user_telemetry import UserTelemetry
 from otel_framework.pipeline.watchdog import Watchdog
 from otel_framework.recording import recorder
 from otel_framework.runs.layout import FAILED, INTERRUPTED, Ending, ProcessState
@@ -28,7 +28,7 @@ from otel_framework.stats._publishing import Publisher
 if TYPE_CHECKING:
     from otel_framework.devices.memory import Memory
     from otel_framework.distro.session import Session
-    from otel_framework.pipeline.outbox import Destination
+    from otel_framework.pipeline.export_queue import Destination
     from otel_framework.pipeline.worker import Pipeline
     from otel_framework.runs.workers import EndedWorkers
 
@@ -41,16 +41,18 @@ class Process:
         self.pid, self.instance, self._began = os.getpid(), uuid.uuid4(), clock.uptime()
         self._parent = os.getppid()
         self._workers: EndedWorkers | None = None
-        self.ledger = Ledger(session.settings.steps)
-        self.intake = Intake(self.ledger.drop, session.providers.readers)
-        self.recorder = recorder.Recorder(self.ledger, self._prepare, self._first_record, self._settle)
+        self.aggregator = StepAggregator(session.settings.steps)
+        self.user_telemetry = UserTelemetry(self.aggregator.drop, session.providers.readers)
+        self.recorder = recorder.Recorder(self.aggregator, self._prepare, self._first_record, self._resolve_identity)
         self.recorder.eager = bool(session.settings.apis)
-        self.watchdog = Watchdog(self.recorder, self.ledger, session.settings.hang_seconds)
-        self.stats = Publisher(session.scratch.workers_folder, self.wake, self.ledger.drop, start_thread)
+        self.watchdog = Watchdog(self.recorder, self.aggregator, session.settings.hang_seconds)
+        self.stats = Publisher(
+            session.temp_folder.workers_folder, self.ensure_started, self.aggregator.drop, start_thread
+        )
         self.control = Control(self)
         self.memory: Memory | None = None
         self.pipeline: Pipeline | None = None
-        self.awake = False
+        self.is_started = False
         self.ending: Ending | None = None
         self.announced = False
         self._destinations: list[Destination] | None = None
@@ -74,11 +76,11 @@ class Process:
     def _load_memory(self) -> "Memory":
         from otel_framework.devices.memory import Memory
 
-        self.recorder.gauges = self.memory = self.memory or Memory()
+        self.recorder.memory_reader = self.memory = self.memory or Memory()
         return self.memory
 
     def _first_record(self) -> None:
-        self.wake()
+        self.ensure_started()
         with guard("opening the control channel"):
             self.control.open()
         with guard("reading memory"):
@@ -87,23 +89,23 @@ class Process:
 
     def _own_memory(self) -> "Memory | None":
         """A worker has none: its parent counts it in."""
-        if self.memory is None or not (self.recorder.awake or self.session.is_root):
+        if self.memory is None or not (self.recorder.runs_steps or self.session.is_root):
             return None
         period = self.session.settings.metric_interval_ms / 1000
         with self._lock:
-            self.memory.start(period, lambda device: self.session.scratch.claims(self.identity, device))
+            self.memory.start(period, lambda device: self.session.temp_folder.claims(self.identity, device))
         return self.memory
 
-    def wake(self) -> None:
+    def ensure_started(self) -> None:
         """Until its first record, a process has no thread and no folder."""
-        if self.awake:
+        if self.is_started:
             return
         with self._lock, guard("starting the pipeline"):
-            if self.awake:
+            if self.is_started:
                 return
-            self.awake = True
+            self.is_started = True
             self._prepare()
-            self._settle()
+            self._resolve_identity()
             self.session.watch_for_the_end()
             from otel_framework.distro import assembly
 
@@ -111,28 +113,30 @@ class Process:
             self._workers = assembly.ended_workers(self)
             self.pipeline.start()
 
-    def _settle(self) -> None:
+    def _resolve_identity(self) -> None:
         with guard("identifying the process"):
             frameworks = list(recorder.frameworks.values())
-            self.identity = self.session.identifier.identify(self.instance, frameworks, is_rank=self.recorder.awake)
+            self.identity = self.session.identifier.identify(
+                self.instance, frameworks, is_rank=self.recorder.runs_steps
+            )
 
     def pause(self, error: BaseException | None) -> None:
         """A notebook cell has ended: the idle time after it belongs to no step."""
         with guard("ending a cell"):
-            if (journal := recorder.current_journal()) is not None and not journal.blocks:
-                journal.finish(None if error is None else Failure.of(error), time.perf_counter_ns())
-                self.ledger.keep_last(failed=error is not None)
+            if (buffer := recorder.current_buffer()) is not None and not buffer.blocks:
+                buffer.finish(None if error is None else Failure.of(error), time.perf_counter_ns())
+                self.aggregator.keep_last(failed=error is not None)
 
     def stop_recording(self, ending: Ending, at: int) -> None:
         self.control.stop_for_the_exit()
         recorder.activate(None)
         self._last_position = self.recorder.finish(ending.exception, at)
-        self.ledger.keep_last(failed=ending.status == FAILED)
+        self.aggregator.keep_last(failed=ending.status == FAILED)
         self.watchdog.stop(broken_off=ending.status in (FAILED, INTERRUPTED))
 
-    def last_look(self) -> None:
+    def read_before_exit(self) -> None:
         with guard("reading memory"):
-            self._load_memory().last_look()
+            self._load_memory().read_before_exit()
 
     def finish_readings(self) -> None:
         with guard("reading memory"):
@@ -140,7 +144,7 @@ class Process:
                 memory.finish()
 
     def watch(self) -> list[events.Event]:
-        if self.ending is None and self.recorder.awake:
+        if self.ending is None and self.recorder.runs_steps:
             with guard("watching the loop"):
                 return self.watchdog.watch()
         return []
@@ -148,7 +152,7 @@ class Process:
     def tick(self) -> list[events.Event]:
         if self.ending is None:
             self.session.end_watch.find_main_frame()
-        self.recorder.follow()
+        self.recorder.drain()
         with guard("reading memory"):
             if memory := self._own_memory():
                 memory.tick()
@@ -156,8 +160,8 @@ class Process:
             api_calls.capture(last_chance=self.ending is not None)
         self._tidy_workers()
         # A wait for another rank is that rank's news.
-        news = [events.slow_step(slow) for slow in self.ledger.new_slow_steps() if slow.phase != names.COLLECTIVE]
-        if self.announced or not (self.recorder.awake or self.session.is_root):
+        news = [events.slow_step(slow) for slow in self.aggregator.new_slow_steps() if slow.phase != names.COLLECTIVE]
+        if self.announced or not (self.recorder.runs_steps or self.session.is_root):
             return news
         self.announced = True
         return [events.run_start(), *news]
@@ -173,7 +177,7 @@ class Process:
         return (other.parent, other.boot_id) == (self.pid, clock.boot_id()) and since_boot > self._began
 
     def other_metrics(self, since: int) -> list[ScopeMetrics]:
-        scopes = self.intake.collect_metrics()
+        scopes = self.user_telemetry.collect_metrics()
         with guard("publishing stats"):
             scopes += metrics.measured(self.stats.measurements(), since, metrics.STATS_SCOPE)
         if self.session.api_calls is not None:
@@ -211,18 +215,18 @@ class Process:
             booted=booted,
             parent=starter.pid if starter else self._parent,
             workers_stats=self._workers.stats if self._workers else {},
-            runs_steps=self.recorder.awake,
+            runs_steps=self.recorder.runs_steps,
             position=position and position._asdict(),
             ending=self.ending,
             frameworks=self.session.describe_frameworks(),
-            exports=[outbox.report() for outbox in self.pipeline.outboxes] if self.pipeline else [],
-            apis=api_calls.table.dearest() if api_calls else [],
+            exports=[queue.report() for queue in self.pipeline.export_queues] if self.pipeline else [],
+            apis=api_calls.table.slowest() if api_calls else [],
             calls_file=str(api_calls.file.path) if api_calls and api_calls.file else None,
             memory=self.memory.describe() if self.memory else {},
             control=self.control.describe(),
             may_restart=launchers.may_restart(),
             standstill=self.watchdog.standstill,
             hang_seconds=self.watchdog.hang_seconds,
-            **self.ledger.describe(),
+            **self.aggregator.describe(),
             warnings=list(diagnostics.warned.values()),
         )

@@ -22,7 +22,7 @@ from otel_framework.recording import recorder
 
 
 class Receiver(Protocol):
-    def wake(self) -> None:
+    def ensure_started(self) -> None:
         """The user has recorded something."""
 
     def put(self, signal: str, item: Any) -> None: ...
@@ -69,7 +69,7 @@ class _NoExemplars(ExemplarFilter):
         self._receiver = receiver
 
     def should_sample(self, *args: Any, **kwargs: Any) -> bool:
-        self._receiver.wake()
+        self._receiver.ensure_started()
         return False
 
 

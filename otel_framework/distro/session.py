@@ -55,7 +55,7 @@ class Session:
             from otel_framework.distro.origin import Identifier, Origin
             from otel_framework.distro.process import Process
             from otel_framework.distro.providers import Providers
-            from otel_framework.distro.scratch import Scratch
+            from otel_framework.distro.temp_folder import TempFolder
 
             diagnostics.log.setLevel(chosen.log_level.upper())
             inherited = Origin.inherited()
@@ -63,7 +63,7 @@ class Session:
             self.settings, self.plan, self.is_root = chosen, read_plan(), inherited is None
             self.runs = None if chosen.folder is None else Path(origin.directory, chosen.folder)
             self.identifier = Identifier(origin, chosen.run_id)
-            self.scratch = Scratch(origin.temporary, origin.generated_id)
+            self.temp_folder = TempFolder(origin.temporary, origin.generated_id)
             self.providers = Providers(self)
             self.process = Process(self)
             self.api_calls: ApiCalls | None = None
@@ -91,18 +91,18 @@ class Session:
         atexit.register(self._exit)  # first in, so it runs after the job's handlers, and gets their spans
         self.process.stats.listen()
 
-    def wake(self) -> None:
-        self.process.wake()
+    def ensure_started(self) -> None:
+        self.process.ensure_started()
 
     def put(self, signal: str, item: Any) -> None:
-        self.process.wake()
-        self.process.intake.put(signal, item)
+        self.process.ensure_started()
+        self.process.user_telemetry.put(signal, item)
 
     def attach(self, framework: Framework, operations: str) -> None:
         recorder.frameworks[framework.name] = framework
         self.hooks[framework.name] = hooks = Hooks(framework, self.settings.step_functions)
         self.end_watch.find_main_frame()
-        atexit.register(self._last_look)  # before the handlers that the framework has just added
+        atexit.register(self._read_before_exit)  # before the handlers that the framework has just added
         with suppress(AttributeError):  # not in this version; each hook finds that out too, and tells `doctor`
             shield_markers(framework)
         if self.api_calls is not None and operations:
@@ -137,10 +137,10 @@ class Session:
         with guard("noting the end of the job"):
             self._ended = self._ended or (self.end_watch.at_exit(), time.perf_counter_ns())
 
-    def _last_look(self) -> None:
+    def _read_before_exit(self) -> None:
         self.process.control.stop_for_the_exit()
-        if self.process.awake or self.is_root:
-            self.process.last_look()
+        if self.process.is_started or self.is_root:
+            self.process.read_before_exit()
 
     def _forked(self) -> None:
         with guard("starting afresh after a fork"):
@@ -153,7 +153,7 @@ class Session:
             if parent.pipeline is not None:
                 # Loader workers come and go every epoch. The parent speaks for them, and waits for them.
                 diagnostics.leave_to_parent("export", "disk")
-                if any(outbox.stuck for outbox in parent.pipeline.outboxes):
+                if any(queue.stuck for queue in parent.pipeline.export_queues):
                     self._export_wait = STUCK_EXPORT_WAIT_SECONDS
             for hooks in self.hooks.values():
                 for hook in hooks.patches.hooks:
@@ -167,7 +167,7 @@ class Session:
             self.identifier.forked(recorder.frameworks.values())
 
     def _hard_exit(self, status: int) -> None:
-        if self.process.pid == os.getpid() and (self.process.awake or self.process.stats.has_work()):
+        if self.process.pid == os.getpid() and (self.process.is_started or self.process.stats.has_work()):
             self._close(self.end_watch.by_status(status), time.perf_counter_ns())
 
     def _exit(self) -> None:

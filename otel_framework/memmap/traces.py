@@ -46,7 +46,7 @@ class Traces:
         self._session = running
         self._spans = SpanBuilder(running.plan.sampler, running.plan.inherited)
         self._first = True
-        running.wake()  # now, or the first test would be charged for it
+        running.ensure_started()  # now, or the first test would be charged for it
 
     @contextmanager
     def test(self, name: str, verdict: Verdict) -> Iterator[None]:
@@ -71,20 +71,20 @@ class Traces:
                 ended = self._spans.span(
                     name, span, None, started, perf_counter_ns(), attributes, verdict.failure, process.identity
                 )
-                process.intake.put(TRACES, ended)
+                process.user_telemetry.put(TRACES, ended)
 
     def raised(self, failure: Failure) -> None:
         """It fails the step that it came out of. An assertion after the loop fails none."""
         with guard("ending a test's step"):
-            if (journal := recorder.current_journal()) is not None and not journal.blocks:
-                journal.follow()
-                if journal.loop.draft is not None and journal.loop.draft.troubled:
-                    journal.finish(failure, perf_counter_ns())
+            if (buffer := recorder.current_buffer()) is not None and not buffer.blocks:
+                buffer.drain()
+                if buffer.loop.draft is not None and buffer.loop.draft.phase_raised:
+                    buffer.finish(failure, perf_counter_ns())
 
     def _part_the_steps(self) -> None:
         """Each test is a job of its own: its first steps are kept, and inferred even if another test marked its own."""
         process = self._session.process
-        if process.recorder.awake or recorder.frameworks:
+        if process.recorder.runs_steps or recorder.frameworks:
             process.pause(None)
-            process.ledger.renew_allowances()
+            process.aggregator.reset_limits()
             process.recorder.explicit = False

@@ -6,7 +6,7 @@ from otel_framework.otlp.client import DeliveryError
 from otel_framework.otlp.endpoint import METRICS, Endpoint
 from otel_framework.otlp.transports import connect
 from otel_framework.pipeline.encoding import Batch, metrics_data
-from otel_framework.pipeline.outbox import Parcel
+from otel_framework.pipeline.export_queue import Payload
 
 
 class OtlpDestination:
@@ -14,9 +14,9 @@ class OtlpDestination:
         self.name, self.signal = endpoint.address, endpoint.signal
         self._client = connect(endpoint)
 
-    def pack(self, batch: Batch) -> Parcel:
+    def pack(self, batch: Batch) -> Payload:
         content = batch.serialized()
-        return Parcel(content, batch.items, len(content))
+        return Payload(content, batch.items, len(content))
 
     def deliver(self, content: bytes) -> int:
         return self._client.send(content)
@@ -29,9 +29,9 @@ class ExporterDestination:
     def __init__(self, name: str, signal: str, exporter: Any) -> None:
         self.name, self.signal, self._exporter = f"the {name} exporter", signal, exporter
 
-    def pack(self, batch: Batch) -> Parcel:
+    def pack(self, batch: Batch) -> Payload:
         content = metrics_data(batch.resource, batch.objects) if self.signal == METRICS else batch.objects
-        return Parcel(content, batch.items, batch.size)
+        return Payload(content, batch.items, batch.size)
 
     def deliver(self, content: Any) -> int:
         try:

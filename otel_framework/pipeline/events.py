@@ -11,7 +11,7 @@ from opentelemetry.sdk.resources import Resource
 
 from otel_framework import names
 from otel_framework.pipeline.identity import OUR_SCOPE
-from otel_framework.runs.layout import FAILED, Ending, SlowStep, Standstill
+from otel_framework.runs.layout import FAILED, Ending, SlowStep, Stall
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def slow_step(slow: SlowStep) -> Event:
     return finding("slow_step", message, slow.number, slow.phase, slow.stack)
 
 
-def hang(at: Standstill) -> Event:
+def hang(at: Stall) -> Event:
     message = f"no progress for {at.seconds:.0f} s, in {at.kind} step {at.number}"
     return finding("hang", message, at.number, at.phase, at.stack)
 

@@ -26,7 +26,7 @@ class Histogram:
         self.least = 2**63
         self.waiting: list[int] = []
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         durations, self.waiting = sorted(self.waiting), []
         if not durations:
             return
@@ -40,7 +40,7 @@ class Histogram:
             done = end
 
     def copy(self) -> "Histogram":
-        self.settle()
+        self.flush()
         twin = Histogram(self.bounds)
         twin.counts, twin.total, twin.least, twin.most = self.counts[:], self.total, self.least, self.most
         return twin

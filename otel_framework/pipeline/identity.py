@@ -11,7 +11,7 @@ from otel_framework.version import __version__
 OUR_SCOPE = InstrumentationScope(SCOPE, __version__)
 
 
-class SettledResource(Resource):
+class HashedResource(Resource):
     """The encoders hash the resource for every span, and the stock hash writes it out as JSON."""
 
     def __init__(self, resource: Resource) -> None:

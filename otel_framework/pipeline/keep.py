@@ -11,7 +11,7 @@ BURST = 10
 ALWAYS_WATCHED_NS = 10**8  # beside such a step, watching costs little
 
 
-class Allowance:
+class RateLimiter:
     """A burst of ten, then one in five seconds."""
 
     def __init__(self) -> None:
@@ -32,7 +32,7 @@ class KeepRule:
         self._first: list[int] = []
         self._typical = 0
         self._count = 1  # of the steps that one call runs
-        self._slow, self._failed = Allowance(), Allowance()
+        self._slow, self._failed = RateLimiter(), RateLimiter()
 
     @property
     def usual(self) -> int:
@@ -45,18 +45,18 @@ class KeepRule:
             self._first.append(duration)
             if len(self._first) == FIRST_STEPS:
                 self._typical = sorted(self._first)[FIRST_STEPS // 2] or 1
-            return "failed" if step.troubled or step.failure else "first"
+            return "failed" if step.phase_raised or step.failure else "first"
         slow = duration > SLOW_FACTOR * typical
         # One outlier barely moves the typical time; a lasting change takes it along within some twenty steps.
         self._typical += ((SLOW_FACTOR * typical if slow else duration) - typical) // 16
         self._typical = self._typical or 1
-        if (step.troubled or step.failure) and self._failed.take(step.end):
+        if (step.phase_raised or step.failure) and self._failed.take(step.end):
             return "failed"
         if slow and duration - typical > SLOW_MARGIN_NS and (duration > ALWAYS_SLOW_NS or self._slow.take(step.end)):
             return "slow"
         return "" if (step.number or 0) // step.count % _stride(typical) else "periodic"
 
-    def unremarkable(self, number: int, durations: list[int]) -> int:
+    def count_unkept(self, number: int, durations: list[int]) -> int:
         """How many of these steps, numbered from `number`, go by before one that might be kept."""
         if not (typical := self._typical):
             return 0

@@ -9,9 +9,9 @@ from opentelemetry.sdk.metrics import export as sdk
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from otel_framework import names
+from otel_framework.pipeline.aggregator import StepAggregator
 from otel_framework.pipeline.histogram import Histogram
 from otel_framework.pipeline.identity import OUR_SCOPE
-from otel_framework.pipeline.ledger import Ledger
 
 STATS_SCOPE = InstrumentationScope(names.STATS_SCOPE, OUR_SCOPE.version)
 _CUMULATIVE = sdk.AggregationTemporality.CUMULATIVE
@@ -54,20 +54,20 @@ class _Points:
         return [sdk.ScopeMetrics(scope, metrics, "")] if metrics else []
 
 
-def step_metrics(ledger: Ledger, since: int) -> list[sdk.ScopeMetrics]:
-    (tallies, dropped), points = ledger.snapshot(), _Points(since)
-    for kind, tally in tallies.items():
+def step_metrics(aggregator: StepAggregator, since: int) -> list[sdk.ScopeMetrics]:
+    (aggregates, dropped), points = aggregator.snapshot(), _Points(since)
+    for kind, aggregate in aggregates.items():
         of_kind = {names.STEP_KIND: kind}
-        points.add(names.STEPS, tally.steps, of_kind)
-        points.add(names.SAMPLES, tally.samples, of_kind)
-        points.add(names.STEP_DURATION, tally.duration, of_kind)
-        for metric, phases in ((names.PHASE_DURATION, tally.phases), (names.DEVICE_DURATION, tally.on_device)):
+        points.add(names.STEPS, aggregate.steps, of_kind)
+        points.add(names.SAMPLES, aggregate.samples, of_kind)
+        points.add(names.STEP_DURATION, aggregate.duration, of_kind)
+        for metric, phases in ((names.PHASE_DURATION, aggregate.phases), (names.DEVICE_DURATION, aggregate.on_device)):
             for account, histogram in phases.items():
                 parts = [account] if isinstance(account, str) else account
                 points.add(
                     metric, histogram, of_kind | dict(zip((names.PHASE, names.PHASE_PARENT), parts, strict=False))
                 )
-        for target, histogram in tally.recompiles.items():
+        for target, histogram in aggregate.recompiles.items():
             points.add(names.RECOMPILE_DURATION, histogram, {**of_kind, names.PHASE_TARGET: target})
     for reason, count in dropped.items():
         points.add(names.DROPPED, count, {names.DROP_REASON: reason})

@@ -14,7 +14,7 @@ from otel_framework.failure import Failure
 from otel_framework.pipeline import enclosing
 from otel_framework.pipeline.identity import OUR_SCOPE, Identity
 from otel_framework.pipeline.ids import PrivateIds, step_trace_id
-from otel_framework.recording.step import Exchange, Loose, Step
+from otel_framework.recording.step import Collective, OutsideSteps, Step
 
 CLOCK_JUMP_NS = 50 * 10**6
 RANKS_IN_A_TRACE = 64  # Jaeger cannot open a huge trace
@@ -37,7 +37,7 @@ class SpanBuilder:
         if after - before < 10**6 and abs(wall - after - self._epoch) > CLOCK_JUMP_NS:
             self._epoch = wall - after
 
-    def build(self, item: Step | Loose, identity: Identity) -> Iterator[ReadableSpan]:
+    def build(self, item: Step | OutsideSteps, identity: Identity) -> Iterator[ReadableSpan]:
         if isinstance(item, Step):
             return self._step(item, identity)
         return self._inside(item, None, identity)
@@ -65,13 +65,15 @@ class SpanBuilder:
             yield self.span(name, context, parent, step.start, step.end, attributes, step.failure, identity)
             yield from self._inside(step, context, identity)
 
-    def _inside(self, item: Step | Loose, root: SpanContext | None, identity: Identity) -> Iterator[ReadableSpan]:
+    def _inside(
+        self, item: Step | OutsideSteps, root: SpanContext | None, identity: Identity
+    ) -> Iterator[ReadableSpan]:
         """Phases and API calls, each under the innermost of them that it ran in."""
         parts, on_device = [], (item.device_times if isinstance(item, Step) else None) or {}
         for name, start, end, depth, target, failure in item.spans:
             known = zip(
                 (names.PHASE_TARGET, names.COLLECTIVE_SIZE),
-                target if isinstance(target, Exchange) else [target],
+                target if isinstance(target, Collective) else [target],
                 strict=False,
             )
             attributes: dict[str, Any] = {key: value for key, value in known if value}

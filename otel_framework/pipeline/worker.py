@@ -12,17 +12,17 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 from otel_framework.diagnostics import guard
 from otel_framework.otlp.endpoint import LOGS, METRICS, TRACES
+from otel_framework.pipeline.aggregator import StepAggregator
 from otel_framework.pipeline.background import Pacer, start_thread
 from otel_framework.pipeline.encoding import Batch, batches, split_metrics, with_resource
 from otel_framework.pipeline.events import Event
+from otel_framework.pipeline.export_queue import ExportQueue
 from otel_framework.pipeline.identity import Identity
-from otel_framework.pipeline.intake import Intake
-from otel_framework.pipeline.ledger import Ledger
 from otel_framework.pipeline.metrics import step_metrics
-from otel_framework.pipeline.outbox import Outbox
 from otel_framework.pipeline.spans import SpanBuilder
+from otel_framework.pipeline.user_telemetry import UserTelemetry
 from otel_framework.pipeline.watchdog import PERIOD_SECONDS
-from otel_framework.recording.step import Loose, Step
+from otel_framework.recording.step import OutsideSteps, Step
 from otel_framework.runs.layout import ProcessState
 from otel_framework.runs.writer import ProcessFolder
 
@@ -36,8 +36,8 @@ class Subject(Protocol):
     """The process that is being recorded."""
 
     identity: Identity
-    ledger: Ledger
-    intake: Intake
+    aggregator: StepAggregator
+    user_telemetry: UserTelemetry
 
     def watch(self) -> list[Event]:
         """A look at the loop. Returns any event that cannot wait."""
@@ -59,10 +59,10 @@ class Pipeline:
         subject: Subject,
         spans: SpanBuilder,
         folder: ProcessFolder | None,
-        outboxes: list[Outbox],
+        export_queues: list[ExportQueue],
         metric_interval: float,
     ) -> None:
-        self.folder, self.outboxes = folder, outboxes
+        self.folder, self.export_queues = folder, export_queues
         self.latest_metrics: list[Batch] = []
         self._subject, self._spans, self._metric_interval = subject, spans, metric_interval
         self._pacer = Pacer()
@@ -75,7 +75,7 @@ class Pipeline:
         self._published = 0
         self._watch_due = self._state_due = self._user_metrics_due = 0.0
         # A backend needs two points for a rate, even of a short job.
-        self._export_due = time.monotonic() + (min(metric_interval, TICK_SECONDS) if outboxes else metric_interval)
+        self._export_due = time.monotonic() + (min(metric_interval, TICK_SECONDS) if export_queues else metric_interval)
 
     def start(self) -> None:
         self._thread = start_thread("pipeline", self._run)
@@ -84,7 +84,7 @@ class Pipeline:
         """Store everything, then give the network a moment. `last_words` is called once the totals are final."""
         self._last_words = last_words
         self._pacer.hurry = True
-        self._subject.intake.urgent.set()
+        self._subject.user_telemetry.urgent.set()
         if self._thread is None:
             self._finish()
         else:
@@ -92,16 +92,16 @@ class Pipeline:
             while self._thread.is_alive() and published != self._published:
                 published = self._published
                 self._thread.join(STALL_SECONDS)
-        for outbox in self.outboxes:
-            outbox.close()
+        for queue in self.export_queues:
+            queue.close()
         deadline = time.monotonic() + export_wait
-        for outbox in self.outboxes:
-            outbox.wait(deadline)
-        if self.outboxes and not (self._thread and self._thread.is_alive()):
+        for queue in self.export_queues:
+            queue.wait(deadline)
+        if self.export_queues and not (self._thread and self._thread.is_alive()):
             self._store_state()
 
     def _run(self) -> None:
-        urgent = self._subject.intake.urgent
+        urgent = self._subject.user_telemetry.urgent
         while self._last_words is None:
             backlog = False
             with guard("exporting"):
@@ -156,17 +156,20 @@ class Pipeline:
                     return
 
         def users(signal: str) -> Iterator[Any]:
-            return (with_resource(signal, item, identity.resource) for item in for_a_while(subject.intake.take(signal)))
+            return (
+                with_resource(signal, item, identity.resource)
+                for item in for_a_while(subject.user_telemetry.take(signal))
+            )
 
         steps: Iterator[ReadableSpan] = (
-            span for kept in for_a_while(iter(subject.ledger.take, None)) for span in self._build(kept, identity)
+            span for kept in for_a_while(iter(subject.aggregator.take, None)) for span in self._build(kept, identity)
         )
         for signal, items in ((TRACES, itertools.chain(steps, users(TRACES))), (LOGS, users(LOGS))):
             for batch in self._encode(signal, items, identity):
                 self._publish(batch)
         return backlog
 
-    def _build(self, kept: Step | Loose, identity: Identity) -> Iterable[ReadableSpan]:
+    def _build(self, kept: Step | OutsideSteps, identity: Identity) -> Iterable[ReadableSpan]:
         spans: Iterable[ReadableSpan] = self._spans.build(kept, identity)
         if isinstance(kept, Step) and kept.profiled:  # its operators will go under them
             spans = kept.exported = list(spans)
@@ -174,8 +177,8 @@ class Pipeline:
 
     def _update_metrics(self, *, export: bool) -> None:
         subject = self._subject
-        changed = export or subject.ledger.version != self._stored_version
-        version = subject.ledger.version
+        changed = export or subject.aggregator.version != self._stored_version
+        version = subject.aggregator.version
         started = time.monotonic()
         if export or started >= self._user_metrics_due:
             spent = time.thread_time()
@@ -185,7 +188,9 @@ class Pipeline:
             changed = changed or bool(scopes)
         if not changed or not (export or self.folder):
             return
-        own = list(self._encode(METRICS, split_metrics(step_metrics(subject.ledger, self._since)), subject.identity))
+        own = list(
+            self._encode(METRICS, split_metrics(step_metrics(subject.aggregator, self._since)), subject.identity)
+        )
         if export:  # in between, process.json has the latest memory
             self._readings = list(self._encode(METRICS, split_metrics(subject.readings(self._since)), subject.identity))
         current = self.latest_metrics = own + self._user_metrics + self._readings
@@ -196,20 +201,20 @@ class Pipeline:
                 self._publish(batch)
 
     def _encode(self, signal: str, objects: Iterable[Any], identity: Identity) -> Iterator[Batch]:
-        return batches(signal, objects, identity.resource, self._pacer, self._subject.ledger.drop)
+        return batches(signal, objects, identity.resource, self._pacer, self._subject.aggregator.drop)
 
     def _publish(self, batch: Batch, *, event: bool = False) -> None:
-        folder, ledger = self.folder, self._subject.ledger
+        folder, aggregator = self.folder, self._subject.aggregator
         self._published += 1
         if folder is not None:
             line, items = batch.line(), batch.items
             if not (folder.append_event(line, items) if event else folder.append(batch.signal, line, items)):
-                ledger.drop("disk", items)
-            ledger.drop("folder size", folder.rotated_items)
+                aggregator.drop("disk", items)
+            aggregator.drop("folder size", folder.rotated_items)
             folder.rotated_items = 0
-        for outbox in self.outboxes:
-            if outbox.destination.signal == batch.signal:
-                outbox.put(batch)
+        for queue in self.export_queues:
+            if queue.destination.signal == batch.signal:
+                queue.put(batch)
         self._pacer.pause()
 
     def _publish_events(self, events: list[Event]) -> None:

@@ -37,8 +37,8 @@ Choose = Callable[[], tuple[str, Profiler]]
 
 
 class Capture:
-    def __init__(self, request: Request, recorder: Recorder, choose: Choose, stem: Path, patience: float) -> None:
-        """`choose` gives the framework's name and profiler. `patience` is how long the first step is waited for."""
+    def __init__(self, request: Request, recorder: Recorder, choose: Choose, stem: Path, step_timeout: float) -> None:
+        """`choose` gives the framework's name and profiler. `step_timeout` is how long the first step is waited for."""
         self.request, self.stem = request, stem
         self.framework = ""
         self.steps: list[Step] = []
@@ -49,7 +49,7 @@ class Capture:
         self.epoch = 0  # to add to that
         self.exiting = False
         self.over = threading.Event()
-        self._recorder, self._choose, self._patience = recorder, choose, patience
+        self._recorder, self._choose, self._step_timeout = recorder, choose, step_timeout
         # A start that has passed is now, and a clock that is behind the asker's adds nothing to the delay.
         self._due = time.monotonic() + max(0, request.delay_s - max(0, time.time() - request.asked_at))
         self._seen_a_step = self._due
@@ -65,15 +65,17 @@ class Capture:
     # The recorder's errand
 
     def counted(self, step: Step, just_now: bool) -> None:
-        wanted = step.kind == TRAIN or not self._recorder.settled  # evaluation counts only in a job that does no more
+        wanted = (
+            step.kind == TRAIN or not self._recorder.has_trained
+        )  # evaluation counts only in a job that does no more
         self._between_steps |= wanted and just_now
         self._seen_a_step = time.monotonic()
         if self.began and not self.ended and len(self.steps) < MOST_STEPS:
-            step.held_up, step.profiled = True, len(self.steps) < TRACED_STEPS
+            step.profiler_delayed, step.profiled = True, len(self.steps) < TRACED_STEPS
             self.steps.append(step)
             self._counted += step.count * wanted
 
-    def visit(self) -> None:
+    def run_between_phases(self) -> None:
         between_steps, self._between_steps = self._between_steps, False
         with diagnostics.guard("profiling"):
             if self._stopping:
@@ -83,7 +85,7 @@ class Capture:
             elif between_steps and self.began and self._is_complete():
                 self.stop()
 
-    def give_way(self) -> None:
+    def stop_for_job_profiler(self) -> None:
         with self._lock:
             if self._driving:  # it is we who are starting that profiler
                 return
@@ -135,11 +137,11 @@ class Capture:
     def supervise(self) -> None:
         """Keeps it within its limits, and returns when it is over."""
         while not self.over.wait(LOOK_SECONDS):
-            self._recorder.hasten()
+            self._recorder.drain_now()
             if not self.began and time.monotonic() >= self._due:
                 if self.request.open_ended and self._may_begin_anywhere():
                     self.begin()
-                elif (late := time.monotonic() - max(self._due, self._seen_a_step)) > self._patience:
+                elif (late := time.monotonic() - max(self._due, self._seen_a_step)) > self._step_timeout:
                     self.stop(
                         before=f"the job ended no step in {late:.0f} s; `otel-framework stacks` shows where it is"
                     )
@@ -149,7 +151,7 @@ class Capture:
                 elif _resident() > self._peak + MOST_ABOVE_PEAK:
                     self.stop(TOO_LARGE)
             elif self.began and self._is_overdue_on_the_main_thread():
-                interrupt(self.framework, self.visit)
+                interrupt(self.framework, self.run_between_phases)
 
     @property
     def stuck(self) -> bool:
@@ -208,7 +210,7 @@ class Capture:
                 return
             self._driving = True
             try:
-                self._recorder.hold_up()
+                self._recorder.note_profiler_delay()
                 yield True
             except Exception as error:
                 ours = isinstance(error, ProfilerError)
@@ -222,7 +224,7 @@ class Capture:
                 self._driving = False
 
     def _finish(self) -> None:
-        self._profiler = self._recorder.errand = None
+        self._profiler = self._recorder.boundary_task = None
         self.over.set()
 
 

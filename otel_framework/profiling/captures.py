@@ -29,7 +29,7 @@ class Host:
     identity: Callable[[], Identity]
     folder: Callable[[], Path]
     flush: Callable[[], None]  # has the pipeline look at its queues now
-    patience: Callable[[], float]
+    step_timeout: Callable[[], float]
     traced: bool  # steps may become traces
 
 
@@ -62,14 +62,14 @@ class Captures:
                 name = f"{self.latest.name}_"
             file = layout.folder_name(f"{socket.gethostname()}-rank{host.identity().rank}").replace(".", "_")
             stem = (logdir or host.folder()) / layout.NATIVE_FOLDER / name / file
-            taken = Taken(name, Capture(request, host.recorder, host.choose, stem, host.patience()))
-            host.recorder.hasten()  # so that no step from before is taken for one of the capture's
-            self.latest, host.recorder.errand = taken, taken.capture
+            taken = Taken(name, Capture(request, host.recorder, host.choose, stem, host.step_timeout()))
+            host.recorder.drain_now()  # so that no step from before is taken for one of the capture's
+            self.latest, host.recorder.boundary_task = taken, taken.capture
             self._unstored.append(taken)
             if start_thread("capture", lambda: self._see_through(taken)) is None:
                 taken.capture.stop(before="no thread could be started", discard=True)
                 taken.stored.set()
-            host.recorder.hasten()
+            host.recorder.drain_now()
             return taken
 
     def _see_through(self, taken: Taken) -> None:
@@ -79,7 +79,7 @@ class Captures:
             if capture.output is not None:
                 deadline = time.monotonic() + SPANS_WAIT_SECONDS
                 while not self._flushed and time.monotonic() < deadline and self._awaits_spans(capture):
-                    host.recorder.hasten()
+                    host.recorder.drain_now()
                     host.flush()
                     time.sleep(LOOK_SECONDS)
                 hand_over(capture, taken.name, host.identity(), host.folder(), host.traced)

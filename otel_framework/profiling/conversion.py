@@ -12,7 +12,7 @@ from otel_framework import names
 from otel_framework.otlp.endpoint import TRACES
 from otel_framework.pipeline.background import Pacer
 from otel_framework.pipeline.encoding import Batch, batches
-from otel_framework.pipeline.identity import SettledResource
+from otel_framework.pipeline.identity import HashedResource
 from otel_framework.profiling.formats import discovery, msprof
 from otel_framework.profiling.options import ProfilerError
 from otel_framework.profiling.spans import ProfileSpans
@@ -41,7 +41,7 @@ def convert(record: Path) -> list[Batch]:
         except ProfilerError as error:
             failure = ". ".join([str(error), *capture["notes"]])  # one that was cut short may have recorded nothing
         _add_steps(timeline, capture["steps"])
-        sweep, resource = Sweep(timeline), SettledResource(Resource(capture["resource"]))
+        sweep, resource = Sweep(timeline), HashedResource(Resource(capture["resource"]))
         spans = ProfileSpans(name, timeline, sweep, resource).build(with_steps=False) if capture["traced"] else ()
         stored = encoded(TRACES, spans, resource)
         replace_file(layout.profile_spans(folder, name), b"".join(batch.line() for batch in stored))

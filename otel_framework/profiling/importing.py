@@ -13,9 +13,9 @@ from opentelemetry.sdk.resources import Resource
 
 from otel_framework import names
 from otel_framework.otlp.endpoint import METRICS, TRACES
+from otel_framework.pipeline.aggregator import StepAggregator
 from otel_framework.pipeline.encoding import split_metrics
-from otel_framework.pipeline.identity import SettledResource
-from otel_framework.pipeline.ledger import Ledger
+from otel_framework.pipeline.identity import HashedResource
 from otel_framework.pipeline.metrics import step_metrics
 from otel_framework.profiling.conversion import encoded, store_views
 from otel_framework.profiling.formats import discovery
@@ -32,10 +32,10 @@ _RANK = re.compile(r"rank[-_]?(\d{1,6})(?!\d)", re.I)
 class _Rank:
     def __init__(self, run: Path, run_id: str, rank: int, source: Path) -> None:
         self.folder = ProcessFolder(run / f"rank-{rank}", float("inf"))
-        self.ledger, self.run_id, self.rank, self.source = Ledger("none"), run_id, rank, source
+        self.aggregator, self.run_id, self.rank, self.source = StepAggregator("none"), run_id, rank, source
         known: dict[str, str | int] = {names.RUN_ID: run_id, names.RUN_ATTEMPT: 0, names.RANK: rank}
         known |= {"service.name": _program(source), "service.instance.id": f"{run_id}-{rank}"}
-        self.resource = SettledResource(Resource(known))
+        self.resource = HashedResource(Resource(known))
         self.times: list[int] = []
 
     def add(self, name: str, file: Path, timeline: Timeline) -> None:
@@ -44,8 +44,8 @@ class _Rank:
             step = Step(
                 profiled.start, profiled.end, dict(profiled.phases.items()), number=profiled.number, counted=True
             )
-            self.ledger.count(step)
-            self.ledger.close(step)
+            self.aggregator.count(step)
+            self.aggregator.close(step)
         spans = ProfileSpans(name, timeline, sweep, self.resource).build(with_steps=True)
         for batch in encoded(TRACES, spans, self.resource):
             self.folder.append(TRACES, batch.line(), batch.items)
@@ -55,14 +55,14 @@ class _Rank:
         store_views(self.folder.path, name, timeline, sweep, known)
 
     def finish(self, world_size: int) -> None:
-        totals = encoded(METRICS, split_metrics(step_metrics(self.ledger, time.time_ns())), self.resource)
+        totals = encoded(METRICS, split_metrics(step_metrics(self.aggregator, time.time_ns())), self.resource)
         for batch in totals:
             self.folder.append(METRICS, batch.line(), batch.items)
         self.folder.replace_latest_metrics([batch.line() for batch in totals])
         started, ended = (pick(self.times, default=time.time_ns()) / 1e9 for pick in (min, max))
         who = self.run_id, "import", 0, self.rank, world_size, socket.gethostname(), os.getpid(), _program(self.source)
         state = layout.ProcessState(*who, started, ended, True, imported=str(self.source.absolute()))
-        state.ending, state.course = layout.Ending(layout.FINISHED, ended), self.ledger.describe()["course"]
+        state.ending, state.course = layout.Ending(layout.FINISHED, ended), self.aggregator.describe()["course"]
         self.folder.replace_state(state)
         if self.folder.failing:
             raise OSError(f"cannot write to {self.folder.path}")

@@ -13,16 +13,26 @@ from otel_framework.failure import Failure
 from otel_framework.names import BACKWARD, CHECKPOINT, COLLECTIVE, COMPILE, COMPUTE, DATA, FORWARD, OPTIMIZER
 from otel_framework.recording import recorder
 from otel_framework.recording.batches import batch_size
+from otel_framework.recording.event_buffer import Entry, EventBuffer
 from otel_framework.recording.framework import Framework
-from otel_framework.recording.journal import Entry, Journal
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.memo import Memo
 from otel_framework.recording.patching import Patches
-from otel_framework.recording.recorder import current_journal, local
+from otel_framework.recording.recorder import current_buffer, local
 from otel_framework.recording.staging import Describe, Staging
-from otel_framework.recording.step import Exchange
-from otel_framework.recording.timeline import BITS, COVERS
-from otel_framework.recording.wrapping import Arguments, Facts, Hook, Keywords, Leave, Reading, announcing, around, wrap
+from otel_framework.recording.step import Collective
+from otel_framework.recording.timeline import BITS, SUPPRESSES
+from otel_framework.recording.wrapping import (
+    Arguments,
+    EntrySpec,
+    Fields,
+    Hook,
+    Keywords,
+    Leave,
+    announcing,
+    around,
+    wrap,
+)
 
 Pick = Callable[[Arguments, Keywords], Any]
 STEP = "step"  # the purpose of a hook that times no phase
@@ -42,40 +52,40 @@ class Hooks:
         """The call returns the next batch, or raises StopIteration. `size` counts the samples in what it returns."""
         rows = self.framework.rows
 
-        def after(journal: Journal, batch: Any) -> Facts:
+        def after(buffer: EventBuffer, batch: Any) -> Fields:
             if size:
                 samples = size(batch)
             elif type(batch) not in (list, tuple) or not batch or (samples := rows(batch[0])) is None:
                 samples = batch_size(batch, rows)
-            journal.has_sized_batch = samples is not None
+            buffer.has_sized_batch = samples is not None
             return None, samples
 
-        self._add(DATA, targets, Reading(Loop.fetch, Loop.fetched, after=after), title)
+        self._add(DATA, targets, EntrySpec(Loop.fetch, Loop.fetched, after=after), title)
 
     def restart(self, *targets: str) -> None:
         """The call starts a pass over the data."""
-        self._add(DATA, targets, Reading(Loop.restart, Loop.end_fetch))
+        self._add(DATA, targets, EntrySpec(Loop.restart, Loop.end_fetch))
 
     def forward(self, *targets: str, unless: Pick | None = None, layers: bool = True) -> Hook:
         """The method calls a model. Only the outermost call is a phase; the rest are its `layers`."""
         label, mode, rows = self.framework.label, self.framework.mode, self.framework.rows
 
-        def before(journal: Journal, args: Arguments, kwargs: Keywords) -> Facts | None:
+        def before(buffer: EventBuffer, args: Arguments, kwargs: Keywords) -> Fields | None:
             if unless and unless(args, kwargs):
                 return None
             model = args[0]
-            size = None if journal.has_sized_batch else batch_size(args[1:] or kwargs, rows)
-            journal.has_sized_batch = False
+            size = None if buffer.has_sized_batch else batch_size(args[1:] or kwargs, rows)
+            buffer.has_sized_batch = False
             return label, id(model), type(model).__name__, mode(model, args, kwargs), size
 
         def make(original: Any, hook: Hook) -> Any:
             inner = self.inside_forward(original) if self.inside_forward and layers else original
-            return wrap(inner, self.framework, hook, Reading(Loop.forward, Loop.pop, before))
+            return wrap(inner, self.framework, hook, EntrySpec(Loop.forward, Loop.pop, before))
 
         return self.patches.add(FORWARD, targets, make)
 
     def backward(self, *targets: str) -> None:
-        self._add(BACKWARD, targets, Reading(Loop.backward, Loop.pop, (self.framework.label,)))
+        self._add(BACKWARD, targets, EntrySpec(Loop.backward, Loop.pop, (self.framework.label,)))
 
     def update(self, *targets: str) -> None:
         """The method is an optimizer's update."""
@@ -92,23 +102,23 @@ class Hooks:
 
         `existing` lists the classes that may have instances already.
         """
-        reading = self._updating(None)
+        spec = self._updating(None)
 
         def make(original: Any, hook: Hook) -> Any:
-            def cover(cls: type) -> None:
+            def hook_updates(cls: type) -> None:
                 for method in methods:
                     update = getattr(cls, method)
                     if getattr(update, "_otel_framework", None) is not hook:
-                        wrapper = wrap(update, self.framework, hook, reading)
+                        wrapper = wrap(update, self.framework, hook, spec)
                         wrapper._otel_framework = hook  # type: ignore[attr-defined]
                         self.patches.set(cls, method, wrapper, hook)
 
             for cls in existing():
-                cover(cls)
+                hook_updates(cls)
 
             def created(args: Arguments, *outcome: object) -> None:
                 hook.calls -= 1  # doctor counts the updates
-                cover(type(args[0]))
+                hook_updates(type(args[0]))
 
             return around(original, self.framework, hook, None, created)
 
@@ -117,19 +127,19 @@ class Hooks:
     def checkpoint(self, *targets: str, unless: Pick = lambda args, kwargs: False) -> None:
         """The call saves a checkpoint."""
 
-        def before(journal: Journal, args: Arguments, kwargs: Keywords) -> Facts | None:
+        def before(buffer: EventBuffer, args: Arguments, kwargs: Keywords) -> Fields | None:
             return None if unless(args, kwargs) or self.framework.tracing() else (CHECKPOINT,)
 
-        self._add(CHECKPOINT, targets, Reading(Loop.aside, Loop.end_aside, before))
+        self._add(CHECKPOINT, targets, EntrySpec(Loop.begin_phase, Loop.end_phase, before))
 
     def collective(self, *targets: str, size: Pick = lambda args, kwargs: None, name: str = "") -> Hook:
         """The call exchanges `size` bytes with other ranks, and so waits for them."""
         name = name or targets[0].replace(":", ".").rpartition(".")[2]
 
-        def before(journal: Journal, args: Arguments, kwargs: Keywords) -> Facts | None:
-            return None if self.framework.tracing() else (COLLECTIVE, Exchange(name, size(args, kwargs)))
+        def before(buffer: EventBuffer, args: Arguments, kwargs: Keywords) -> Fields | None:
+            return None if self.framework.tracing() else (COLLECTIVE, Collective(name, size(args, kwargs)))
 
-        return self._add(COLLECTIVE, targets, Reading(Loop.aside, Loop.end_aside, before))
+        return self._add(COLLECTIVE, targets, EntrySpec(Loop.begin_phase, Loop.end_phase, before))
 
     def collective_at_the_end(self, target: str, *, arm: Callable[..., Callable[[], None] | None]) -> None:
         """The call ends with a collective that cannot be hooked.
@@ -138,22 +148,22 @@ class Hooks:
         returns what undoes this, or None if there will be no collective.
         """
 
-        def enter(args: Arguments, kwargs: Keywords) -> tuple[Journal, list[Entry], Callable[[], None]] | None:
-            journal: Any = local.journal
+        def enter(args: Arguments, kwargs: Keywords) -> tuple[EventBuffer, list[Entry], Callable[[], None]] | None:
+            buffer: Any = local.buffer
             opened: list[Entry] = []
 
             def begin(name: str, size: int | None) -> None:
                 with guard("recording a collective"):
-                    opened.append(journal.write(Loop.aside, COLLECTIVE, Exchange(name, size)))
+                    opened.append(buffer.write(Loop.begin_phase, COLLECTIVE, Collective(name, size)))
 
             self.framework.shield(begin, callees=True)
-            recorded = journal.live and not journal.covered & BITS[COLLECTIVE]
-            return (journal, opened, undo) if recorded and (undo := arm(args, kwargs, begin)) else None
+            recorded = buffer.live and not buffer.suppressed_hooks & BITS[COLLECTIVE]
+            return (buffer, opened, undo) if recorded and (undo := arm(args, kwargs, begin)) else None
 
         def leave(armed: Any, result: Any, error: BaseException | None) -> None:
-            journal, opened, undo = armed
+            buffer, opened, undo = armed
             for opening in opened:
-                journal.write(Loop.end_aside, None if error is None else Failure.of(error), opening=opening)
+                buffer.write(Loop.end_phase, None if error is None else Failure.of(error), opening=opening)
             undo()
 
         self._around(COLLECTIVE, (target,), enter, leave)
@@ -161,7 +171,7 @@ class Hooks:
     def compile(self, *targets: str, describe: Pick, starts_step: bool = False) -> None:
         """The call compiles what `describe` names. With `starts_step`, it may come before a step's first phase."""
         begin = Loop.compile_step if starts_step else Loop.compile
-        self._add(COMPILE, targets, Reading(begin, Loop.compiled, lambda _, args, kwargs: (describe(args, kwargs),)))
+        self._add(COMPILE, targets, EntrySpec(begin, Loop.compiled, lambda _, args, kwargs: (describe(args, kwargs),)))
 
     def compile_block(self, target: str, *, describe: Pick) -> None:
         """The call returns a context manager, inside which something is compiled."""
@@ -170,20 +180,20 @@ class Hooks:
             @functools.wraps(original, updated=())
             @contextmanager
             def block(*args: Any, **kwargs: Any) -> Iterator[Any]:
-                journal, opening, outer = None, None, 0
+                buffer, opening, outer = None, None, 0
                 local.seen.bits |= BITS[COMPILE]
                 with guard("recording a compilation"):
-                    if hook.on and (journal := current_journal()) and not journal.covered & BITS[COMPILE]:
+                    if hook.on and (buffer := current_buffer()) and not buffer.suppressed_hooks & BITS[COMPILE]:
                         hook.calls += 1
-                        opening, outer = journal.write(Loop.compile, describe(args, kwargs)), journal.covered
-                        journal.covered |= COVERS[COMPILE]
+                        opening, outer = buffer.write(Loop.compile, describe(args, kwargs)), buffer.suppressed_hooks
+                        buffer.suppressed_hooks |= SUPPRESSES[COMPILE]
                 try:
                     with original(*args, **kwargs) as value:
                         yield value
                 finally:
-                    if journal is not None and opening is not None:
-                        journal.covered &= outer
-                        journal.write(Loop.compiled, None, opening=opening)
+                    if buffer is not None and opening is not None:
+                        buffer.suppressed_hooks &= outer
+                        buffer.write(Loop.compiled, None, opening=opening)
 
             return block
 
@@ -219,20 +229,20 @@ class Hooks:
     def driver(self, *targets: str) -> None:
         """Inside the call, the steps are the batches that are announced, and none is inferred."""
 
-        def enter(args: Arguments, kwargs: Keywords) -> Journal | None:
-            if (journal := current_journal()) is not None:
-                journal.write(Loop.drive)
-            return journal
+        def enter(args: Arguments, kwargs: Keywords) -> EventBuffer | None:
+            if (buffer := current_buffer()) is not None:
+                buffer.write(Loop.drive)
+            return buffer
 
-        def leave(journal: Journal, result: Any, error: BaseException | None) -> None:
-            journal.write(Loop.end_drive, None if error is None else Failure.of(error))
+        def leave(buffer: EventBuffer, result: Any, error: BaseException | None) -> None:
+            buffer.write(Loop.end_drive, None if error is None else Failure.of(error))
 
         self._around(STEP, targets, enter, leave)
 
     def batch_begins(self, target: str, kind: str) -> None:
         """When the call returns, a batch of this kind, `train` or `eval`, begins."""
-        facts = kind, self.framework.name
-        self.patches.add(STEP, (target,), lambda call, hook: announcing(call, self.framework, hook, facts, None))
+        fields = kind, self.framework.name
+        self.patches.add(STEP, (target,), lambda call, hook: announcing(call, self.framework, hook, fields, None))
 
     def batch_ends(self, target: str, *, steps: Callable[[Arguments], int]) -> None:
         """The call says that the batch has ended. It held so many `steps`."""
@@ -249,10 +259,10 @@ class Hooks:
         creators: Memo[Any] = Memo(lambda thread: None)
 
         def created(args: Arguments) -> None:
-            creators.set(args[0], (current_journal() or local.journal, local.seen))
+            creators.set(args[0], (current_buffer() or local.buffer, local.seen))
 
         def started(args: Arguments, kwargs: Keywords) -> None:
-            local.journal, local.seen = creators(args[0]) or (local.journal, local.seen)
+            local.buffer, local.seen = creators(args[0]) or (local.buffer, local.seen)
 
         self.watch(f"{thread_class}.__init__", after=created)
         self._around(STEP, (f"{thread_class}.run",), started, None)
@@ -260,11 +270,11 @@ class Hooks:
     def profiler_starts(self, *targets: str) -> None:
         """The call starts the job's own profiler, so ours stops first."""
 
-        def give_way(args: Arguments, kwargs: Keywords) -> None:
-            if recorder.active is not None and (errand := recorder.active.errand) is not None:
-                errand.give_way()
+        def stop_for_job_profiler(args: Arguments, kwargs: Keywords) -> None:
+            if recorder.active is not None and (boundary_task := recorder.active.boundary_task) is not None:
+                boundary_task.stop_for_job_profiler()
 
-        self._around(PROFILER, targets, give_way, None)
+        self._around(PROFILER, targets, stop_for_job_profiler, None)
 
     def watch(self, *targets: str, after: Callable[[Arguments], None], purpose: str = STEP) -> None:
         """`after` is given the call's arguments when it has returned."""
@@ -278,18 +288,18 @@ class Hooks:
         """Put the original back, where the hook has stopped being safe."""
         self.patches.withdraw(hook, reason)
 
-    def _updating(self, pick: Pick | None) -> Reading:
+    def _updating(self, pick: Pick | None) -> EntrySpec:
         label = self.framework.label
 
-        def before(journal: Journal, args: Arguments, kwargs: Keywords) -> Facts:
+        def before(buffer: EventBuffer, args: Arguments, kwargs: Keywords) -> Fields:
             optimizer = pick(args, kwargs) if pick else args[0]
             return label, id(optimizer), type(optimizer).__name__
 
-        return Reading(Loop.update, Loop.updated, before)
+        return EntrySpec(Loop.update, Loop.updated, before)
 
-    def _add(self, phase: str, targets: tuple[str, ...], reading: Reading, title: str = "") -> Hook:
+    def _add(self, phase: str, targets: tuple[str, ...], spec: EntrySpec, title: str = "") -> Hook:
         return self.patches.add(
-            phase, targets, lambda original, hook: wrap(original, self.framework, hook, reading), title
+            phase, targets, lambda original, hook: wrap(original, self.framework, hook, spec), title
         )
 
     def _around(

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from otel_framework.failure import Failure
 from otel_framework.names import BACKWARD, COMPILE, COMPUTE, DATA, EVAL, FORWARD, OPTIMIZER, TRAIN
 from otel_framework.recording.framework import Does, Mode
-from otel_framework.recording.step import Exchange, Step
-from otel_framework.recording.timeline import BITS, COVERS, Frame, Timeline
+from otel_framework.recording.step import Collective, Step
+from otel_framework.recording.timeline import BITS, SUPPRESSES, Frame, Timeline
 
 if TYPE_CHECKING:
     from otel_framework.recording.recorder import Recorder
@@ -35,18 +35,18 @@ class Inference(Timeline):
     def fetch(self, *, restart: bool = False) -> Frame:
         """A batch is asked for or, with `restart`, a new pass over the data is."""
         draft = self.draft
-        if not self.covered and not self.declared:
+        if not self.suppressed_hooks and not self.declared:
             if draft is not None and draft.evaluates:
                 self.count(draft, EVAL)
             elif draft is not None and restart and not draft.differentiated:
                 if not self.has_counted and (self.batches or draft.model or not draft.worked):
-                    self.release()  # a look at a batch, or a trial of the model, before training
+                    self.discard_draft()  # a look at a batch, or a trial of the model, before training
                 draft.model, draft.trains = None, False
             draft = self._open()
             draft.worked, draft.restarts = True, draft.restarts or restart
         if restart:
             self.batches.clear()
-        return self.push(DATA, None, COVERS[DATA])
+        return self.push(DATA, None, SUPPRESSES[DATA])
 
     def restart(self) -> Frame:
         return self.fetch(restart=True)
@@ -83,7 +83,7 @@ class Inference(Timeline):
         draft = self.draft
         if (self.recorder.explicit or self.drivers) and self._between_blocks():
             return None
-        if self.covered or self.declared or (draft is not None and draft.trains):
+        if self.suppressed_hooks or self.declared or (draft is not None and draft.trains):
             if draft is not None and not draft.sized:
                 self._take_batch(draft, framework, size)
         elif mode is not None:
@@ -95,7 +95,7 @@ class Inference(Timeline):
             draft.trains = mode[0] and mode[1]
             if not draft.sized:
                 self._take_batch(draft, framework, size)
-        return self.push(FORWARD, name, COVERS[FORWARD])
+        return self.push(FORWARD, name, SUPPRESSES[FORWARD])
 
     def _ends_evaluation(self, draft: Step, model: int, mode: Mode) -> bool:
         """With no loader to part them, an evaluation batch ends when its model is called again."""
@@ -112,13 +112,13 @@ class Inference(Timeline):
     def backward(self, framework: str) -> Frame | None:
         if (self.recorder.explicit or self.drivers) and self._between_blocks():
             return None
-        if not self.covered:
+        if not self.suppressed_hooks:
             draft = self._work(framework)
             if not draft.sized:
                 self._take_batch(draft, framework, None)
             draft.trains = draft.differentiated = True
             draft.sized = False
-        return self.push(BACKWARD, None, COVERS[BACKWARD])
+        return self.push(BACKWARD, None, SUPPRESSES[BACKWARD])
 
     def update(self, framework: str, optimizer: int, name: str) -> Frame | None:
         if (self.recorder.explicit or self.drivers) and self._between_blocks():
@@ -134,7 +134,7 @@ class Inference(Timeline):
         if not joins_last:
             draft = self._work(framework)
             draft.trains = draft.differentiated = True
-        frame = self.push(OPTIMIZER, name, COVERS[OPTIMIZER])
+        frame = self.push(OPTIMIZER, name, SUPPRESSES[OPTIMIZER])
         frame.key = optimizer
         return frame
 
@@ -156,7 +156,7 @@ class Inference(Timeline):
                 self._take_batch(draft, framework, size)
             draft.trains = draft.differentiated = True
             draft.sized = False
-        frame = self.push(COMPUTE, name, COVERS[COMPUTE])
+        frame = self.push(COMPUTE, name, SUPPRESSES[COMPUTE])
         frame.key = key
         return frame
 
@@ -186,20 +186,20 @@ class Inference(Timeline):
     def _between_blocks(self) -> bool:
         """Where steps are marked or announced, work outside them is no step."""
         if self.recorder.explicit and not self.declared:
-            self.release()
+            self.discard_draft()
         return not self.declared
 
     def _open(self) -> Step:
         draft = self.draft
         if draft is not None and not draft.worked and self.now - draft.start > SET_UP_NS:
-            self.release()
+            self.discard_draft()
         return self.draft or self.begin()
 
     def _work(self, framework: str) -> Step:
         """The draft, now that a model is running in it."""
         draft = self.draft
         if draft is None or draft.framework is None:
-            self.recorder.wake()
+            self.recorder.ensure_started()
             draft = self._open()
             draft.worked, draft.framework = True, framework
             if self.last is not None and not self._may_grow(self.last):
@@ -222,20 +222,20 @@ class Inference(Timeline):
 
     # Phases that say nothing of where a step ends
 
-    def aside(self, phase: str, target: str | Exchange | None = None, marked: bool = False) -> Frame:
+    def begin_phase(self, phase: str, target: str | Collective | None = None, marked: bool = False) -> Frame:
         """A checkpoint, a compilation, a collective, or a phase that the user `marked`."""
-        self.recorder.wake()
-        if self.draft is None and (self.last is None or (phase in self.leading_phases and not self.covered)):
+        self.recorder.ensure_started()
+        if self.draft is None and (self.last is None or (phase in self.leading_phases and not self.suppressed_hooks)):
             self.begin()
         draft = self.draft
         if marked and draft is not None and draft.framework is None and len(self.leading_phases) < 64:
             self.leading_phases.add(phase)
-        frame = self.push(phase, target, 0 if marked else COVERS[phase])
-        if marked and self.covered & BITS[DATA] and any(outer.phase == DATA for outer in self.stack[:-1]):
+        frame = self.push(phase, target, 0 if marked else SUPPRESSES[phase])
+        if marked and self.suppressed_hooks & BITS[DATA] and any(outer.phase == DATA for outer in self.stack[:-1]):
             frame.account = (phase, DATA)
         return frame
 
-    def end_aside(self, frame: Frame, failure: Failure | None) -> None:
+    def end_phase(self, frame: Frame, failure: Failure | None) -> None:
         self.pop(frame, failure)
         draft = self.draft
         idle = draft is not None and not draft.worked and not self.stack and self.last is None
@@ -243,11 +243,11 @@ class Inference(Timeline):
             return
         if frame.phase == COMPILE and self.now - frame.start < NOTABLE_COMPILE_NS:
             del draft.spans[-1:]  # a framework may compile each op that it meets as a model is set up
-        if frame.phase in COVERS or self.recorder.explicit or draft.end - draft.start > SET_UP_NS:
-            self.release()
+        if frame.phase in SUPPRESSES or self.recorder.explicit or draft.end - draft.start > SET_UP_NS:
+            self.discard_draft()
 
     def compile(self, target: str | None) -> Frame:
-        return self.aside(COMPILE, target)
+        return self.begin_phase(COMPILE, target)
 
     def compile_step(self, target: str | None) -> Frame:
         frame = self.compile(target)
@@ -257,4 +257,4 @@ class Inference(Timeline):
 
     def compiled(self, frame: Frame, failure: Failure | None) -> None:
         # Compilers raise to say "run this as it is". A real error shows on the phase that asked for the compilation.
-        self.end_aside(frame, None)
+        self.end_phase(frame, None)

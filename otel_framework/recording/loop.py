@@ -14,7 +14,7 @@ class Loop(Inference):
     def declare(self, kind: str, number: int | None) -> None:
         """The step starts here, or with the fetch just before, which a `for` makes outside the block."""
         self.recorder.explicit = True
-        self.recorder.wake()
+        self.recorder.ensure_started()
         draft = self.draft
         if draft is not None and draft.evaluates:
             self.count(draft, EVAL)
@@ -23,8 +23,8 @@ class Loop(Inference):
             if self.stack:
                 self.cut(self.now)
             if draft is not None or self.last is not None:
-                self.release()
-            self.file_calls(None, self.now)
+                self.discard_draft()
+            self.assign_calls(None, self.now)
             draft = self.new_draft(self.now)
         draft.kind, draft.worked, draft.marked = kind, True, True
         draft.number = self.recorder.claim(kind, number)
@@ -44,7 +44,7 @@ class Loop(Inference):
             self.close_last()
         else:
             self.recorder.unclaim(draft)
-            self.release()
+            self.discard_draft()
 
     # Announced batches. Unlike step(), they tile the loop, and inference goes on once their driver has returned.
 
@@ -64,7 +64,7 @@ class Loop(Inference):
 
     def begin_batch(self, kind: str, framework: str) -> None:
         if self.drivers and not self.recorder.explicit:
-            self.recorder.wake()
+            self.recorder.ensure_started()
             draft = self._open()
             draft.kind, draft.framework, draft.worked = kind, framework, True
             self.declared = True
@@ -81,7 +81,7 @@ class Loop(Inference):
             self.last.absorb(draft)
             self.draft = None
         else:
-            self.release()
+            self.discard_draft()
         self.declared = False
         self.batches.clear()
 
@@ -105,8 +105,8 @@ class Loop(Inference):
             self.recorder.note_failure(self.last, failure)
         elif draft is not None and draft.evaluates:
             self.count(draft, EVAL)
-        self.release()
-        self.file_calls(None, self.now)
+        self.discard_draft()
+        self.assign_calls(None, self.now)
         self.timer.poll()
         self.timer.give_up()
         self.finished_at = self.now
@@ -119,7 +119,7 @@ class Loop(Inference):
         self.recorder.note_failure(draft, failure)
         if draft.number is None:
             draft.number = self.recorder.claim(draft.kind, None)
-        self.recorder.wake()
+        self.recorder.ensure_started()
         self.recorder.failed = draft
         self.close(draft)
 

@@ -10,10 +10,10 @@ from otel_framework import diagnostics
 from otel_framework.failure import Failure
 from otel_framework.names import DATA, EVAL, TRAIN
 from otel_framework.recording import recorder
+from otel_framework.recording.event_buffer import Entry, EventBuffer
 from otel_framework.recording.framework import Framework
-from otel_framework.recording.journal import Entry, Journal
 from otel_framework.recording.loop import Loop
-from otel_framework.recording.timeline import BITS, COVERS
+from otel_framework.recording.timeline import BITS, SUPPRESSES
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -48,33 +48,33 @@ class _Marker:
 
         return cast(F, marked)
 
-    def _begin(self, journal: Journal) -> object:
+    def _begin(self, buffer: EventBuffer) -> object:
         """Start the block. What it returns goes to `_end`, unless that is None."""
         raise NotImplementedError
 
-    def _end(self, journal: Journal, token: Any, failure: Failure | None, happened: bool) -> None:
+    def _end(self, buffer: EventBuffer, token: Any, failure: Failure | None, happened: bool) -> None:
         raise NotImplementedError
 
 
 def _enter(marker: _Marker) -> None:
     try:
-        if (journal := recorder.current_journal()) is not None:
+        if (buffer := recorder.current_buffer()) is not None:
             tracing = any(framework.tracing() for framework in recorder.frameworks.values())
-            journal.blocks.append((marker, None if tracing else marker._begin(journal)))
+            buffer.blocks.append((marker, None if tracing else marker._begin(buffer)))
     except Exception as error:
         diagnostics.report_bug("entering a marked block", error)
 
 
 def _exit(marker: _Marker, raised: BaseException | None) -> None:
     try:
-        if (journal := recorder.current_journal()) is None:
+        if (buffer := recorder.current_buffer()) is None:
             return
         # Generators can leave blocks in another order than they entered them.
-        for index in reversed(range(len(journal.blocks))):
-            if journal.blocks[index][0] is marker:
-                _, token = journal.blocks.pop(index)
+        for index in reversed(range(len(buffer.blocks))):
+            if buffer.blocks[index][0] is marker:
+                _, token = buffer.blocks.pop(index)
                 if token is not None:
-                    marker._end(journal, token, _failure(raised), raised is None)
+                    marker._end(buffer, token, _failure(raised), raised is None)
                 return
     except Exception as error:
         diagnostics.report_bug("leaving a marked block", error)
@@ -89,20 +89,20 @@ class _Step(_Marker):
     def __init__(self, number: int | None, kind: str) -> None:
         self._number, self._kind = number, kind
 
-    def _begin(self, journal: Journal) -> object:
-        if journal.in_step:
+    def _begin(self, buffer: EventBuffer) -> object:
+        if buffer.in_step:
             return None
         number, kind = self._number, self._kind
         if kind not in (TRAIN, EVAL):
             diagnostics.warn_once("step kind", f"step(kind={kind!r:.40}) is not 'train' or 'eval'; using 'train'")
             kind = TRAIN
-        journal.in_step = True
-        journal.write(Loop.declare, kind, None if number is None else _step_number(number))
+        buffer.in_step = True
+        buffer.write(Loop.declare, kind, None if number is None else _step_number(number))
         return True
 
-    def _end(self, journal: Journal, token: Any, failure: Failure | None, happened: bool) -> None:
-        journal.in_step = False
-        journal.write(Loop.end_declared, failure, happened)
+    def _end(self, buffer: EventBuffer, token: Any, failure: Failure | None, happened: bool) -> None:
+        buffer.in_step = False
+        buffer.write(Loop.end_declared, failure, happened)
 
 
 def _step_number(number: Any) -> int | None:
@@ -117,29 +117,29 @@ class _Phase(_Marker):
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def _begin(self, journal: Journal) -> object:
+    def _begin(self, buffer: EventBuffer) -> object:
         name = self._name
         if not isinstance(name, str) or not name or len(name) > PHASE_NAME_CHARS or not name.isprintable():
             diagnostics.warn_once("phase name", f"phase() takes a name of 1 to {PHASE_NAME_CHARS} printable characters")
             return None
-        outer = journal.covered
+        outer = buffer.suppressed_hooks
         if name != DATA:
-            return journal.write(Loop.aside, name, None, True), outer
+            return buffer.write(Loop.begin_phase, name, None, True), outer
         if outer & BITS[DATA]:
             return None
-        journal.covered |= COVERS[DATA]
-        return journal.write(Loop.fetch), outer
+        buffer.suppressed_hooks |= SUPPRESSES[DATA]
+        return buffer.write(Loop.fetch), outer
 
-    def _end(self, journal: Journal, token: tuple[Entry, int], failure: Failure | None, happened: bool) -> None:
+    def _end(self, buffer: EventBuffer, token: tuple[Entry, int], failure: Failure | None, happened: bool) -> None:
         opening, outer = token
         if self._name != DATA:
-            journal.write(Loop.end_aside, failure, opening=opening)
+            buffer.write(Loop.end_phase, failure, opening=opening)
             return
-        journal.covered &= outer
+        buffer.suppressed_hooks &= outer
         if happened or failure is not None:
-            journal.write(Loop.fetched, failure, opening=opening)
+            buffer.write(Loop.fetched, failure, opening=opening)
         else:
-            journal.write(Loop.exhausted, opening=opening)
+            buffer.write(Loop.exhausted, opening=opening)
 
 
 def step(function: Callable[..., Any] | None = None, /, *, number: int | None = None, kind: str = TRAIN) -> Any:

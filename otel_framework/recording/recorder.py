@@ -1,4 +1,4 @@
-"""The process's journals and loops, one for each thread that runs one, and the numbering that they share."""
+"""The process's buffers and loops, one for each thread that runs one, and the numbering that they share."""
 
 import math
 import threading
@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from otel_framework import diagnostics
 from otel_framework.failure import Failure
 from otel_framework.names import COMPILE, COMPUTE, EVAL, OTHER, TRAIN
+from otel_framework.recording.event_buffer import EventBuffer
 from otel_framework.recording.framework import Framework, Role
-from otel_framework.recording.journal import Journal
 from otel_framework.recording.loop import Loop
-from otel_framework.recording.step import Account, Errand, Gauges, Sink, Step
+from otel_framework.recording.step import Account, MemoryReader, Step, StepBoundaryTask, StepSink
 from otel_framework.recording.timeline import BITS, EVERYTHING, IN_BACKWARD
 
 TREND_SPACING = 10  # a reading each time that the run has grown by a tenth
@@ -23,7 +23,7 @@ class Position(NamedTuple):
     phase: str
 
 
-class Whereabouts(NamedTuple):
+class ThreadPosition(NamedTuple):
     position: Position
     thread: int | None
     latest_entry: int
@@ -35,30 +35,34 @@ def _phase(loop: Loop) -> str:
 
 class Recorder:
     def __init__(
-        self, sink: Sink, prepare: Callable[[], None], start: Callable[[], None], settle: Callable[[], None]
+        self,
+        sink: StepSink,
+        prepare: Callable[[], None],
+        start: Callable[[], None],
+        resolve_identity: Callable[[], None],
     ) -> None:
-        """`prepare` runs before a thread's first clock read, `start` at the first record, `settle` at step 0."""
+        """`prepare` runs before the first clock read, `start` at the first record, `resolve_identity` at step 0."""
         self.sink = sink
-        self._prepare, self._start, self._settle = prepare, start, settle
+        self._prepare, self._start, self._resolve_identity = prepare, start, resolve_identity
         self._lock = threading.RLock()
-        self._journals: dict[threading.Thread, Journal] = {}
-        self.settled = False
-        self.awake = False
+        self._buffers: dict[threading.Thread, EventBuffer] = {}
+        self.has_trained = False
+        self.runs_steps = False
         self.eager = False  # follow each entry at once, since API calls are capped step by step
         self.explicit = False  # step() has been used, so nothing is inferred any more
         self.latest_kind: str | None = None
         self.latest_framework: str | None = None
-        self.errand: Errand | None = None
+        self.boundary_task: StepBoundaryTask | None = None
         self.failed: Step | None = None  # the latest step that an exception ended
         self.upcoming = {TRAIN: 0, EVAL: 0}
         self.frameworks = frameworks.values()
-        self.gauges: Gauges | None = None
+        self.memory_reader: MemoryReader | None = None
         self._counted = {TRAIN: 0, EVAL: 0}
         self._trend_due = 0
 
-    def wake(self) -> None:
-        if not self.awake:
-            self.awake = True
+    def ensure_started(self) -> None:
+        if not self.runs_steps:
+            self.runs_steps = True
             self._start()
 
     def claim(self, kind: str, number: int | None, count: int = 1) -> int:
@@ -78,35 +82,35 @@ class Recorder:
             step.number = self.claim(step.kind, None, step.count)
         step.counted = True
         self.latest_kind, self.latest_framework = step.kind, step.framework
-        if (errand := self.errand) is not None:
-            errand.counted(step, live)
-        if not self.settled and step.kind == TRAIN:
-            self.settled = True
-            self._settle()
+        if (boundary_task := self.boundary_task) is not None:
+            boundary_task.counted(step, live)
+        if not self.has_trained and step.kind == TRAIN:
+            self.has_trained = True
+            self._resolve_identity()
         self.sink.count(step)
         self._counted[step.kind] += step.count
         if live and (self.sink.until_watched(step.kind, step.number) <= 1 or self.until_trend() <= 0):
             trained = self._counted[TRAIN] if step.kind == TRAIN else None
             if trained:
                 self._trend_due = trained + 1 + trained // TREND_SPACING
-            trained = None if errand else trained  # a profiler's records are no leak
-            self._measure(lambda gauges: gauges.read_for(step, sum(self._counted.values()), trained))
+            trained = None if boundary_task else trained  # a profiler's records are no leak
+            self._measure(lambda memory_reader: memory_reader.read_for(step, sum(self._counted.values()), trained))
 
     def close(self, step: Step) -> None:
-        if step.memory is None and self.gauges is not None:
-            step.memory = self.gauges.recent()
+        if step.memory is None and self.memory_reader is not None:
+            step.memory = self.memory_reader.recent()
         self.sink.close(step)
 
     def note_failure(self, step: Step, failure: Failure) -> None:
         if step.out_of_memory is None and failure.out_of_memory:
-            step.out_of_memory = self._measure(lambda gauges: gauges.out_of_memory())
+            step.out_of_memory = self._measure(lambda memory_reader: memory_reader.out_of_memory())
 
-    def _measure(self, read: Callable[[Gauges], Any]) -> Any:
+    def _measure(self, read: Callable[[MemoryReader], Any]) -> Any:
         try:
-            return None if self.gauges is None else read(self.gauges)
+            return None if self.memory_reader is None else read(self.memory_reader)
         except Exception as error:
             diagnostics.report_bug("reading memory", error)
-            self.gauges = None
+            self.memory_reader = None
             return None
 
     def until_watched(self, offset: int) -> int:
@@ -125,53 +129,58 @@ class Recorder:
             self._counted[step.kind] += taken
         return taken
 
-    def bind(self, subject: object) -> Journal | None:
-        """The journal for a thread that has none yet, or None if the thread records nothing."""
+    def bind(self, subject: object) -> EventBuffer | None:
+        """The buffer for a thread that has none yet, or None if the thread records nothing."""
         roles = {framework.role(subject) for framework in list(frameworks.values())}
         if Role.SILENT in roles:
-            local.journal = _SILENT
+            local.buffer = _SILENT
             return None
         if Role.BACKWARD in roles:  # borrowed call by call, since the thread serves whoever runs backward
-            return next((journal for journal in list(self._journals.values()) if journal.covered & IN_BACKWARD), None)
+            return next(
+                (buffer for buffer in list(self._buffers.values()) if buffer.suppressed_hooks & IN_BACKWARD), None
+            )
         self._prepare()
-        local.journal = self._journals[threading.current_thread()] = journal = Journal(Loop(self))
-        return journal
+        local.buffer = self._buffers[threading.current_thread()] = buffer = EventBuffer(Loop(self))
+        return buffer
 
     def progress(self) -> tuple[int, ...]:
         return tuple(self._counted.values())
 
     def latest_entry(self) -> int:
-        return max((journal.latest_entry() for journal in list(self._journals.values())), default=0)
+        return max((buffer.latest_entry() for buffer in list(self._buffers.values())), default=0)
 
     def position(self) -> Position | None:
         """Where the job is: in the calling thread's step, or else in the newest one that runs a model."""
         return found.position if (found := self._in_a_step()) else None
 
-    def whereabouts(self) -> Whereabouts | None:
+    def thread_position(self) -> ThreadPosition | None:
         """Likewise, but also between marked steps. None before training, and while a notebook is idle."""
         if (found := self._in_a_step()) or (kind := self.latest_kind) is None:
             return found
         between = Position(kind, self.upcoming[kind] - 1, OTHER)
         threads = [
-            Whereabouts(between._replace(phase=_phase(journal.loop)), thread.ident, journal.latest_entry())
-            for thread, journal in list(self._journals.items())
-            if journal.loop.has_counted and journal.latest_entry() != journal.loop.finished_at and thread.is_alive()
+            ThreadPosition(between._replace(phase=_phase(buffer.loop)), thread.ident, buffer.latest_entry())
+            for thread, buffer in list(self._buffers.items())
+            if buffer.loop.has_counted and buffer.latest_entry() != buffer.loop.finished_at and thread.is_alive()
         ]
         return max(threads, key=lambda each: each.latest_entry, default=None)
 
-    def _in_a_step(self) -> Whereabouts | None:
+    def _in_a_step(self) -> ThreadPosition | None:
         found, newest = None, -1
-        for thread, journal in list(self._journals.items()):
-            if journal.entries:
-                journal.catch_up()
-            loop, mine = journal.loop, thread is threading.current_thread()
-            if journal.held is not None and not loop.declared and (loop.has_counted or self.latest_kind is None):
-                kind, phase = self.latest_kind or TRAIN, COMPUTE if ~journal.covered & BITS[COMPILE] else COMPILE
-                return Whereabouts(Position(kind, self.upcoming[kind], phase), thread.ident, journal.latest_entry())
+        for thread, buffer in list(self._buffers.items()):
+            if buffer.entries:
+                buffer.drain_if_safe()
+            loop, mine = buffer.loop, thread is threading.current_thread()
+            if buffer.held is not None and not loop.declared and (loop.has_counted or self.latest_kind is None):
+                kind, phase = (
+                    self.latest_kind or TRAIN,
+                    COMPUTE if ~buffer.suppressed_hooks & BITS[COMPILE] else COMPILE,
+                )
+                return ThreadPosition(Position(kind, self.upcoming[kind], phase), thread.ident, buffer.latest_entry())
             step, where = loop.draft or loop.last, loop.position()
             if step is None or where is None or not (mine or self._runs_steps(loop)):
                 continue
-            here = Whereabouts(Position(*where, _phase(loop)), thread.ident, journal.latest_entry())
+            here = ThreadPosition(Position(*where, _phase(loop)), thread.ident, buffer.latest_entry())
             if mine:
                 return here
             if step.end > newest:
@@ -183,26 +192,26 @@ class Recorder:
         draft = loop.draft
         return loop.has_counted or loop.declared or (draft is not None and draft.framework is not None)
 
-    def follow(self) -> None:
+    def drain(self) -> None:
         """Bring every loop up to date, and finish those whose threads have ended."""
-        for thread, journal in list(self._journals.items()):
+        for thread, buffer in list(self._buffers.items()):
             # The main thread passes for dead during the exit handlers, before its exception has been seen.
             if thread.is_alive() or thread is threading.main_thread():
-                journal.tidy()
-            elif self._journals.pop(thread, None) is not None:
-                journal.finish()
+                buffer.drain_in_background()
+            elif self._buffers.pop(thread, None) is not None:
+                buffer.finish()
 
-    def hasten(self) -> None:
+    def drain_now(self) -> None:
         """Have the loops see the errand now, and not at the end of their batches."""
-        for journal in list(self._journals.values()):
-            if journal.patience:
-                journal.follow()
+        for buffer in list(self._buffers.values()):
+            if buffer.flush_threshold:
+                buffer.drain()
 
-    def hold_up(self) -> None:
+    def note_profiler_delay(self) -> None:
         """The steps in hand will take longer for a profiler's starting or stopping."""
-        for journal in list(self._journals.values()):
-            for step in filter(None, (journal.loop.last, journal.loop.draft)):
-                step.held_up = True
+        for buffer in list(self._buffers.values()):
+            for step in filter(None, (buffer.loop.last, buffer.loop.draft)):
+                step.profiler_delayed = True
 
     def finish(self, failure: Failure | None, at: int) -> Position | None:
         """The job is ending. `failure` is what ended the calling thread. Returns where the job had got to."""
@@ -210,22 +219,22 @@ class Recorder:
         # step() has closed its step by the time that the exception ends the job.
         if failed and failed.failure and failure and str(failed.failure) == str(failure):
             position = position or Position(failed.kind, failed.number or 0, OTHER)
-        for thread in list(self._journals):
-            if (journal := self._journals.pop(thread, None)) is not None:
-                journal.live = False
-                journal.finish(failure if thread is threading.current_thread() else None, at)
+        for thread in list(self._buffers):
+            if (buffer := self._buffers.pop(thread, None)) is not None:
+                buffer.live = False
+                buffer.finish(failure if thread is threading.current_thread() else None, at)
         return position
 
 
-class _NoJournal:
+class _NoBuffer:
     live = False
 
-    def __init__(self, covered: int) -> None:
-        self.covered = covered
+    def __init__(self, suppressed_hooks: int) -> None:
+        self.suppressed_hooks = suppressed_hooks
 
 
-_UNBOUND = _NoJournal(0)
-_SILENT = _NoJournal(EVERYTHING)
+_UNBOUND = _NoBuffer(0)
+_SILENT = _NoBuffer(EVERYTHING)
 
 
 class Seen:
@@ -234,7 +243,7 @@ class Seen:
 
 class _Local(threading.local):
     def __init__(self) -> None:
-        self.journal: Journal | _NoJournal = _UNBOUND
+        self.buffer: EventBuffer | _NoBuffer = _UNBOUND
         self.seen = Seen()
 
 
@@ -246,12 +255,12 @@ active: Recorder | None = None
 def activate(recorder: Recorder | None) -> None:
     global active
     active = recorder
-    local.journal = _UNBOUND
+    local.buffer = _UNBOUND
 
 
-def current_journal(subject: object = None) -> Journal | None:
-    """The calling thread's journal; None when nothing is being recorded."""
-    journal = local.journal
-    if active is None or journal is _SILENT:
+def current_buffer(subject: object = None) -> EventBuffer | None:
+    """The calling thread's buffer; None when nothing is being recorded."""
+    buffer = local.buffer
+    if active is None or buffer is _SILENT:
         return None
-    return journal if isinstance(journal, Journal) and journal.live else active.bind(subject)
+    return buffer if isinstance(buffer, EventBuffer) and buffer.live else active.bind(subject)

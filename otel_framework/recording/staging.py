@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 from otel_framework.failure import Failure
 from otel_framework.names import COMPILE, COMPUTE
 from otel_framework.recording.batches import batch_size
+from otel_framework.recording.event_buffer import EventBuffer
 from otel_framework.recording.framework import Does, Framework
-from otel_framework.recording.journal import Journal
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.memo import Memo
 from otel_framework.recording.recorder import Recorder, local
-from otel_framework.recording.timeline import BITS, COVERS
-from otel_framework.recording.wrapping import WELL, Arguments, Facts, Hook, Keywords, bind, hide_our_frames
+from otel_framework.recording.timeline import BITS, SUPPRESSES
+from otel_framework.recording.wrapping import NO_FAILURE, Arguments, Fields, Hook, Keywords, bind, hide_our_frames
 
 VARIANTS = 32
-_BIT, _COVERS = BITS[COMPUTE], COVERS[COMPUTE]
+_BIT, _SUPPRESSES = BITS[COMPUTE], SUPPRESSES[COMPUTE]
 _FLAGS = frozenset((bool, str))
-_UNKNOWN: Facts = (0, "", 0, "", None, None)
+_UNKNOWN: Fields = (0, "", 0, "", None, None)
 _WORK = Does.FORWARD | Does.BACKWARD | Does.UPDATE
 
 
@@ -38,7 +38,7 @@ class Staged(NamedTuple):
 Describe = Callable[[Arguments, Keywords], Staged]
 
 
-class _Habits:
+class TracedPhases:
     """What a function does. A flag among its arguments, as in `step(batch, train=False)`, may change that."""
 
     def __init__(self, latest: int = 0) -> None:
@@ -59,7 +59,7 @@ class _Habits:
         return does
 
 
-_habits = Memo(lambda function: _Habits())  # outlives instrumenting again, as the traces do
+_traced_phases = Memo(lambda function: TracedPhases())  # outlives instrumenting again, as the traces do
 
 
 class _Steady(NamedTuple):
@@ -67,7 +67,7 @@ class _Steady(NamedTuple):
 
     subject: weakref.ref[Any]
     seen: int
-    facts: Facts
+    fields: Fields
     end: Callable[..., Any]
     counts_samples: bool
 
@@ -87,17 +87,17 @@ class Staging:
             if compiling() or not hook.on:
                 return original(*args, **kwargs)
             hook.calls += 1
-            journal: Any = local.journal
+            buffer: Any = local.buffer
             opening: Any = None
             seen, outer, error = local.seen, 0, None
             try:
-                if not (journal.covered & _BIT or tracing()) and (journal.live or (journal := bind((), _BIT))):
-                    if not journal.patience:
-                        journal.loop.recorder.wake()
-                    journal.held = opening = compute, perf_counter_ns(), [], None
-                    journal.entries.append(opening)
-                    outer = journal.covered
-                    journal.covered = outer | _COVERS
+                if not (buffer.suppressed_hooks & _BIT or tracing()) and (buffer.live or (buffer := bind((), _BIT))):
+                    if not buffer.flush_threshold:
+                        buffer.loop.recorder.ensure_started()
+                    buffer.held = opening = compute, perf_counter_ns(), [], None
+                    buffer.entries.append(opening)
+                    outer = buffer.suppressed_hooks
+                    buffer.suppressed_hooks = outer | _SUPPRESSES
             except Exception as ours:
                 hook.failed(ours)
             outer_seen, seen.bits = seen.bits, 0
@@ -107,49 +107,49 @@ class Staging:
                 hide_our_frames(error := raised)
                 raise
             finally:
-                now, facts, end, failure = perf_counter_ns(), _UNKNOWN, Loop.pop, None
+                now, fields, end, failure = perf_counter_ns(), _UNKNOWN, Loop.pop, None
                 try:
                     failure = None if error is None else Failure.of(error)
-                    sized = opening is None or journal.has_sized_batch
+                    sized = opening is None or buffer.has_sized_batch
                     before = known.get(id(args[0])) if steady and not (seen.bits or kwargs) else None
                     if before and _FLAGS.isdisjoint(map(type, args)):
-                        _, does, facts, end, counts_samples = before
+                        _, does, fields, end, counts_samples = before
                         seen.bits = outer_seen | does
                         if counts_samples and not sized:
-                            facts = (*facts[:-1], batch_size(args[1:], rows))
+                            fields = (*fields[:-1], batch_size(args[1:], rows))
                     else:
                         subject = args[0] if steady else None
-                        facts, end = self._judge(describe(args, kwargs), args, kwargs, outer_seen, sized, subject)
+                        fields, end = self._describe(describe(args, kwargs), args, kwargs, outer_seen, sized, subject)
                 except Exception as ours:
                     hook.failed(ours)
                 finally:
                     del error  # it would hold this frame, which holds it
                     if opening is not None:
-                        journal.covered &= outer
-                        journal.has_sized_batch &= not facts[0]
+                        buffer.suppressed_hooks &= outer
+                        buffer.has_sized_batch &= not fields[0]
                         # Lists that pile up would set off the garbage collector, and in the end a full collection.
-                        if journal.held is opening and journal.entries[-1] is opening:
-                            journal.entries[-1] = opening = compute, opening[1], facts, None
+                        if buffer.held is opening and buffer.entries[-1] is opening:
+                            buffer.entries[-1] = opening = compute, opening[1], fields, None
                         else:
-                            opening[2][:] = facts
-                        journal.held = None
-                        journal.entries.append((end, now, WELL if failure is None else (failure,), opening))
-                        if len(journal.entries) > journal.patience or failure:
-                            journal.follow()
+                            opening[2][:] = fields
+                        buffer.held = None
+                        buffer.entries.append((end, now, NO_FAILURE if failure is None else (failure,), opening))
+                        if len(buffer.entries) > buffer.flush_threshold or failure:
+                            buffer.drain()
 
         framework.shield(wrapper, callees=False)
-        callees: Any = tracing, describe, bind, batch_size, hide_our_frames, Staging._judge, Failure.of.__func__  # type: ignore[attr-defined]
-        for callee in (*callees, Recorder.wake, Hook.failed, Journal.follow):
+        callees: Any = tracing, describe, bind, batch_size, hide_our_frames, Staging._describe, Failure.of.__func__  # type: ignore[attr-defined]
+        for callee in (*callees, Recorder.ensure_started, Hook.failed, EventBuffer.drain):
             framework.shield(callee, callees=True)
         return wrapper
 
-    def _judge(
+    def _describe(
         self, staged: Staged, args: Arguments, kwargs: Keywords, outer_seen: int, sized: bool, subject: object
-    ) -> tuple[Facts, Callable[..., Any]]:
+    ) -> tuple[Fields, Callable[..., Any]]:
         """The facts for `Loop.compute`, and the method that ends its phase."""
         framework, seen, (function, name, key, inputs, known, model) = self._framework, local.seen, staged
         traced = seen.bits
-        does = shown = _habits(function).learn(args, kwargs, traced) | known
+        does = shown = _traced_phases(function).learn(args, kwargs, traced) | known
         seen.bits = outer_seen | does
         if name in self._step_functions or (framework.gradient_is_a_step and does & Does.BACKWARD):
             does |= Does.UPDATE
@@ -157,26 +157,28 @@ class Staging:
             does &= ~Does.UPDATE
         mode = framework.mode(model, args, kwargs) if does == Does.FORWARD else None
         counts_samples = bool(does) and inputs is not None
-        facts, end = (does, framework.label, key, name, mode), Loop.updated if does & Does.UPDATE else Loop.pop
+        fields, end = (does, framework.label, key, name, mode), Loop.updated if does & Does.UPDATE else Loop.pop
         if traced:
             self._steady.clear()
         elif subject is not None and does != Does.FORWARD and not kwargs and _FLAGS.isdisjoint(map(type, args)):
             identity, forget = id(subject), self._steady.pop
             alive = weakref.ref(subject, lambda _: forget(identity, None))
-            self._steady[identity] = _Steady(alive, shown, (*facts, None), end, counts_samples)
-        return (*facts, batch_size(inputs, framework.rows) if counts_samples and not sized else None), end
+            self._steady[identity] = _Steady(alive, shown, (*fields, None), end, counts_samples)
+        return (*fields, batch_size(inputs, framework.rows) if counts_samples and not sized else None), end
 
     def deriving(self, source: Callable[[Arguments], object]) -> tuple[Callable[..., Any], Callable[..., None]]:
         """For a call that traces or compiles a function ahead of time, and returns another form of it."""
 
-        def enter(args: Arguments, kwargs: Keywords) -> tuple[_Habits, Arguments, Keywords, int]:
+        def enter(args: Arguments, kwargs: Keywords) -> tuple[TracedPhases, Arguments, Keywords, int]:
             outer_seen, local.seen.bits = local.seen.bits, 0
-            return _habits(source(args)), args, kwargs, outer_seen
+            return _traced_phases(source(args)), args, kwargs, outer_seen
 
-        def leave(token: tuple[_Habits, Arguments, Keywords, int], result: Any, error: BaseException | None) -> None:
-            habits, args, kwargs, outer_seen = token
+        def leave(
+            token: tuple[TracedPhases, Arguments, Keywords, int], result: Any, error: BaseException | None
+        ) -> None:
+            traced_phases, args, kwargs, outer_seen = token
             seen, local.seen.bits = local.seen.bits, outer_seen
             self._steady.clear()
-            _habits.set(result, _Habits(habits.learn(args, kwargs, seen)))
+            _traced_phases.set(result, TracedPhases(traced_phases.learn(args, kwargs, seen)))
 
         return enter, leave

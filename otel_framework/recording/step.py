@@ -10,10 +10,10 @@ from otel_framework.recording.framework import Mode
 
 SPANS_PER_STEP = 512
 CALLS_PER_STEP = 1000
-LOOSE_CALLS = 5000  # of a process, outside any step
+CALLS_OUTSIDE_STEPS = 5000  # of a process, outside any step
 
 
-class Exchange(NamedTuple):
+class Collective(NamedTuple):
     """A collective operation."""
 
     name: str
@@ -21,7 +21,7 @@ class Exchange(NamedTuple):
 
 
 # Phase, start, end, depth, target, failure. A child precedes its parent.
-Span = tuple[str, int, int, int, str | Exchange | None, Failure | None]
+Span = tuple[str, int, int, int, str | Collective | None, Failure | None]
 # A phase's name, or its name and `data` where the user marked it inside a fetch.
 Account = str | tuple[str, str]
 # The account, start, end and depth of a phase, and the device's marks of its start and end.
@@ -50,13 +50,13 @@ class Step:
     counted: bool = False
     framework: str | None = None
     failure: Failure | None = None  # what ended it
-    troubled: bool = False  # a phase raised, whether or not the job caught it
+    phase_raised: bool = False  # a phase raised, whether or not the job caught it
     dropped_spans: int = 0
     loaded_samples: int = 0  # as the loader delivered them
     passed_samples: int = 0  # as the model received them
     kept: str = ""
     profiled: bool = False
-    held_up: bool = False  # by a profiler
+    profiler_delayed: bool = False  # by a profiler
     exported: list[Any] | None = None  # a profiled step's spans, once they have been made
     stack: str | None = None  # sampled while it was overdue
     memory: dict[str, Any] | None = None  # as span attributes
@@ -92,21 +92,21 @@ class Step:
         room = SPANS_PER_STEP - len(self.spans)
         self.spans += later.spans[:room]
         self.dropped_spans += later.dropped_spans + len(later.spans[room:])
-        self.troubled |= later.troubled
-        self.held_up |= later.held_up
+        self.phase_raised |= later.phase_raised
+        self.profiler_delayed |= later.profiler_delayed
         self.out_of_memory = self.out_of_memory or later.out_of_memory
         self.marks = None if self.marks is None or later.marks is None else self.marks + later.marks
         self.end = max(self.end, later.end)
 
 
-class Loose(NamedTuple):
+class OutsideSteps(NamedTuple):
     """What ran outside any step."""
 
     spans: list[Span]
     calls: Sequence[ApiCall]
 
 
-class Gauges(Protocol):
+class MemoryReader(Protocol):
     """Reads memory, and gives it as span attributes."""
 
     def read_for(self, step: Step, steps: int, trained: int | None) -> None:
@@ -117,19 +117,19 @@ class Gauges(Protocol):
     def out_of_memory(self) -> dict[str, Any]: ...
 
 
-class Errand(Protocol):
+class StepBoundaryTask(Protocol):
     """Work that the loop's own thread must do. While there is one, each entry is followed at once."""
 
     def counted(self, step: Step, just_now: bool) -> None: ...
 
-    def visit(self) -> None:
+    def run_between_phases(self) -> None:
         """Called on that thread, between phases."""
 
-    def give_way(self) -> None:
+    def stop_for_job_profiler(self) -> None:
         """The job is about to start a profiler of its own."""
 
 
-class Sink(Protocol):
+class StepSink(Protocol):
     """May be called on the training thread, so it must be quick."""
 
     def count(self, step: Step) -> None:
@@ -153,5 +153,5 @@ class Sink(Protocol):
     def timed(self, step: Step, device_times: dict[Account, int]) -> None:
         """The device has done a closed step's work."""
 
-    def loose(self, spans: list[Span], calls: Sequence[ApiCall] = (), dropped_calls: int = 0) -> None:
+    def outside_steps(self, spans: list[Span], calls: Sequence[ApiCall] = (), dropped_calls: int = 0) -> None:
         """These phases and API calls ran outside any step."""

@@ -8,7 +8,15 @@ from otel_framework.failure import Failure
 from otel_framework.names import BACKWARD, CHECKPOINT, COLLECTIVE, COMPILE, COMPUTE, DATA, FORWARD, OPTIMIZER
 from otel_framework.recording.device_time import DeviceTimer
 from otel_framework.recording.framework import Does
-from otel_framework.recording.step import CALLS_PER_STEP, LOOSE_CALLS, SPANS_PER_STEP, Account, ApiCall, Exchange, Step
+from otel_framework.recording.step import (
+    CALLS_OUTSIDE_STEPS,
+    CALLS_PER_STEP,
+    SPANS_PER_STEP,
+    Account,
+    ApiCall,
+    Collective,
+    Step,
+)
 
 if TYPE_CHECKING:
     from otel_framework.recording.recorder import Recorder
@@ -29,7 +37,7 @@ _PASSES = BITS[DATA] | BITS[FORWARD] | BITS[BACKWARD] | BITS[COMPUTE]
 
 # The hooks that stay silent inside each phase: a model inside a fetch is a transform, and one inside a backward
 # pass is recomputation. An optimizer hides neither, since its closure may hold the whole step.
-COVERS = {
+SUPPRESSES = {
     DATA: EVERYTHING & ~BITS[COMPILE] & ~BITS[COLLECTIVE],
     FORWARD: _PASSES,
     BACKWARD: _PASSES | IN_BACKWARD,
@@ -46,15 +54,15 @@ _ROUTINE = frozenset({DATA, FORWARD, BACKWARD, OPTIMIZER, COMPUTE, COLLECTIVE})
 class Frame:
     """An open phase."""
 
-    __slots__ = ("account", "inner", "key", "mark", "opening", "outer_covered", "phase", "start", "target")
+    __slots__ = ("account", "inner", "key", "mark", "opening", "outer_suppressed", "phase", "start", "target")
 
-    opening: object  # the journal's entry for its start
+    opening: object  # the buffer's entry for its start
     phase: str
     account: Account
-    target: str | Exchange | None
+    target: str | Collective | None
     start: int
     inner: int  # time taken by the phases inside it
-    outer_covered: int
+    outer_suppressed: int
     key: int
     mark: object  # of its start, on the device
 
@@ -68,25 +76,25 @@ class Timeline:
         self.live = False  # and that is the present
         self.timer = DeviceTimer(recorder.frameworks, recorder.sink.timed)
         self.stack: list[Frame] = []
-        self.covered = 0
+        self.suppressed_hooks = 0
         self.last: Step | None = None
         self.draft: Step | None = None
         self.has_counted = False
         self._phases = 1.0  # in the latest step
         self.calls: list[ApiCall] = []  # wrappers append to it; the steps take theirs by the clock
-        self.most_calls, self.dropped_calls = LOOSE_CALLS, 0
+        self.most_calls, self.dropped_calls = CALLS_OUTSIDE_STEPS, 0
 
-    def push(self, phase: str, target: str | Exchange | None, covers: int) -> Frame:
+    def push(self, phase: str, target: str | Collective | None, suppresses: int) -> Frame:
         frame = Frame()
         frame.phase = frame.account = phase
         frame.target = target
         frame.inner = 0
-        frame.outer_covered = self.covered
+        frame.outer_suppressed = self.suppressed_hooks
         frame.start = self.now
         timed = self.live and (step := self.draft or self.last) and step.marks is not None
         frame.mark = self.timer.mark() if timed else None
         self.stack.append(frame)
-        self.covered |= covers
+        self.suppressed_hooks |= suppresses
         return frame
 
     def pop(self, frame: Frame, failure: Failure | None = None) -> None:
@@ -95,11 +103,11 @@ class Timeline:
         while top is not frame:
             top = stack.pop()
             self._charge(top, self.now, len(stack), failure)
-        self.covered = frame.outer_covered
+        self.suppressed_hooks = frame.outer_suppressed
 
     def forget_phases(self) -> None:
         self.stack.clear()
-        self.covered = 0
+        self.suppressed_hooks = 0
 
     def _charge(self, frame: Frame, end: int, depth: int, failure: Failure | None) -> None:
         duration = end - frame.start
@@ -118,7 +126,7 @@ class Timeline:
         if step.marks is not None:
             frame.mark = self.timer.ended(step, account, frame.start, end, depth, frame.mark if self.live else None)
         if failure is not None:
-            step.troubled = True
+            step.phase_raised = True
             self.recorder.note_failure(step, failure)
 
     def cut(self, at: int) -> None:
@@ -139,7 +147,7 @@ class Timeline:
                     break
                 at = frame.start
             self.cut(at)
-        self.file_calls(self.last, at)
+        self.assign_calls(self.last, at)
         return self.new_draft(at)
 
     def new_draft(self, at: int) -> Step:
@@ -149,7 +157,7 @@ class Timeline:
             self.timer.begin(draft)
         return draft
 
-    def slack(self) -> int:
+    def deferrable_entries(self) -> int:
         """The entries that can go by unfollowed. A phase has two, and a watched step needs the one before it too."""
         if self.timer.waiting or any(step and step.marks is not None for step in (self.last, self.draft)):
             return 0
@@ -165,11 +173,11 @@ class Timeline:
             self.close(last)
 
     def close(self, step: Step) -> None:
-        self.file_calls(step, step.end)
+        self.assign_calls(step, step.end)
         self.timer.wait_for(step)
         self.recorder.close(step)
 
-    def file_calls(self, step: Step | None, until: int) -> None:
+    def assign_calls(self, step: Step | None, until: int) -> None:
         """Hand the API calls that had ended by then to the step, or to none."""
         if not self.calls:
             return
@@ -185,7 +193,7 @@ class Timeline:
             step.calls = [*step.calls, *inside[:room]]
             step.dropped_spans, dropped = step.dropped_spans + dropped + len(inside[room:]), 0
         if ended or dropped:
-            self.recorder.sink.loose([], ended, dropped)
+            self.recorder.sink.outside_steps([], ended, dropped)
 
     def count(self, draft: Step, kind: str) -> None:
         if self.last is not None:
@@ -195,10 +203,10 @@ class Timeline:
         self.most_calls, self._phases = CALLS_PER_STEP, (len(draft.spans) or 1) / draft.count
         self.recorder.count(draft, self.live)
 
-    def release(self) -> None:
+    def discard_draft(self) -> None:
         """The draft was no step. Its checkpoints, compilations and marked phases are still worth a span."""
         self.close_last()
         draft, self.draft = self.draft, None
         if draft is not None and (spans := [span for span in draft.spans if span[0] not in _ROUTINE]):
-            self.recorder.wake()
-            self.recorder.sink.loose(spans)
+            self.recorder.ensure_started()
+            self.recorder.sink.outside_steps(spans)

@@ -7,22 +7,22 @@ from typing import Any, NamedTuple
 
 from otel_framework import diagnostics
 from otel_framework.failure import Failure
+from otel_framework.recording.event_buffer import Entry, EventBuffer
 from otel_framework.recording.framework import Framework
-from otel_framework.recording.journal import Entry, Journal
 from otel_framework.recording.loop import Loop
-from otel_framework.recording.recorder import current_journal, local
-from otel_framework.recording.timeline import BITS, COVERS
+from otel_framework.recording.recorder import current_buffer, local
+from otel_framework.recording.timeline import BITS, SUPPRESSES
 from otel_framework.stacks import is_ours
 
 FAILURES_ALLOWED = 3
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
-Facts = tuple[Any, ...]
+Fields = tuple[Any, ...]
 Enter = Callable[[Arguments, Keywords], Any]
 Leave = Callable[[Any, Any, BaseException | None], object]
 
-WELL: Facts = (None,)  # no failure; shared, since tuples that pile up set off the garbage collector
+NO_FAILURE: Fields = (None,)  # no failure; shared, since tuples that pile up set off the garbage collector
 
 
 class Hook:
@@ -52,8 +52,8 @@ class Hook:
             self.turn_off(f"it kept failing: {error!r:.200}")
 
 
-class Reading(NamedTuple):
-    """How a call is written into the journal. `begin` and `end` are methods of Loop.
+class EntrySpec(NamedTuple):
+    """How a call is written into the buffer. `begin` and `end` are methods of Loop.
 
     `begin` gets the facts from `before`, or the call is not recorded if that gives None. `end` gets the phase's frame
     and its failure; if there is none, `after` may give None and further facts. Facts are numbers and names, never the
@@ -62,15 +62,15 @@ class Reading(NamedTuple):
 
     begin: Callable[..., Any]
     end: Callable[..., Any]
-    before: Facts | Callable[[Journal, Arguments, Keywords], Facts | None] = ()
-    after: Callable[[Journal, Any], Facts] | None = None
+    before: Fields | Callable[[EventBuffer, Arguments, Keywords], Fields | None] = ()
+    after: Callable[[EventBuffer, Any], Fields] | None = None
 
 
-def wrap(original: Any, framework: Framework, hook: Hook, reading: Reading) -> Callable[..., Any]:
-    bit, covers, compiling = BITS[hook.purpose], COVERS[hook.purpose], framework.compiling
+def wrap(original: Any, framework: Framework, hook: Hook, spec: EntrySpec) -> Callable[..., Any]:
+    bit, suppresses, compiling = BITS[hook.purpose], SUPPRESSES[hook.purpose], framework.compiling
     sign = bit if framework.stages else 0
     tracing = framework.tracing if hook.purpose in framework.traced else None
-    begin, end, before, after = reading
+    begin, end, before, after = spec
     fixed, describe = (None, before) if callable(before) else (before, None)
 
     # A plain closure: wrapt's proxies break pickling and add graph breaks. It is long because the caches are cold here,
@@ -81,20 +81,20 @@ def wrap(original: Any, framework: Framework, hook: Hook, reading: Reading) -> C
             return original(*args, **kwargs)
         if sign:
             local.seen.bits |= sign
-        journal: Any = local.journal
+        buffer: Any = local.buffer
         opening, outer = None, 0
-        if not journal.covered & bit and hook.on:
+        if not buffer.suppressed_hooks & bit and hook.on:
             try:
-                if not (tracing and tracing()) and (journal.live or (journal := bind(args, bit))):
-                    facts = describe(journal, args, kwargs) if describe else fixed
-                    if facts is not None:
+                if not (tracing and tracing()) and (buffer.live or (buffer := bind(args, bit))):
+                    fields = describe(buffer, args, kwargs) if describe else fixed
+                    if fields is not None:
                         hook.calls += 1
-                        opening = begin, perf_counter_ns(), facts, None
-                        journal.entries.append(opening)
-                        if not journal.patience:
-                            journal.follow()
-                        outer = journal.covered
-                        journal.covered = outer | covers
+                        opening = begin, perf_counter_ns(), fields, None
+                        buffer.entries.append(opening)
+                        if not buffer.flush_threshold:
+                            buffer.drain()
+                        outer = buffer.suppressed_hooks
+                        buffer.suppressed_hooks = outer | suppresses
             except Exception as error:
                 hook.failed(error)
         try:
@@ -102,25 +102,25 @@ def wrap(original: Any, framework: Framework, hook: Hook, reading: Reading) -> C
         except BaseException as error:
             hide_our_frames(error)
             if opening is not None:
-                journal.covered &= outer
-                _write_failure(journal, end, opening, error)
+                buffer.suppressed_hooks &= outer
+                _write_failure(buffer, end, opening, error)
             raise
         if opening is not None:
-            now, facts = perf_counter_ns(), WELL
-            journal.covered &= outer
+            now, fields = perf_counter_ns(), NO_FAILURE
+            buffer.suppressed_hooks &= outer
             try:
                 if after is not None:
-                    facts = after(journal, result)
+                    fields = after(buffer, result)
             except Exception as error:
                 hook.failed(error)
             finally:
-                journal.entries.append((end, now, facts, opening))
-            if len(journal.entries) > journal.patience:
-                journal.follow()
+                buffer.entries.append((end, now, fields, opening))
+            if len(buffer.entries) > buffer.flush_threshold:
+                buffer.drain()
         return result
 
     framework.shield(wrapper, callees=False)
-    for callee in (tracing, describe, after, bind, hide_our_frames, _write_failure, Hook.failed, Journal.follow):
+    for callee in (tracing, describe, after, bind, hide_our_frames, _write_failure, Hook.failed, EventBuffer.drain):
         if callee is not None:
             framework.shield(callee, callees=True)
     return wrapper
@@ -166,19 +166,19 @@ def around(
 
 
 def announcing(
-    original: Any, framework: Framework, hook: Hook, begins: Facts | None, steps: Callable[[Arguments], int] | None
+    original: Any, framework: Framework, hook: Hook, begins: Fields | None, steps: Callable[[Arguments], int] | None
 ) -> Callable[..., Any]:
     """A batch of so many `steps` has ended before the call, or one `begins` after it."""
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        journal: Any = local.journal
-        if hook.on and journal.live and steps:  # without a journal, no driver is running
+        buffer: Any = local.buffer
+        if hook.on and buffer.live and steps:  # without a buffer, no driver is running
             hook.calls += 1
             try:
-                journal.entries.append((Loop.end_batch, perf_counter_ns(), (steps(args),), None))
-                if len(journal.entries) > journal.patience:
-                    journal.follow()
+                buffer.entries.append((Loop.end_batch, perf_counter_ns(), (steps(args),), None))
+                if len(buffer.entries) > buffer.flush_threshold:
+                    buffer.drain()
             except Exception as error:
                 hook.failed(error)
         try:
@@ -187,9 +187,9 @@ def announcing(
             hide_our_frames(error)
             raise
         finally:
-            if hook.on and journal.live and begins:
+            if hook.on and buffer.live and begins:
                 hook.calls += 1
-                journal.entries.append((Loop.begin_batch, perf_counter_ns(), begins, None))
+                buffer.entries.append((Loop.begin_batch, perf_counter_ns(), begins, None))
 
     framework.shield(wrapper, callees=False)
     return wrapper
@@ -202,11 +202,11 @@ def hide_our_frames(error: BaseException) -> None:
     BaseException.with_traceback(error, rest)
 
 
-def bind(args: Arguments, bit: int) -> Journal | None:
-    journal = current_journal(args[0] if args else None)
-    return None if journal is None or journal.covered & bit else journal
+def bind(args: Arguments, bit: int) -> EventBuffer | None:
+    buffer = current_buffer(args[0] if args else None)
+    return None if buffer is None or buffer.suppressed_hooks & bit else buffer
 
 
-def _write_failure(journal: Journal, end: Callable[..., Any], opening: Entry, error: BaseException) -> None:
+def _write_failure(buffer: EventBuffer, end: Callable[..., Any], opening: Entry, error: BaseException) -> None:
     with diagnostics.guard("recording an exception"):
-        journal.write(end, Failure.of(error), opening=opening)
+        buffer.write(end, Failure.of(error), opening=opening)

@@ -55,13 +55,13 @@ def _round_numbers(low: float, high: float) -> list[float]:
     return [index * spacing for index in range(math.ceil(low / spacing), math.floor(high / spacing) + 1)]
 
 
-def course_lines(course: dict[str, Any]) -> tuple[list[Point], list[Point]]:
+def step_time_lines(series: dict[str, Any]) -> tuple[list[Point], list[Point]]:
     """The mean of each stretch of steps, and its worst."""
     means, worst = [], []
-    for index, (total, most) in enumerate(zip(course["total_ns"], course["worst_ns"], strict=True)):
-        before = index * course["width"]
-        steps = min(course["width"], course["steps"] - before)
-        middle = course["first"] + before + (steps - 1) / 2
+    for index, (total, most) in enumerate(zip(series["total_ns"], series["worst_ns"], strict=True)):
+        before = index * series["width"]
+        steps = min(series["width"], series["steps"] - before)
+        middle = series["first"] + before + (steps - 1) / 2
         means.append((middle, total / steps / 1e9))
         worst.append((middle, most / 1e9))
     return means, worst

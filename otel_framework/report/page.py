@@ -36,7 +36,7 @@ def render(run: Run, wanted_steps: Collection[int]) -> tuple[str, set[int]]:
     page = templates.get_template("page.html").render(
         summary=summary,
         started=min(process.state.started for process in ranks),
-        course=_course(summary, shown, ranks, falls.steps),
+        step_times=_step_times(summary, shown, ranks, falls.steps),
         heat=charts.heat_map(summary.by_rank) if summary.by_rank[1:] else None,
         memory_rank=hungriest.state.rank,
         memory_rows=memory.rows(hungriest.state.memory),
@@ -54,11 +54,11 @@ def render(run: Run, wanted_steps: Collection[int]) -> tuple[str, set[int]]:
     return page, {step["number"] for step in falls.steps}
 
 
-def _course(
+def _step_times(
     summary: Summary, shown: Process, ranks: list[Process], kept: list[dict[str, Any]]
 ) -> dict[str, Any] | None:
     if shown.state.course:
-        means, worst = charts.course_lines(shown.state.course)
+        means, worst = charts.step_time_lines(shown.state.course)
     else:  # an early run has only its kept steps
         means = worst = [(s["number"], s["ranks"][0]["spans"][0][3] / 1e6) for s in kept if s["kind"] == TRAIN]
     if not means:

@@ -95,7 +95,7 @@ class SlowStep:
 
 
 @dataclass(frozen=True)
-class Standstill:
+class Stall:
     """An overdue step."""
 
     hung: bool
@@ -128,7 +128,7 @@ class ProcessState:
     apis: list[dict[str, Any]] = field(default_factory=list)  # those that took the most time
     calls_file: str | None = None
     memory: dict[str, Any] = field(default_factory=dict)  # readings, their trend, and why some are absent
-    standstill: Standstill | None = None
+    standstill: Stall | None = None
     hang_seconds: float | None = None
     slow_steps: list[SlowStep] = field(default_factory=list)  # the worst of those that nothing explains
     explained: list[dict[str, Any]] = field(default_factory=list)  # the others, by cause

@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 from otel_framework import clock
 from otel_framework.failure import Failure
 from otel_framework.runs import layout
-from otel_framework.runs.layout import Ending, ProcessState, SlowStep, Standstill
+from otel_framework.runs.layout import Ending, ProcessState, SlowStep, Stall
 from otel_framework.runs.totals import Totals
 
-T = TypeVar("T", ProcessState, SlowStep, Standstill)
+T = TypeVar("T", ProcessState, SlowStep, Stall)
 
 SILENT_SECONDS = 30  # a live process updates its state every 1.5 s
 LARGEST_SKEW_SECONDS, SECOND_LOOK_SECONDS = 3600, 2.5
@@ -172,7 +172,7 @@ def read_state(file: Path) -> ProcessState:
         exception = exception and Failure(*(str(exception[each.name]) for each in fields(Failure)))
         stored["ending"] = Ending(ending["status"], ending["time"], ending.get("exit_code"), exception)
     if standstill := stored.get("standstill"):
-        stored["standstill"] = _built(Standstill, standstill)
+        stored["standstill"] = _built(Stall, standstill)
     stored["slow_steps"] = [_built(SlowStep, each) for each in stored.get("slow_steps", ())]
     for cause in stored.get("explained", ()):
         cause["latest"] = [_built(SlowStep, each) for each in cause["latest"]]

@@ -28,11 +28,11 @@ class Callbacks:
             if self._thread is not None:
                 self._thread.join(WAIT_SECONDS)
         stale = time.monotonic() - STALE_SECONDS
-        self.complain(if_asked_before=stale)
+        self.warn_if_blocked(if_asked_before=stale)
         answers = {stat: self._answers[stat] for stat in stats if stat in self._answers}
         return {stat: value if at > stale else math.nan for stat, (value, at) in answers.items()}
 
-    def complain(self, if_asked_before: float) -> None:
+    def warn_if_blocked(self, if_asked_before: float) -> None:
         if (asking := self._asking) is not None and asking[1] < if_asked_before:
             diagnostics.warn_once("stat callback", f"the callback of {asking[0]!r} has not returned; the others wait")
 

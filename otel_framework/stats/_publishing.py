@@ -31,12 +31,12 @@ class Publisher:
     def __init__(
         self,
         folder_of: Callable[[int | None], Path],
-        wake: Callable[[], None],
+        ensure_started: Callable[[], None],
         drop: Callable[[str, int], None],
         start_thread: StartThread,
     ) -> None:
         """`folder_of` makes the folder for the workers of another process, or names this one's, given None."""
-        self._folder_of, self._wake, self._drop = folder_of, wake, drop
+        self._folder_of, self._ensure_started, self._drop = folder_of, ensure_started, drop
         self._mirrors = Mirrors(folder_of(None))
         self._mirror: Mirror | None = None
         self._series: dict[tuple[str, Attributes], _Series] = {}
@@ -47,10 +47,10 @@ class Publisher:
     def listen(self) -> None:
         _registry.listener, Stat._before_reset = self._first_update, self._before_reset
         if self._own():  # before instrument()
-            self._wake()
+            self._ensure_started()
 
     def close(self) -> None:
-        self._callbacks.complain(if_asked_before=time.monotonic() - WAIT_SECONDS)
+        self._callbacks.warn_if_blocked(if_asked_before=time.monotonic() - WAIT_SECONDS)
         shutil.rmtree(self._mirrors.folder, ignore_errors=True)
 
     def has_work(self) -> bool:
@@ -65,7 +65,7 @@ class Publisher:
             elif multiprocessing and process and process.daemon and stat._callback is None:
                 self._start_mirroring(stat, multiprocessing.parent_process().pid)
             else:
-                self._wake()
+                self._ensure_started()
 
     def _start_mirroring(self, stat: Stat, parent: int) -> None:
         try:
@@ -76,7 +76,7 @@ class Publisher:
         except OSError as error:
             diagnostics.log.info("a worker exports its own stats: %s", error)
             self._mirrored.discard(stat)
-            self._wake()
+            self._ensure_started()
 
     def _write_through(self, stat: Stat) -> None:
         assert self._mirror is not None

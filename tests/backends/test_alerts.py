@@ -24,7 +24,7 @@ def alerts(stack, query):
 
 def test_each_rule_fires_on_its_fault_alone_and_not_once_the_job_has_finished(stack, troubled_jobs):
     assert {rule["alert"] for rule in RULES if "alert" in rule} == {name for name, *_ in EXPECTED}
-    wait_until(lambda: alerts(stack, 'ALERTS{alertstate="firing"}') >= EXPECTED, patience=300)
+    wait_until(lambda: alerts(stack, 'ALERTS{alertstate="firing"}') >= EXPECTED, timeout=300)
     judged = 'count by (ml_rank) (rank:ml_own_work_seconds:mean10m{ml_run_id="healthy"})'
     wait_until(lambda: stack.prometheus.values(judged) == [1, 1])
     assert alerts(stack, "count_over_time(ALERTS[1h])") == EXPECTED

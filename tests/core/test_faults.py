@@ -67,9 +67,9 @@ def test_a_disk_that_fills_and_is_cleared(job):
 @pytest.mark.parametrize(
     "target",
     [
-        "recording.loop:Loop.aside",
-        "recording.journal:Journal.write",
-        "pipeline.ledger:Ledger.close",
+        "recording.loop:Loop.begin_phase",
+        "recording.event_buffer:EventBuffer.write",
+        "pipeline.aggregator:StepAggregator.close",
         "pipeline.spans:SpanBuilder.build",
         "distro.origin:Identifier.identify",
         "runs.writer:ProcessFolder.append",

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from otel_framework import diagnostics
 from otel_framework.failure import Failure
+from otel_framework.pipeline.aggregator import StepAggregator
 from otel_framework.pipeline.histogram import STEP_BOUNDS, Histogram
-from otel_framework.pipeline.ledger import Ledger
+from otel_framework.recording.event_buffer import EventBuffer
 from otel_framework.recording.framework import Does
-from otel_framework.recording.journal import Journal
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.recorder import Recorder
 from otel_framework.recording.step import SPANS_PER_STEP, Step
@@ -39,8 +39,8 @@ CALLS = {
     "3": (Loop.end_batch, (3,)),
     "0": (Loop.end_batch, (0,)),
     "h": (Loop.compute, (0, "x", 5, "helper", None, None), Loop.pop, (None,)),
-    "S": (Loop.aside, ("checkpoint",), Loop.end_aside, (None,)),
-    "U": (Loop.aside, ("mine", None, True), Loop.end_aside, (None,)),
+    "S": (Loop.begin_phase, ("checkpoint",), Loop.end_phase, (None,)),
+    "U": (Loop.begin_phase, ("mine", None, True), Loop.end_phase, (None,)),
 }
 words = st.text(sorted(CALLS.keys() - {"["}), max_size=6) | st.sampled_from(
     ["DFBO", "FBO", "DFLBO", "DFBDFBO", "DDFBO", "UFBO", "C", "DC", "DhC", "[<C>]", "<DC>", "D<FBO>", "<C3"]
@@ -52,51 +52,53 @@ programs = st.builds(
 )
 
 
-def follow(program, keep="auto", *, batch=10**9, failed=False, spent=lambda index: MS + index % 7):
-    ledger = Ledger(keep)
-    journal, now = Journal(Loop(Recorder(ledger, bool, bool, bool))), 1
+def infer(program, keep="auto", *, batch=10**9, failed=False, spent=lambda index: MS + index % 7):
+    aggregator = StepAggregator(keep)
+    buffer, now = EventBuffer(Loop(Recorder(aggregator, bool, bool, bool))), 1
     for index, letter in enumerate(program):
         begin, before, *ending = CALLS[letter]
-        journal.entries.append(opening := (begin, now, before, None))
+        buffer.entries.append(opening := (begin, now, before, None))
         if ending:
             now += spent(index)
-            journal.entries.append((ending[0], now, ending[1], opening))
+            buffer.entries.append((ending[0], now, ending[1], opening))
         now += 1000
-        if len(journal.entries) >= batch:
-            journal.follow()
-    journal.entries.append((Loop.finish, now, (None, now), None))
-    journal.follow()
-    ledger.keep_last(failed=failed)
+        if len(buffer.entries) >= batch:
+            buffer.drain()
+    buffer.entries.append((Loop.finish, now, (None, now), None))
+    buffer.drain()
+    aggregator.keep_last(failed=failed)
     assert not diagnostics.warned
-    return ledger.snapshot()[0], [item for item in iter(ledger.take, None) if isinstance(item, Step)]
+    return aggregator.snapshot()[0], [item for item in iter(aggregator.take, None) if isinstance(item, Step)]
 
 
-def figures(tallies):
+def figures(aggregates):
     return {
-        (kind, name): (tally.steps, tally.samples, each.total, each.least, each.most, each.counts)
-        for kind, tally in tallies.items()
-        for name, each in {"step": tally.duration, **tally.phases}.items()
+        (kind, name): (aggregate.steps, aggregate.samples, each.total, each.least, each.most, each.counts)
+        for kind, aggregate in aggregates.items()
+        for name, each in {"step": aggregate.duration, **aggregate.phases}.items()
     }
 
 
 @settings(max_examples=300)
 @given(programs, st.sampled_from([40, 333, 10**9]))
 def test_the_short_cut_for_regular_steps_changes_no_total(program, batch):
-    assert figures(follow(program, batch=batch)[0]) == figures(follow(program, "all", batch=1)[0])
+    assert figures(infer(program, batch=batch)[0]) == figures(infer(program, "all", batch=1)[0])
 
 
 @pytest.mark.parametrize(("first", "step"), [("", "DFBO"), ("", "C"), ("[", "<DC>")])
 def test_regular_steps_take_the_short_cut(monkeypatch, first, step):
-    closed, close = [], Ledger.close
-    monkeypatch.setattr(Ledger, "close", lambda ledger, step: (closed.append(step), close(ledger, step)))
-    assert follow(first + step * 500)[0]["train"].steps == 500
+    closed, close = [], StepAggregator.close
+    monkeypatch.setattr(
+        StepAggregator, "close", lambda aggregator, step: (closed.append(step), close(aggregator, step))
+    )
+    assert infer(first + step * 500)[0]["train"].steps == 500
     assert len(closed) < 30
 
 
 @pytest.mark.parametrize("steps", [12, 35, 500])
 def test_the_steps_before_a_failure_are_whole_though_the_short_cut_took_them(steps):
     def last_ten(keep):
-        kept = sorted(follow("DFBO" * steps, keep, failed=True)[1], key=lambda step: step.number)
+        kept = sorted(infer("DFBO" * steps, keep, failed=True)[1], key=lambda step: step.number)
         return [(step.number, step.start, step.end, step.samples, step.spans) for step in kept[-10:]]
 
     assert last_ten("auto") == last_ten("all")
@@ -104,30 +106,30 @@ def test_the_steps_before_a_failure_are_whole_though_the_short_cut_took_them(ste
 
 @given(programs)
 def test_steps_never_overlap_and_hold_their_phases(program):
-    tallies, steps = follow(program, "all")
+    aggregates, steps = infer(program, "all")
     assert all(one.end <= other.start for one, other in pairwise(steps))
     assert all(step.start <= start <= end <= step.end for step in steps for _, start, end, *_ in step.spans)
-    for kind, tally in tallies.items():
+    for kind, aggregate in aggregates.items():
         numbers = [step.number + more for step in steps if step.kind == kind for more in range(step.count)]
-        assert numbers == list(range(tally.steps))
-        assert sum(phase.total for phase in tally.phases.values()) == tally.duration.total
+        assert numbers == list(range(aggregate.steps))
+        assert sum(phase.total for phase in aggregate.phases.values()) == aggregate.duration.total
 
 
 def test_steps_tile_the_loop():
-    steps = follow("I" + "DFBOS" * 5 + "!" + "I" + "Df" * 2 + "!" + "I" + "DFBO" * 2, "all")[1]
+    steps = infer("I" + "DFBOS" * 5 + "!" + "I" + "Df" * 2 + "!" + "I" + "DFBO" * 2, "all")[1]
     assert [step.kind for step in steps] == ["train"] * 5 + ["eval"] * 2 + ["train"] * 2
     assert all(one.end == other.start for one, other in pairwise(steps))
 
 
 def test_a_loop_that_never_updates_holds_a_bounded_step():
-    tallies, (step,) = follow("DDFB" * 20_000 + "O")
+    aggregates, (step,) = infer("DDFB" * 20_000 + "O")
     assert (len(step.spans), step.dropped_spans) == (SPANS_PER_STEP, 80_001 - SPANS_PER_STEP)
-    assert tallies["train"].phases["forward"].total >= 20_000 * MS
+    assert aggregates["train"].phases["forward"].total >= 20_000 * MS
 
 
 @pytest.mark.parametrize("batch", [1, 768])
 def test_the_keep_rule(batch):
-    steps = follow("FBO" * 5000, batch=batch, spent=lambda index: 500 * MS if index == 3 * 777 else MS)[1]
+    steps = infer("FBO" * 5000, batch=batch, spent=lambda index: 500 * MS if index == 3 * 777 else MS)[1]
     assert {step.number: step.kept for step in steps} == {
         **dict.fromkeys(range(10), "first"),
         777: "slow",
@@ -138,7 +140,7 @@ def test_the_keep_rule(batch):
 
 
 def test_frequent_outliers_are_kept_within_a_rate():
-    steps = follow("FBO" * 5000, spent=lambda index: 20 * MS if index % 90 == 0 else MS)[1]
+    steps = infer("FBO" * 5000, spent=lambda index: 20 * MS if index % 90 == 0 else MS)[1]
     assert 10 <= Counter(step.kept for step in steps)["slow"] <= 10 + 19 // 5
 
 
@@ -147,7 +149,7 @@ def test_histograms_are_exact(durations):
     histogram = Histogram(STEP_BOUNDS)
     for part in (durations[::2], durations[1::2]):
         histogram.waiting += part
-        histogram.settle()
+        histogram.flush()
     buckets = Counter(bisect_left(STEP_BOUNDS, duration) for duration in durations)
     assert histogram.counts == [buckets[index] for index in range(len(STEP_BOUNDS) + 1)]
     assert (histogram.total, histogram.least, histogram.most) == (sum(durations), min(durations), max(durations))
@@ -157,6 +159,6 @@ def test_histograms_are_exact(durations):
 def test_a_percentile_is_within_a_bucket_of_the_truth(durations):
     histogram = Histogram(STEP_BOUNDS)
     histogram.waiting += durations
-    histogram.settle()
+    histogram.flush()
     stored = Distribution(len(durations), 0, histogram.least, histogram.most, STEP_BOUNDS, histogram.counts)
     assert stored.quantile(0.5) == pytest.approx(sorted(durations)[len(durations) // 2], rel=0.15)

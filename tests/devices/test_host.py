@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from otel_framework.analysis.growth import find_growth
-from otel_framework.devices.host import room
+from otel_framework.devices.host import available_memory
 from otel_framework.devices.trend import Trend
 from support.job import wait_until
 
@@ -121,4 +121,4 @@ def test_a_containers_limit_bounds_the_room(tmp_path, line, folder, files):
     }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    assert room(tmp_path) == 50
+    assert available_memory(tmp_path) == 50

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 from jupyter_client.manager import start_new_kernel
 
-from support.job import PATIENCE, STEPS, WARNING, wait_until
+from support.job import STEPS, TIMEOUT, WARNING, wait_until
 from support.receiver import Receiver
 
 FETCHING = """
@@ -34,16 +34,16 @@ def notebook(folder):
 
     def cell(code):
         shown = []
-        reply = client.execute_interactive(code, timeout=PATIENCE, output_hook=shown.append, stop_on_error=False)
+        reply = client.execute_interactive(code, timeout=TIMEOUT, output_hook=shown.append, stop_on_error=False)
         return reply["content"]["status"], "".join(each["content"].get("text", "") for each in shown)
 
     with (folder / "kernel.log").open("w") as log:
-        manager, client = start_new_kernel(PATIENCE, cwd=folder, stderr=log)
+        manager, client = start_new_kernel(TIMEOUT, cwd=folder, stderr=log)
     try:
         yield cell
     finally:
         client.stop_channels()
-        manager.shutdown_wait_time = PATIENCE
+        manager.shutdown_wait_time = TIMEOUT
         manager.shutdown_kernel()
     assert WARNING not in (folder / "kernel.log").read_text()
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from support.job import PATIENCE, ROOT, STEPS
+from support.job import ROOT, STEPS, TIMEOUT
 
 UV = os.environ.get("UV", "uv")
 TRACE = [{"ph": "X", "cat": "cpu_op", "name": "aten::mm", "ts": 1, "dur": 2, "pid": 1, "tid": 1}]
@@ -20,7 +20,7 @@ print(otel_framework.__file__)
 
 
 def run(*command):
-    subprocess.run(command, check=True, timeout=PATIENCE)
+    subprocess.run(command, check=True, timeout=TIMEOUT)
 
 
 def wheel(folder):

@@ -36,10 +36,10 @@ def mutate(data, most_bytes, seed):
     return atheris.Mutate(data, most_bytes)
 
 
-def fuzz(name, folder, seconds, scratch):
+def fuzz(name, folder, seconds, temp_folder):
     def attempt(data):
         try:
-            TARGETS[name](data, scratch)
+            TARGETS[name](data, temp_folder)
         except Exception:
             (folder / f"{name}-failed").write_bytes(data)
             raise
@@ -57,8 +57,10 @@ def fuzz(name, folder, seconds, scratch):
 
 
 def passes(name, folder, seconds):
-    with tempfile.TemporaryDirectory() as scratch:
-        child = multiprocessing.get_context("fork").Process(target=fuzz, args=(name, folder, seconds, Path(scratch)))
+    with tempfile.TemporaryDirectory() as temp_folder:
+        child = multiprocessing.get_context("fork").Process(
+            target=fuzz, args=(name, folder, seconds, Path(temp_folder))
+        )
         child.start()
         child.join()
     log = folder / f"{name}.log"

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from otel_framework import diagnostics
 from otel_framework.analysis.summary import summarize
 from otel_framework.failure import Failure
-from otel_framework.pipeline.course import STRETCHES, Course
-from otel_framework.runs.layout import Ending, Standstill
+from otel_framework.pipeline.time_series import INTERVALS, StepTimeSeries
+from otel_framework.runs.layout import Ending, Stall
 from otel_framework.runs.reader import read_run
 from support.runs import USUAL, lockstep, write_run
 from support.telemetry import Stored
@@ -65,7 +65,7 @@ def test_a_wait_that_is_hidden_in_the_backward_pass(judge):
 def test_a_wait_for_a_rank_that_evaluates_alone_is_no_finding(judge):
     evaluating = [*[USUAL] * 30, *[{"kind": "eval", "forward": 0.1}] * 90, *[USUAL] * 30]
     waiting = [*[USUAL] * 30, USUAL | {"collective": 9}, *[USUAL] * 29]
-    stuck = {"standstill": Standstill(True, 200, "train", 60, "collective", "")}
+    stuck = {"standstill": Stall(True, 200, "train", 60, "collective", "")}
     assert told(judge([evaluating, waiting], lambda rank: {"ending": None} | (stuck if rank else {}))) == []
 
 
@@ -153,7 +153,7 @@ def test_the_first_rank_to_fail_is_found_whatever_the_clocks_say(judge, states, 
 def test_a_hung_job_that_was_killed_is_a_hang(judge):
     def state(rank):
         return vanished() | {
-            "standstill": Standstill(rank != 1, 200, "train", 20, "data" if rank == 1 else "collective", "")
+            "standstill": Stall(rank != 1, 200, "train", 20, "data" if rank == 1 else "collective", "")
         }
 
     summary = judge(lockstep(3, 20), state)
@@ -169,11 +169,11 @@ def test_a_trace_holds_64_ranks(tmp_path):
 
 @given(st.lists(st.lists(st.integers(1, 10**9), max_size=400), max_size=6))
 def test_the_course_keeps_each_stretchs_total_and_worst(parts):
-    course, durations = Course(), [duration for part in parts for duration in part * 9]
+    course, durations = StepTimeSeries(), [duration for part in parts for duration in part * 9]
     for part in parts:
         course.waiting += part * 9
-        course.settle()
+        course.flush()
     found = course.describe()
     stretches = [durations[at : at + found["width"]] for at in range(0, len(durations), found["width"])]
     assert (found["total_ns"], found["worst_ns"]) == (list(map(sum, stretches)), list(map(max, stretches)))
-    assert len(stretches) <= STRETCHES
+    assert len(stretches) <= INTERVALS

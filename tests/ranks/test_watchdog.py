@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from support.job import BIN, PATIENCE, wait_until
+from support.job import BIN, TIMEOUT, wait_until
 
 UPLOADS = """
     import otel_framework
@@ -80,7 +80,7 @@ def test_a_hang_outlives_the_job_that_was_stopped_for_it(job, ending):
     wait_until(lambda: job.stored().logs("ml.finding"))
     wait_until(lambda: kinds(job))
     process.send_signal(ending)
-    process.wait(PATIENCE)
+    process.wait(TIMEOUT)
     assert kinds(job) == ["hang"]
 
 

@@ -17,7 +17,7 @@ BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[2]
 WARNING = "otel-framework: warning: "
 FIXED = {"COLUMNS": "200", "OMP_NUM_THREADS": "1"}  # tests run side by side, where spinning threads are slow
-PATIENCE = 600  # seconds; only for a test that would otherwise hang
+TIMEOUT = 600  # seconds; only for a test that would otherwise hang
 
 STEPS = """
 import otel_framework
@@ -45,8 +45,8 @@ def lasting_kinds(summary):
     return [finding["kind"] for finding in summary["findings"] if finding["kind"] != "slow_step"]
 
 
-def wait_until(condition, patience=PATIENCE / 10):
-    deadline = time.monotonic() + patience
+def wait_until(condition, timeout=TIMEOUT / 10):
+    deadline = time.monotonic() + timeout
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.05)
@@ -85,7 +85,7 @@ class Job:
 
     def finish(self, process, *, code=0, warnings=0):
         """An error that the product swallowed shows as a warning, and so fails the test."""
-        stdout, stderr = process.communicate(timeout=PATIENCE)
+        stdout, stderr = process.communicate(timeout=TIMEOUT)
         result = Result(process.returncode, stdout, stderr)
         assert code in (None, result.code), stderr
         assert warnings in (None, len(result.warnings)), stderr

@@ -1,4 +1,4 @@
-"""Makes up run folders, with the product's own ledger and encoders on a made-up clock."""
+"""Makes up run folders, with the product's own aggregator and encoders on a made-up clock."""
 
 import random
 import time
@@ -8,10 +8,10 @@ from itertools import count
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
+from otel_framework.pipeline.aggregator import StepAggregator
 from otel_framework.pipeline.background import Pacer
 from otel_framework.pipeline.encoding import batches, split_metrics
 from otel_framework.pipeline.identity import Identity
-from otel_framework.pipeline.ledger import Ledger
 from otel_framework.pipeline.metrics import step_metrics
 from otel_framework.pipeline.spans import SpanBuilder
 from otel_framework.recording.step import Step
@@ -35,9 +35,9 @@ def lockstep(ranks, steps, extra=lambda rank, step: {}, noise=0.03):
     return found
 
 
-def ledger_of(steps, keep="auto"):
+def aggregator_of(steps, keep="auto"):
     """A step may also have a `kind`, and say that it `restarts` the data."""
-    ledger, now, numbers = Ledger(keep), time.perf_counter_ns(), {"train": count(), "eval": count()}
+    aggregator, now, numbers = StepAggregator(keep), time.perf_counter_ns(), {"train": count(), "eval": count()}
     for times in map(dict, steps):
         kind = times.pop("kind", "train")
         step = Step(
@@ -49,10 +49,10 @@ def ledger_of(steps, keep="auto"):
                 step.times[phase] = now - start
                 step.spans.append((phase, start, now, 0, None, None))
         step.end = now
-        ledger.count(step)
-        ledger.close(step)
-    ledger.keep_last()
-    return ledger
+        aggregator.count(step)
+        aggregator.close(step)
+    aggregator.keep_last()
+    return aggregator
 
 
 def write_run(folder, ranks, state=lambda rank: {}, keep="auto"):
@@ -60,18 +60,20 @@ def write_run(folder, ranks, state=lambda rank: {}, keep="auto"):
     pacer, now = Pacer(), time.time()
     pacer.hurry = True
     for rank, steps in enumerate(ranks):
-        ledger, store = ledger_of(steps, keep), ProcessFolder(folder / f"node-{rank}", 2**27)
+        aggregator, store = aggregator_of(steps, keep), ProcessFolder(folder / f"node-{rank}", 2**27)
         identity = Identity(folder.name, "job", 0, rank, len(ranks), "train", Resource({"ml.rank": rank}))
         spans = SpanBuilder(ALWAYS_ON, None)
-        kept = (span for step in iter(ledger.take, None) for span in spans.build(step, identity))
-        for batch in batches("traces", kept, identity.resource, pacer, ledger.drop):
+        kept = (span for step in iter(aggregator.take, None) for span in spans.build(step, identity))
+        for batch in batches("traces", kept, identity.resource, pacer, aggregator.drop):
             store.append("traces", batch.line(), batch.items)
-        totals = batches("metrics", split_metrics(step_metrics(ledger, 0)), identity.resource, pacer, ledger.drop)
+        totals = batches(
+            "metrics", split_metrics(step_metrics(aggregator, 0)), identity.resource, pacer, aggregator.drop
+        )
         store.replace_latest_metrics([batch.line() for batch in totals])
         known = ProcessState(
             folder.name, "job", 0, rank, len(ranks), f"node{rank // 8}", 1, "train", now - 60, now, True
         )
         store.replace_state(
-            replace(known, **{"ending": Ending("finished", now, 0), **ledger.describe(), **state(rank)})
+            replace(known, **{"ending": Ending("finished", now, 0), **aggregator.describe(), **state(rank)})
         )
     return folder

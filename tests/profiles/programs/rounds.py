@@ -21,7 +21,7 @@ def train_until(order, done=lambda: False):
 
 def recording():
     """Of a capture that ends before any operator has run, MindSpore writes no file."""
-    return recorder.active is None or bool(recorder.active.errand and recorder.active.errand.steps)
+    return recorder.active is None or bool(recorder.active.boundary_task and recorder.active.boundary_task.steps)
 
 
 def with_theirs():

@@ -1,6 +1,6 @@
 """Adds every step to the totals and queues the kept ones.
 
-It runs on whichever thread is following the journal. No queue stands between a step and the totals, so they are
+It runs on whichever thread is following the buffer. No queue stands between a step and the totals, so they are
 exact whatever the load.
 """
 
@@ -13,11 +13,11 @@ from time import perf_counter_ns
 from typing import Any
 
 from otel_framework.names import COMPILE, EVAL, OTHER, TRAIN
-from otel_framework.pipeline.course import Course
 from otel_framework.pipeline.histogram import PHASE_BOUNDS, STEP_BOUNDS, Histogram
 from otel_framework.pipeline.keep import KeepRule
-from otel_framework.pipeline.outliers import Outliers
-from otel_framework.recording.step import LOOSE_CALLS, Account, ApiCall, Loose, Span, Step
+from otel_framework.pipeline.slow_steps import SlowStepClassifier
+from otel_framework.pipeline.time_series import StepTimeSeries
+from otel_framework.recording.step import CALLS_OUTSIDE_STEPS, Account, ApiCall, OutsideSteps, Span, Step
 from otel_framework.runs.layout import SlowStep
 
 QUEUED_SPANS = 30_000
@@ -30,7 +30,7 @@ DEVICE_WAIT_NS = 10**9  # and twice the step's own time, for its device times to
 
 
 @dataclass(slots=True)
-class Tally:
+class KindAggregate:
     """The totals of one kind of step."""
 
     steps: int = 0
@@ -45,37 +45,37 @@ class Tally:
         return {account: (each.total + sum(each.waiting)) / (self.steps or 1) for account, each in self.phases.items()}
 
 
-class Ledger:
+class StepAggregator:
     def __init__(self, keep: str) -> None:
         self.version = 0  # changes with the totals
         self._keep = keep
         self._lock = threading.RLock()  # re-entrant for a signal handler that saves a checkpoint
-        self.outliers, self._course = Outliers(), Course()
-        self._tallies = {TRAIN: Tally(duration=self._course), EVAL: Tally()}
+        self.slow_steps, self._time_series = SlowStepClassifier(), StepTimeSeries()
+        self._aggregates = {TRAIN: KindAggregate(duration=self._time_series), EVAL: KindAggregate()}
         self._rules = {TRAIN: KeepRule(), EVAL: KeepRule()}
         self._dropped: Counter[str] = Counter()
-        self._queue: deque[Step | Loose] = deque()
+        self._queue: deque[Step | OutsideSteps] = deque()
         self._queued = 0
-        self._loose_calls_left = LOOSE_CALLS
+        self._outside_calls_left = CALLS_OUTSIDE_STEPS
         self._newest: dict[str, Step] = {}
         self._recent: deque[Step | Callable[[int], list[Step]]] = deque(maxlen=BEFORE_FAILURE + 1)
 
     def count(self, step: Step) -> None:
         with self._lock:
-            tally = self._tallies[step.kind]
-            if self._course.first is None and step.kind == TRAIN:
-                self._course.first = step.number
-            tally.steps += step.count
-            tally.samples += step.samples
+            aggregate = self._aggregates[step.kind]
+            if self._time_series.first is None and step.kind == TRAIN:
+                self._time_series.first = step.number
+            aggregate.steps += step.count
+            aggregate.samples += step.samples
             self.version += 1
 
     def close(self, step: Step) -> None:
         duration = step.end - step.start
         with self._lock:
-            tally, rule = self._tallies[step.kind], self._rules[step.kind]
-            self.outliers.close(step, rule.usual, tally.usual_phases)
+            aggregate, rule = self._aggregates[step.kind], self._rules[step.kind]
+            self.slow_steps.close(step, rule.usual, aggregate.usual_phases)
             if step.counted:
-                self._add(tally, step, duration)
+                self._add(aggregate, step, duration)
             reason = rule.reason(step, duration)
             if self._keep != "none":
                 self._newest[step.kind] = step
@@ -94,17 +94,17 @@ class Ledger:
     def pace(self) -> tuple[int, int]:
         """The usual step, and the longest."""
         with self._lock:
-            durations = (tally.duration for tally in self._tallies.values())
+            durations = (aggregate.duration for aggregate in self._aggregates.values())
             return max(rule.usual for rule in self._rules.values()), max(max([h.most, *h.waiting]) for h in durations)
 
     def describe(self) -> dict[str, Any]:
         """For `process.json`."""
         with self._lock:
-            return {**self.outliers.describe(), "course": self._course.describe()}
+            return {**self.slow_steps.describe(), "course": self._time_series.describe()}
 
     def new_slow_steps(self) -> list[SlowStep]:
         with self._lock:
-            news, self.outliers.news = self.outliers.news, []
+            news, self.slow_steps.news = self.slow_steps.news, []
             return news
 
     def until_watched(self, kind: str, number: int) -> int:
@@ -114,20 +114,20 @@ class Ledger:
         if not step.counted or not step.number or COMPILE in step.times:  # warm-up would weigh too much among so few
             return
         with self._lock:
-            tally = self._tallies[step.kind]
-            for account in device_times.keys() & tally.phases.keys():
-                histogram = tally.on_device.setdefault(account, Histogram(PHASE_BOUNDS))
+            aggregate = self._aggregates[step.kind]
+            for account in device_times.keys() & aggregate.phases.keys():
+                histogram = aggregate.on_device.setdefault(account, Histogram(PHASE_BOUNDS))
                 histogram.waiting.append(max(0, device_times[account]))
-                histogram.settle()
+                histogram.flush()
             self.version += 1
 
-    def _add(self, tally: Tally, step: Step, duration: int) -> None:
-        rest, parts = duration, [(tally.duration, duration)]
+    def _add(self, aggregate: KindAggregate, step: Step, duration: int) -> None:
+        rest, parts = duration, [(aggregate.duration, duration)]
         for account, time in step.times.items():
-            if (histogram := tally.phases.get(account) or self._new_phase(tally, account)) is not None:
+            if (histogram := aggregate.phases.get(account) or self._new_phase(aggregate, account)) is not None:
                 parts.append((histogram, time))
                 rest -= time
-        parts.append((tally.phases[OTHER], rest if rest > 0 else 0))
+        parts.append((aggregate.phases[OTHER], rest if rest > 0 else 0))
         for histogram, time in parts:
             if step.count == 1:
                 histogram.waiting.append(time)
@@ -135,67 +135,67 @@ class Ledger:
                 each, left = divmod(time, step.count)
                 histogram.waiting += [each + left] + [each] * (step.count - 1)
         if COMPILE in step.times:
-            self._add_compilations(tally, step)
-        self._added(tally)
+            self._add_compilations(aggregate, step)
+        self._added(aggregate)
 
-    def _add_compilations(self, tally: Tally, step: Step) -> None:
+    def _add_compilations(self, aggregate: KindAggregate, step: Step) -> None:
         spent: Counter[str] = Counter()
         for phase, start, end, _, target, _ in step.spans:
             if phase == COMPILE and isinstance(target, str):
                 spent[target] += end - start
         for target, time in spent.items():
-            if target not in tally.compiled:
-                if len(tally.compiled) < COMPILED_NAMES:
-                    tally.compiled.add(target)
-            elif target in tally.recompiles or len(tally.recompiles) < PHASE_NAMES:
-                histogram = tally.recompiles.setdefault(target, Histogram(PHASE_BOUNDS))
+            if target not in aggregate.compiled:
+                if len(aggregate.compiled) < COMPILED_NAMES:
+                    aggregate.compiled.add(target)
+            elif target in aggregate.recompiles or len(aggregate.recompiles) < PHASE_NAMES:
+                histogram = aggregate.recompiles.setdefault(target, Histogram(PHASE_BOUNDS))
                 histogram.waiting.append(time)
-                histogram.settle()
+                histogram.flush()
             else:
                 self.drop("phase names")
 
     def repeats(self, step: Step, number: int, durations: list[int], phases: dict[Account, list[int]]) -> int:
         with self._lock:
-            tally = self._tallies[step.kind]
-            if self._keep == "all" or not phases.keys() <= tally.phases.keys():
+            aggregate = self._aggregates[step.kind]
+            if self._keep == "all" or not phases.keys() <= aggregate.phases.keys():
                 return 0
-            durations = durations[: self._rules[step.kind].unremarkable(number, durations)]
+            durations = durations[: self._rules[step.kind].count_unkept(number, durations)]
             taken, rest = len(durations), durations
-            tally.steps += taken
-            tally.samples += taken * step.samples
-            tally.duration.waiting += durations
+            aggregate.steps += taken
+            aggregate.samples += taken * step.samples
+            aggregate.duration.waiting += durations
             for account, times in phases.items():
-                tally.phases[account].waiting += times[:taken]
+                aggregate.phases[account].waiting += times[:taken]
                 rest = list(map(sub, rest, times))
-            tally.phases[OTHER].waiting += rest
-            self._added(tally)
+            aggregate.phases[OTHER].waiting += rest
+            self._added(aggregate)
             return taken
 
-    def _new_phase(self, tally: Tally, account: Account) -> Histogram | None:
-        if len(tally.phases) > PHASE_NAMES:
+    def _new_phase(self, aggregate: KindAggregate, account: Account) -> Histogram | None:
+        if len(aggregate.phases) > PHASE_NAMES:
             self.drop("phase names")
             return None
-        return tally.phases.setdefault(account, Histogram(PHASE_BOUNDS))
+        return aggregate.phases.setdefault(account, Histogram(PHASE_BOUNDS))
 
-    def _added(self, tally: Tally) -> None:
+    def _added(self, aggregate: KindAggregate) -> None:
         self.version += 1
-        if len(tally.duration.waiting) >= UNSORTED_STEPS:
-            for histogram in (tally.duration, *tally.phases.values()):
-                histogram.settle()
+        if len(aggregate.duration.waiting) >= UNSORTED_STEPS:
+            for histogram in (aggregate.duration, *aggregate.phases.values()):
+                histogram.flush()
 
-    def loose(self, spans: list[Span], calls: Sequence[ApiCall] = (), dropped_calls: int = 0) -> None:
+    def outside_steps(self, spans: list[Span], calls: Sequence[ApiCall] = (), dropped_calls: int = 0) -> None:
         if self._keep != "none":
             with self._lock:
-                taken = calls[: self._loose_calls_left]
-                self._loose_calls_left -= len(taken)
+                taken = calls[: self._outside_calls_left]
+                self._outside_calls_left -= len(taken)
                 self.drop("calls outside steps", dropped_calls + len(calls) - len(taken))
                 if spans or taken:
-                    self._enqueue(Loose(spans, taken), len(spans) + len(taken))
+                    self._enqueue(OutsideSteps(spans, taken), len(spans) + len(taken))
 
     def keep_last(self, *, failed: bool = False) -> None:
         """Keep the newest step of each kind, even if the queue is full; if the job has failed, those before too."""
         with self._lock:
-            self.outliers.end()
+            self.slow_steps.end()
             if failed and self._keep != "none":
                 rebuilt = ([each] if isinstance(each, Step) else each(BEFORE_FAILURE) for each in self._recent)
                 for step in [step for steps in rebuilt for step in steps if not step.failure][-BEFORE_FAILURE:]:
@@ -207,11 +207,11 @@ class Ledger:
                 if not step.kept:
                     self._enqueue_step(step, "last", force=True)
 
-    def renew_allowances(self) -> None:
+    def reset_limits(self) -> None:
         """Unrelated work follows, such as the next test."""
         with self._lock:
             self._rules = {TRAIN: KeepRule(), EVAL: KeepRule()}
-            self._loose_calls_left = LOOSE_CALLS
+            self._outside_calls_left = CALLS_OUTSIDE_STEPS
 
     def _enqueue_step(self, step: Step, reason: str, *, force: bool = False) -> None:
         step.kept = "failed" if step.failure else reason
@@ -220,7 +220,7 @@ class Ledger:
         elif step.dropped_spans:
             self.drop("spans in a step", step.dropped_spans)
 
-    def _enqueue(self, item: Step | Loose, spans: int, *, force: bool = False) -> bool:
+    def _enqueue(self, item: Step | OutsideSteps, spans: int, *, force: bool = False) -> bool:
         if self._queued > QUEUED_SPANS and not force:
             self.drop("step queue", spans)
             return False
@@ -228,7 +228,7 @@ class Ledger:
         self._queue.append(item)
         return True
 
-    def take(self) -> Step | Loose | None:
+    def take(self) -> Step | OutsideSteps | None:
         with self._lock:
             if not self._queue or _awaits_the_device(self._queue[0]):
                 return None
@@ -241,26 +241,26 @@ class Ledger:
                 self._dropped[reason] += items
                 self.version += 1
 
-    def snapshot(self) -> tuple[dict[str, Tally], dict[str, int]]:
+    def snapshot(self) -> tuple[dict[str, KindAggregate], dict[str, int]]:
         with self._lock:
-            tallies = {
+            aggregates = {
                 kind: replace(
-                    tally,
-                    duration=tally.duration.copy(),
-                    phases={account: each.copy() for account, each in tally.phases.items()},
-                    on_device={account: each.copy() for account, each in tally.on_device.items()},
-                    recompiles={target: each.copy() for target, each in tally.recompiles.items()},
+                    aggregate,
+                    duration=aggregate.duration.copy(),
+                    phases={account: each.copy() for account, each in aggregate.phases.items()},
+                    on_device={account: each.copy() for account, each in aggregate.on_device.items()},
+                    recompiles={target: each.copy() for target, each in aggregate.recompiles.items()},
                 )
-                for kind, tally in self._tallies.items()
+                for kind, aggregate in self._aggregates.items()
             }
-            return tallies, dict(self._dropped)
+            return aggregates, dict(self._dropped)
 
 
-def _awaits_the_device(item: Step | Loose) -> bool:
+def _awaits_the_device(item: Step | OutsideSteps) -> bool:
     if not isinstance(item, Step) or not item.marks:
         return False
     return perf_counter_ns() < item.end + DEVICE_WAIT_NS + 2 * (item.end - item.start)
 
 
-def _weight(item: Step | Loose) -> int:
+def _weight(item: Step | OutsideSteps) -> int:
     return STEP_WEIGHT + len(item.spans) + len(item.calls)

@@ -11,7 +11,7 @@ from typing import Any
 from otel_framework import diagnostics
 from otel_framework.failure import Failure
 from otel_framework.recording.loop import Loop
-from otel_framework.recording.rhythm import skip_repeats
+from otel_framework.recording.repeated_steps import skip_repeats
 
 BATCH = 1024  # entries; more would pause the loop for longer, and set off the garbage collector in each batch
 EAGER_ENTRIES = 1024
@@ -20,85 +20,87 @@ EAGER_ENTRIES = 1024
 Entry = tuple[Callable[..., Any], int, Any, "Entry | None"]
 
 
-class Journal:
+class EventBuffer:
     def __init__(self, loop: Loop) -> None:
         self.loop = loop
         self.live = True
-        self.covered = 0  # the hooks that are silent just now
+        self.suppressed_hooks = 0  # the hooks that are silent just now
         self.entries: list[Entry] = []
-        self.patience = 0  # entries that may wait for the pipeline's thread
+        self.flush_threshold = 0  # entries that may wait for the pipeline's thread
         self.blocks: list[tuple[object, Any]] = []  # the markers that are open, with their tokens
         self.held: Entry | None = None  # its facts are not known yet, so nothing is followed past it
         self.in_step = False
         self.has_sized_batch = False
         self._owner = threading.get_ident()
-        self._followed = 0
-        self._following = False
+        self._drained = 0
+        self._draining = False
         self._lock = threading.RLock()  # re-entrant for a signal handler that saves a checkpoint
 
-    def write(self, action: Callable[..., Any], *facts: Any, opening: Entry | None = None) -> Entry:
-        entry = action, perf_counter_ns(), facts, opening
+    def write(self, action: Callable[..., Any], *fields: Any, opening: Entry | None = None) -> Entry:
+        entry = action, perf_counter_ns(), fields, opening
         self.entries.append(entry)
         # A job that catches this error frees its memory at once.
-        if len(self.entries) > self.patience or (facts and type(facts[0]) is Failure and facts[0].out_of_memory):
-            self.follow()
+        if len(self.entries) > self.flush_threshold or (
+            fields and type(fields[0]) is Failure and fields[0].out_of_memory
+        ):
+            self.drain()
         return entry
 
-    def follow(self) -> None:
+    def drain(self) -> None:
         """Bring the loop up to date. Any thread may call it."""
         with self._lock:
-            if self._following:
+            if self._draining:
                 return
             try:
-                self._following = True
-                self._followed += len(self.entries)
+                self._draining = True
+                self._drained += len(self.entries)
                 self._replay()
             finally:
-                self._following = False
+                self._draining = False
         # The first records start the pipeline and settle the process's identity, which cannot wait.
         recorder = self.loop.recorder
-        if (errand := recorder.errand) is not None:
-            self.patience = 0
-            if self.loop.has_counted and not self.covered and self._owner == threading.get_ident():
-                errand.visit()
-        elif not recorder.eager and (recorder.settled or (recorder.awake and self._followed > EAGER_ENTRIES)):
-            self.patience = min(BATCH, self.loop.slack())
+        if (boundary_task := recorder.boundary_task) is not None:
+            self.flush_threshold = 0
+            if self.loop.has_counted and not self.suppressed_hooks and self._owner == threading.get_ident():
+                boundary_task.run_between_phases()
+        elif not recorder.eager and (recorder.has_trained or (recorder.runs_steps and self._drained > EAGER_ENTRIES)):
+            self.flush_threshold = min(BATCH, self.loop.deferrable_entries())
 
     def latest_entry(self) -> int:
         """The time of the last thing that a hook saw. Any thread may ask."""
         return max((entry[1] for entry in self.entries[-1:]), default=self.loop.now)
 
-    def catch_up(self) -> None:
+    def drain_if_safe(self) -> None:
         """Follow, unless the loop's own thread is about to, and would lose the device's marks by our doing it."""
-        if self.patience or not self.loop.timer.is_anothers():
-            self.follow()
+        if self.flush_threshold or not self.loop.timer.is_anothers():
+            self.drain()
 
-    def tidy(self) -> None:
+    def drain_in_background(self) -> None:
         """API calls outside any step need not wait for one."""
         with self._lock:
-            self.catch_up()
-            if self.loop.draft is None and self.loop.last is None and not (self.entries or self._following):
-                self.loop.file_calls(None, perf_counter_ns())
+            self.drain_if_safe()
+            if self.loop.draft is None and self.loop.last is None and not (self.entries or self._draining):
+                self.loop.assign_calls(None, perf_counter_ns())
 
     def _replay(self) -> None:
         loop, entries, stack = self.loop, self.entries, self.loop.stack
         done, last, boundary, period = 0, loop.last, 0, 0
-        loop.live = not self.patience
+        loop.live = not self.flush_threshold
         try:
             end = len(entries)
             if (held := self.held) is not None:
                 end = next((index for index in range(end) if entries[index] is held), end)
             while done < end:
-                action, loop.now, facts, opening = entry = entries[done]
+                action, loop.now, fields, opening = entry = entries[done]
                 done += 1
                 if opening is None:
-                    if (frame := action(loop, *facts)) is not None:
+                    if (frame := action(loop, *fields)) is not None:
                         frame.opening = entry
                         continue
                 else:
                     for frame in reversed(stack):
                         if frame.opening is opening:
-                            action(loop, frame, *facts)
+                            action(loop, frame, *fields)
                             break
                 if loop.last is not last and (last := loop.last) is not None:  # a step has been counted
                     previous, period = period, 0 if loop.batches else done - boundary
@@ -119,4 +121,4 @@ class Journal:
             if (held := self.held) is not None:  # the call will never return
                 self.entries[:], self.held = [entry for entry in self.entries if entry is not held], None
         self.write(Loop.finish, failure, at)
-        self.follow()
+        self.drain()

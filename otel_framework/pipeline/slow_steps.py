@@ -20,7 +20,7 @@ AFTERWARDS = "work after the last step"
 NEW_PASS = "starting a pass over the data"
 
 
-class Outliers:
+class SlowStepClassifier:
     def __init__(self) -> None:
         self.unexplained: list[SlowStep] = []  # the worst
         self.news: list[SlowStep] = []
@@ -51,7 +51,7 @@ class Outliers:
             self._between(before, step.start, usual, warming)
         if _is_slow(step.end - step.start, 0 if warming else usual) and not step.failure:
             slow = self._describe(step, 0 if warming else usual, usual_phases())
-            cause = PROFILING if step.held_up else _cause(slow.phase, step.restarts, changed)
+            cause = PROFILING if step.profiler_delayed else _cause(slow.phase, step.restarts, changed)
             self._pending = slow, WARM_UP if warming else cause
         elif CHECKPOINT in step.times:
             self._history(CHECKPOINT).append(step.times[CHECKPOINT] / 1e9)
@@ -70,7 +70,7 @@ class Outliers:
         if not warming and _is_slow(usual + gap, usual + usual_gap):
             stack, phase = self._sampled(before.end, until)
             times = (usual + gap) / 1e9, (usual + usual_gap) / 1e9
-            cause = PROFILING if before.held_up else _cause(phase, False, False)
+            cause = PROFILING if before.profiler_delayed else _cause(phase, False, False)
             self._pending = SlowStep(before.kind, before.number or 0, *times, phase, stack), cause
             self._judge("")
 

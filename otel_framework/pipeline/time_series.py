@@ -4,10 +4,10 @@ from typing import Any
 
 from otel_framework.pipeline.histogram import STEP_BOUNDS, Histogram
 
-STRETCHES = 256
+INTERVALS = 256
 
 
-class Course(Histogram):
+class StepTimeSeries(Histogram):
     """A histogram of steps that also notes their order."""
 
     __slots__ = ("_steps", "_totals", "_width", "_worst", "first")
@@ -19,10 +19,10 @@ class Course(Histogram):
         self._totals: list[int] = []
         self._worst: list[int] = []
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         done = 0
         while done < len(self.waiting):
-            if self._steps == STRETCHES * self._width:
+            if self._steps == INTERVALS * self._width:
                 self._width *= 2
                 self._totals = list(map(sum, zip(self._totals[::2], self._totals[1::2], strict=True)))
                 self._worst = list(map(max, self._worst[::2], self._worst[1::2]))
@@ -33,9 +33,9 @@ class Course(Histogram):
             self._totals[-1] += sum(part)
             self._worst[-1] = max(self._worst[-1], *part)
             self._steps, done = self._steps + len(part), done + len(part)
-        super().settle()
+        super().flush()
 
     def describe(self) -> dict[str, Any]:
-        self.settle()
+        self.flush()
         counts = {"first": self.first or 0, "steps": self._steps, "width": self._width}
         return {**counts, "total_ns": self._totals[:], "worst_ns": self._worst[:]}

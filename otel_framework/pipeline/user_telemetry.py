@@ -14,7 +14,7 @@ QUEUED_ITEMS = 8192
 URGENT_ITEMS = 256
 
 
-class Intake:
+class UserTelemetry:
     def __init__(self, drop: Callable[[str], None], readers: list[InMemoryMetricReader]) -> None:
         self.urgent = threading.Event()
         self.readers = readers

@@ -10,7 +10,7 @@ from otel_framework.report import sentences
 PHASES_SHOWN, APIS_SHOWN, FINDINGS_SHOWN = 6, 3, 5
 
 
-def brief(summary: Summary, run: Path | None) -> str:
+def exit_summary(summary: Summary, run: Path | None) -> str:
     """`run` is its folder, if it has one."""
     lines = []
     if timing := summary.train or summary.eval:
@@ -19,8 +19,8 @@ def brief(summary: Summary, run: Path | None) -> str:
         if timed := [(sentences.phase_name(p), p.device_per_step_s) for p in timing.phases if p.device_per_step_s]:
             lines.append(f"On the device: {', '.join(f'{name} {wording.duration(time)}' for name, time in timed)}")
     if summary.apis:
-        dearest = (f"{api['name']} {wording.duration(api['total_s'])}" for api in summary.apis[:APIS_SHOWN])
-        lines.append(f"Most time in APIs: {', '.join(dearest)}")
+        slowest = (f"{api['name']} {wording.duration(api['total_s'])}" for api in summary.apis[:APIS_SHOWN])
+        lines.append(f"Most time in APIs: {', '.join(slowest)}")
     if summary.why_no_steps:
         lines.append(sentences.no_steps(summary))
     for finding, _ in sentences.grouped(summary.findings)[:FINDINGS_SHOWN]:

@@ -17,7 +17,7 @@ LONGEST_ASKED_PAUSE = 300.0
 LAST_PAUSES = (0.05, 0.2)  # once the job has ended
 
 
-class Parcel(NamedTuple):
+class Payload(NamedTuple):
     content: Any
     items: int
     size: int
@@ -27,7 +27,7 @@ class Destination(Protocol):
     name: str
     signal: str
 
-    def pack(self, batch: Batch) -> Parcel: ...
+    def pack(self, batch: Batch) -> Payload: ...
 
     def deliver(self, content: Any) -> int:
         """Returns the number of items that were rejected. Raises DeliveryError."""
@@ -35,14 +35,14 @@ class Destination(Protocol):
     def shutdown(self) -> None: ...
 
 
-class Outbox:
+class ExportQueue:
     def __init__(self, destination: Destination, drop: Callable[[str, int], None], advice: str) -> None:
         self.destination = destination
         self.trouble: str | None = None  # why the last attempt failed
         self.unsupported = False
         self._drop, self._advice = drop, advice
         self._lock = threading.Condition()
-        self._queue: deque[Parcel] = deque()
+        self._queue: deque[Payload] = deque()
         self._size = 0
         self._offered = self._delivered = 0
         self._sending_since: float | None = None
@@ -50,11 +50,11 @@ class Outbox:
         self._thread = start_thread(f"{destination.signal} export", self._run)
 
     def put(self, batch: Batch) -> None:
-        parcel = self.destination.pack(batch)
+        payload = self.destination.pack(batch)
         with self._lock:
-            self._offered += parcel.items
-            self._queue.append(parcel)
-            self._size += parcel.size
+            self._offered += payload.items
+            self._queue.append(payload)
+            self._size += payload.size
             while self._size > QUEUE_BYTES:
                 self._drop("export queue", self._pop().items)
             self._lock.notify()
@@ -83,9 +83,9 @@ class Outbox:
         if self._thread is not None:
             self._thread.join(max(0, deadline - time.monotonic()))
         if (self._thread is None or self._thread.is_alive()) and self._offered > self._delivered:
-            self._complain(self.trouble or ("no answer in time" if self._thread else "no thread could be started"))
+            self._warn(self.trouble or ("no answer in time" if self._thread else "no thread could be started"))
 
-    def _pop(self) -> Parcel:
+    def _pop(self) -> Payload:
         self._size -= self._queue[0].size
         return self._queue.popleft()
 
@@ -95,23 +95,23 @@ class Outbox:
                 self._lock.wait_for(lambda: self._queue or self._closing.is_set())
                 if not self._queue:
                     break
-                parcel = self._pop()
-            if not self._deliver(parcel):
+                payload = self._pop()
+            if not self._deliver(payload):
                 break
         self.destination.shutdown()
 
-    def _deliver(self, parcel: Parcel) -> bool:
+    def _deliver(self, payload: Payload) -> bool:
         """Try for as long as there is hope. False once the job has ended and the destination still fails."""
         pause, last_pauses = FIRST_PAUSE, iter(LAST_PAUSES)
         while True:
             self._sending_since = time.monotonic()
             try:
-                rejected = self.destination.deliver(parcel.content)
+                rejected = self.destination.deliver(payload.content)
             except DeliveryError as error:
                 self.unsupported = error.unsupported
-                self._complain(str(error))
+                self._warn(str(error))
                 if not error.retry:
-                    self._drop("refused", parcel.items)
+                    self._drop("refused", payload.items)
                     return True
                 if not self._closing.is_set():
                     self._closing.wait(max(pause, min(error.wait, LONGEST_ASKED_PAUSE)))
@@ -121,17 +121,17 @@ class Outbox:
                 else:
                     time.sleep(last)
             else:
-                self._delivered += parcel.items - rejected
+                self._delivered += payload.items - rejected
                 self.trouble, self.unsupported = None, False
                 if rejected:
                     self._drop("refused", rejected)
-                    self._complain(f"it rejected {rejected} items")
-                diagnostics.log.debug("sent %d %s items", parcel.items, self.destination.signal)
+                    self._warn(f"it rejected {rejected} items")
+                diagnostics.log.debug("sent %d %s items", payload.items, self.destination.signal)
                 return True
             finally:
                 self._sending_since = None
 
-    def _complain(self, reason: str) -> None:
+    def _warn(self, reason: str) -> None:
         signal, name = self.destination.signal, self.destination.name
         if reason != self.trouble:
             diagnostics.log.info("cannot export %s to %s: %s", signal, name, reason)

@@ -14,7 +14,7 @@ from otel_framework.report.terminal import plain, show_summary
 
 
 @contextmanager
-def follower(run: Path) -> Iterator[Callable[[Summary], None]]:
+def summary_printer(run: Path) -> Iterator[Callable[[Summary], None]]:
     console, said = Console(highlight=False), set[object]()
 
     def draw(summary: Summary) -> None:

@@ -19,7 +19,7 @@ def skip_repeats(loop: Loop, entries: list[Any], at: int, limit: int, period: in
     Returns how many more are dealt with, of those before `limit`.
     """
     step = loop.last
-    if step is None or step.troubled or loop.stack or loop.draft or loop.recorder.explicit:
+    if step is None or step.phase_raised or loop.stack or loop.draft or loop.recorder.explicit:
         return 0
     if step.count > 1 or step.dropped_spans or COMPILE in step.times or any(span[3] for span in step.spans):
         return 0  # it is more than a row of phases

@@ -15,7 +15,7 @@ CLAIM_SECONDS = 24 * 3600  # ranks look at a claim only as they start
 SOCKET_FOLDER_BYTES = 80  # a socket's whole path has about 104
 
 
-class Scratch:
+class TempFolder:
     def __init__(self, temporary: str, origin: str) -> None:
         self._folder, self._origin = Path(temporary, f"otel-framework-{os.getuid()}"), origin
         self._claims: dict[tuple[str, int], bool] = {}
@@ -36,7 +36,7 @@ class Scratch:
     def socket_path(self, name: str) -> Path:
         """Those that killed jobs have left are removed."""
         if len(os.fsencode(self._folder)) > SOCKET_FOLDER_BYTES:
-            return Scratch("/tmp", self._origin).socket_path(name)
+            return TempFolder("/tmp", self._origin).socket_path(name)
         path = self.own_folder(f"control-{name}")
         for other in self._folder.glob("control-*"):
             with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
