@@ -8,9 +8,10 @@ import sys
 import tempfile
 import time
 
-import measured
 import torch
 from torch import nn
+
+import measured
 
 SHARE = 0.01
 

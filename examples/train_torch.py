@@ -3,10 +3,9 @@
 import tempfile
 from pydoc_data.topics import topics
 
-from torch.utils.data import DataLoader, TensorDataset, random_split
-
 import torch
 from torch import nn
+from torch.utils.data import DataLoader, TensorDataset, random_split
 
 CONTEXT, WIDTH = 32, 64
 

@@ -1,9 +1,8 @@
 from contextlib import nullcontext
 
-from torch.utils.data import DataLoader, IterableDataset
-
 import torch
 from torch import nn
+from torch.utils.data import DataLoader, IterableDataset
 
 torch.set_num_threads(1)
 torch.manual_seed(0)

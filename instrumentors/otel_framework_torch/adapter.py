@@ -5,13 +5,13 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import torch
+from torch import Tensor, is_grad_enabled
 from torch._C import _has_torch_function_unary, _is_tracing
 from torch.compiler import is_compiling
 
-import torch
 from otel_framework.instrumentor import Framework, Hooks, Placement, Profiler, Role, subclasses
 from otel_framework_torch import collectives, profiler, readings
-from torch import Tensor, is_grad_enabled
 
 
 class Torch(Framework):

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+import torch
 from torch._C import _is_torch_function_mode_enabled
 
-import torch
 from otel_framework.instrumentor import Named, Operations, Tensor
 
 _HAS_TORCHSCRIPT = hasattr(torch.jit, "script")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+
 from otel_framework.instrumentor import Hooks, Options, Profiler, subclasses
 
 # Between its warm-up and its end, a profile cannot be told from outside, and a second one would cancel it.

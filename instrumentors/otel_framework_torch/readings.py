@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+
 from otel_framework.instrumentor import Allocator, DeviceClock, Measurement, Reserves
 from otel_framework_torch import metrics
 

@@ -1,4 +1,4 @@
-"""Calls become spans, metrics and lines. PyTorch stands for every framework; tests/contract has the others."""
+"""Calls become spans, metrics and lines. PyTorch stands for every framework; tests/instrumentors has the others."""
 
 import pytest
 

@@ -10,11 +10,11 @@ import sys
 import time
 import warnings
 
+import torch
+from torch import nn
 from torch.nn import functional
 
-import torch
 from harness import digest, scenario
-from torch import nn
 from torch_parts import STEP, Net, batch, net_and_optimizer, update
 from torch_parts import prepare as prepare
 

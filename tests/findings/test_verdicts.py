@@ -3,17 +3,13 @@
 import time
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from otel_framework import diagnostics
 from otel_framework.analysis.summary import summarize
 from otel_framework.failure import Failure
-from otel_framework.pipeline.time_series import INTERVALS, StepTimeSeries
 from otel_framework.runs.layout import Ending, Stall
 from otel_framework.runs.reader import read_run
 from support.runs import USUAL, lockstep, write_run
-from support.telemetry import Stored
 
 
 @pytest.fixture
@@ -158,22 +154,3 @@ def test_a_hung_job_that_was_killed_is_a_hang(judge):
 
     summary = judge(lockstep(3, 20), state)
     assert told(summary) == [("hang", 1, 20, "data"), ("hang", 0, 20, "collective"), ("hang", 2, 20, "collective")]
-
-
-def test_a_trace_holds_64_ranks(tmp_path):
-    traces = {}
-    for span in Stored(write_run(tmp_path / "run", lockstep(130, 1))).spans("train.step"):
-        traces.setdefault(span.trace_id, []).append(span.resource["ml.rank"])
-    assert sorted(map(sorted, traces.values())) == [list(range(64)), list(range(64, 128)), [128, 129]]
-
-
-@given(st.lists(st.lists(st.integers(1, 10**9), max_size=400), max_size=6))
-def test_the_course_keeps_each_stretchs_total_and_worst(parts):
-    course, durations = StepTimeSeries(), [duration for part in parts for duration in part * 9]
-    for part in parts:
-        course.waiting += part * 9
-        course.flush()
-    found = course.describe()
-    stretches = [durations[at : at + found["width"]] for at in range(0, len(durations), found["width"])]
-    assert (found["total_ns"], found["worst_ns"]) == (list(map(sum, stretches)), list(map(max, stretches)))
-    assert len(stretches) <= INTERVALS

@@ -1,12 +1,12 @@
 """torch.compile builds the same graphs under the launcher, and its time is a phase."""
 
+import torch
 import torch._dynamo
+from torch import nn
 from torch._dynamo.utils import counters
 
 import otel_framework
-import torch
 from harness import digest, scenario
-from torch import nn
 from torch_parts import STEP, Net, batch, net_and_optimizer, update, weights
 from torch_parts import prepare as prepare
 

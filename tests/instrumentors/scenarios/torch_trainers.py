@@ -1,10 +1,10 @@
 """Lightning and the Hugging Face Trainer, with accumulation, evaluation and a checkpoint."""
 
 import lightning
+import torch
 from torch.nn import functional
 from transformers import Trainer, TrainingArguments
 
-import torch
 from harness import scenario
 from torch_parts import Net, loader, weights
 from torch_parts import prepare as prepare

@@ -1,11 +1,11 @@
 """What the PyTorch scenarios share."""
 
+import torch
+from torch import nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
-import torch
 from harness import digest
-from torch import nn
 
 STEP = "forward backward optimizer"
 FED = f"data {STEP}"

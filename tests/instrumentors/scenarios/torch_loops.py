@@ -6,14 +6,14 @@ import queue
 import threading
 import weakref
 
+import torch
 import torch._dynamo  # every optimizer imports it, so this saves each scenario seconds
+from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, Dataset
 
 import otel_framework
-import torch
 from harness import digest, scenario
-from torch import nn
 from torch_parts import FED, FIRST, LAST, STEP, Net, batch, loader, net_and_optimizer, update, weights
 from torch_parts import prepare as prepare
 

@@ -1,0 +1,76 @@
+"""Properties of step inference, on a made-up clock."""
+
+from itertools import pairwise
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from otel_framework.pipeline.aggregator import StepAggregator
+from otel_framework.recording.step import SPANS_PER_STEP
+from support.loops import CALLS, MS, infer
+
+words = st.text(sorted(CALLS.keys() - {"["}), max_size=6) | st.sampled_from(
+    ["DFBO", "FBO", "DFLBO", "DFBDFBO", "DDFBO", "UFBO", "C", "DC", "DhC", "[<C>]", "<DC>", "D<FBO>", "<C3"]
+)
+programs = st.builds(
+    lambda first, parts: first + "".join(word * times for word, times in parts),
+    st.sampled_from(["", "["]),
+    st.lists(st.tuples(words, st.integers(1, 30)), max_size=5),
+)
+
+
+def figures(aggregates):
+    return {
+        (kind, name): (aggregate.steps, aggregate.samples, each.total, each.least, each.most, each.counts)
+        for kind, aggregate in aggregates.items()
+        for name, each in {"step": aggregate.duration, **aggregate.phases}.items()
+    }
+
+
+@settings(max_examples=300)
+@given(programs, st.sampled_from([40, 333, 10**9]))
+def test_the_short_cut_for_regular_steps_changes_no_total(program, batch):
+    assert figures(infer(program, batch=batch)[0]) == figures(infer(program, "all", batch=1)[0])
+
+
+@pytest.mark.parametrize(("first", "step"), [("", "DFBO"), ("", "C"), ("[", "<DC>")])
+def test_regular_steps_take_the_short_cut(monkeypatch, first, step):
+    closed, close = [], StepAggregator.close
+    monkeypatch.setattr(
+        StepAggregator, "close", lambda aggregator, step: (closed.append(step), close(aggregator, step))
+    )
+    assert infer(first + step * 500)[0]["train"].steps == 500
+    assert len(closed) < 30
+
+
+@pytest.mark.parametrize("steps", [12, 35, 500])
+def test_the_steps_before_a_failure_are_whole_though_the_short_cut_took_them(steps):
+    def last_ten(keep):
+        kept = sorted(infer("DFBO" * steps, keep, failed=True)[1], key=lambda step: step.number)
+        return [(step.number, step.start, step.end, step.samples, step.spans) for step in kept[-10:]]
+
+    assert last_ten("auto") == last_ten("all")
+
+
+@given(programs)
+def test_steps_never_overlap_and_hold_their_phases(program):
+    aggregates, steps = infer(program, "all")
+    assert all(one.end <= other.start for one, other in pairwise(steps))
+    assert all(step.start <= start <= end <= step.end for step in steps for _, start, end, *_ in step.spans)
+    for kind, aggregate in aggregates.items():
+        numbers = [step.number + more for step in steps if step.kind == kind for more in range(step.count)]
+        assert numbers == list(range(aggregate.steps))
+        assert sum(phase.total for phase in aggregate.phases.values()) == aggregate.duration.total
+
+
+def test_steps_tile_the_loop():
+    steps = infer("I" + "DFBOS" * 5 + "!" + "I" + "Df" * 2 + "!" + "I" + "DFBO" * 2, "all")[1]
+    assert [step.kind for step in steps] == ["train"] * 5 + ["eval"] * 2 + ["train"] * 2
+    assert all(one.end == other.start for one, other in pairwise(steps))
+
+
+def test_a_loop_that_never_updates_holds_a_bounded_step():
+    aggregates, (step,) = infer("DDFB" * 20_000 + "O")
+    assert (len(step.spans), step.dropped_spans) == (SPANS_PER_STEP, 80_001 - SPANS_PER_STEP)
+    assert aggregates["train"].phases["forward"].total >= 20_000 * MS

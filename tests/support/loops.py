@@ -1,0 +1,53 @@
+"""Runs step inference on a made-up clock. A program is a string, with a letter for each hooked call."""
+
+from otel_framework import diagnostics
+from otel_framework.failure import Failure
+from otel_framework.pipeline.aggregator import StepAggregator
+from otel_framework.recording.event_buffer import EventBuffer
+from otel_framework.recording.framework import Does
+from otel_framework.recording.loop import Loop
+from otel_framework.recording.recorder import Recorder
+from otel_framework.recording.step import Step
+
+MS = 10**6
+CALLS = {
+    "I": (Loop.restart, (), Loop.end_fetch, (None,)),
+    "D": (Loop.fetch, (), Loop.fetched, (None, 8)),
+    "!": (Loop.fetch, (), Loop.fetched, (Failure("StopIteration", "", ""),)),
+    "F": (Loop.forward, ("x", 1, "Net", (True, True), 8), Loop.pop, (None,)),
+    "f": (Loop.forward, ("x", 1, "Net", (False, False), 8), Loop.pop, (None,)),
+    "L": (Loop.forward, ("x", 2, "Loss", None, 8), Loop.pop, (None,)),
+    "B": (Loop.backward, ("x",), Loop.pop, (None,)),
+    "O": (Loop.update, ("x", 1, "SGD"), Loop.updated, (None,)),
+    "P": (Loop.update, ("x", 2, "Adam"), Loop.updated, (None,)),
+    "C": (Loop.compute, (Does.BACKWARD | Does.UPDATE, "x", 3, "step", None, 8), Loop.updated, (None,)),
+    "G": (Loop.compute, (Does.BACKWARD, "x", 4, "gradient", None, 8), Loop.pop, (None,)),
+    "[": (Loop.drive, ()),
+    "]": (Loop.end_drive, (None,)),
+    "<": (Loop.begin_batch, ("train", "x")),
+    ">": (Loop.end_batch, (1,)),
+    "3": (Loop.end_batch, (3,)),
+    "0": (Loop.end_batch, (0,)),
+    "h": (Loop.compute, (0, "x", 5, "helper", None, None), Loop.pop, (None,)),
+    "S": (Loop.begin_phase, ("checkpoint",), Loop.end_phase, (None,)),
+    "U": (Loop.begin_phase, ("mine", None, True), Loop.end_phase, (None,)),
+}
+
+
+def infer(program, keep="auto", *, batch=10**9, failed=False, spent=lambda index: MS + index % 7):
+    aggregator = StepAggregator(keep)
+    buffer, now = EventBuffer(Loop(Recorder(aggregator, bool, bool, bool))), 1
+    for index, letter in enumerate(program):
+        begin, before, *ending = CALLS[letter]
+        buffer.entries.append(opening := (begin, now, before, None))
+        if ending:
+            now += spent(index)
+            buffer.entries.append((ending[0], now, ending[1], opening))
+        now += 1000
+        if len(buffer.entries) >= batch:
+            buffer.drain()
+    buffer.entries.append((Loop.finish, now, (None, now), None))
+    buffer.drain()
+    aggregator.keep_last(failed=failed)
+    assert not diagnostics.warned
+    return aggregator.snapshot()[0], [item for item in iter(aggregator.take, None) if isinstance(item, Step)]
