@@ -1,6 +1,7 @@
-"""What a thread's hooks have seen, written down as it happens and interpreted a batch at a time.
+"""What one thread's hooks have seen. It is appended as it happens, and interpreted a batch at a time.
 
 A framework's own code empties the processor's caches between any two hooks, so a hook does as little as it can.
+This module owns the format of the entries. The one other writer is `wrapping.wrap`, which inlines `begin` and `end`.
 """
 
 import threading
@@ -15,20 +16,26 @@ from otel_framework.recording.repeated_steps import skip_repeats
 
 BATCH = 1024  # entries; more would pause the loop for longer, and set off the garbage collector in each batch
 EAGER_ENTRIES = 1024
+LOCK_SECONDS = 0.1
+ABANDONED_NS = 10**8
 
-# A method of Loop, the clock, the method's arguments and, if it ends a phase, the entry that began that phase.
-Entry = tuple[Callable[..., Any], int, Any, "Entry | None"]
+Action = Callable[..., Any]  # a method of Loop
+Fields = tuple[Any, ...]  # its arguments: numbers and names, never the job's objects
+# The action, the time, the fields and, if the entry ends a phase, the entry that began that phase.
+Entry = tuple[Action, int, Any, "Entry | None"]
+
+NO_FAILURE: Fields = (None,)  # shared, since tuples that pile up set off the garbage collector
 
 
 class EventBuffer:
     def __init__(self, loop: Loop) -> None:
         self.loop = loop
         self.live = True
-        self.suppressed_hooks = 0  # the hooks that are silent just now
+        self.suppressed_hooks = 0  # as bits: the hooks that record nothing inside the open phases
         self.entries: list[Entry] = []
-        self.flush_threshold = 0  # entries that may wait for the pipeline's thread
+        self.flush_threshold = 0  # how many entries may wait before their own thread drains them
         self.blocks: list[tuple[object, Any]] = []  # the markers that are open, with their tokens
-        self.held: Entry | None = None  # its facts are not known yet, so nothing is followed past it
+        self.held: Entry | None = None  # its fields are not known yet, so nothing after it is drained
         self.in_step = False
         self.has_sized_batch = False
         self._owner = threading.get_ident()
@@ -36,56 +43,105 @@ class EventBuffer:
         self._draining = False
         self._lock = threading.RLock()  # re-entrant for a signal handler that saves a checkpoint
 
-    def write(self, action: Callable[..., Any], *fields: Any, opening: Entry | None = None) -> Entry:
-        entry = action, perf_counter_ns(), fields, opening
-        self.entries.append(entry)
-        # A job that catches this error frees its memory at once.
-        if len(self.entries) > self.flush_threshold or (
-            fields and type(fields[0]) is Failure and fields[0].out_of_memory
-        ):
+    # Writing
+
+    def write(self, action: Action, *fields: Any) -> Entry:
+        self.entries.append(entry := (action, perf_counter_ns(), fields, None))
+        if len(self.entries) > self.flush_threshold:
             self.drain()
         return entry
 
-    def drain(self) -> None:
-        """Bring the loop up to date. Any thread may call it."""
+    def begin(self, action: Action, fields: Fields, suppresses: int) -> tuple[Entry, int]:
+        """Start a phase. What it returns is for `end`."""
+        opening, outer = self.write(action, *fields), self.suppressed_hooks
+        self.suppressed_hooks = outer | suppresses
+        return opening, outer
+
+    def end(self, opening: Entry, outer: int, action: Action, fields: Fields = NO_FAILURE) -> None:
+        """End a phase. The first of the `fields`, if there are any, is its Failure or None."""
+        self.suppressed_hooks &= outer
+        self.entries.append((action, perf_counter_ns(), fields, opening))
+        # A job that catches an out-of-memory error frees its memory at once, so that cannot wait to be read.
+        if len(self.entries) > self.flush_threshold or (fields and fields[0] and fields[0].out_of_memory):
+            self.drain()
+
+    def hold(self, action: Action, suppresses: int) -> tuple[Entry, int]:
+        """Start a phase whose fields are known only when it ends. What it returns is for `release`."""
+        if not self.flush_threshold:
+            self.loop.counter.ensure_started()
+        opening: Entry
+        self.held = opening = action, perf_counter_ns(), [], None
+        self.entries.append(opening)
+        outer = self.suppressed_hooks
+        self.suppressed_hooks = outer | suppresses
+        return opening, outer
+
+    def release(self, token: tuple[Entry, int], fields: Fields, end: Action, now: int, failure: Failure | None) -> None:
+        """Give a held phase its `fields`, and end it."""
+        (opening, outer), entries = token, self.entries
+        self.suppressed_hooks &= outer
+        # Lists that pile up would set off the garbage collector, and in the end a full collection.
+        if self.held is opening and entries[-1] is opening:
+            entries[-1] = opening = opening[0], opening[1], fields, None
+        else:
+            opening[2][:] = fields
+        self.held = None
+        entries.append((end, now, NO_FAILURE if failure is None else (failure,), opening))
+        if len(entries) > self.flush_threshold or failure:
+            self.drain()
+
+    def finish(self, failure: Failure | None = None, at: int = 0) -> None:
+        """Nothing more will come for now: the thread, the notebook cell or the job has ended, perhaps by `failure`."""
+        with self._lock:
+            if (held := self.held) is not None:  # the call will never return
+                self.entries[:], self.held = [entry for entry in self.entries if entry is not held], None
+        self.entries.append((Loop.finish, perf_counter_ns(), (failure, at), None))
+        self.drain(live=self._owner == threading.get_ident())
+
+    # Reading
+
+    def latest_entry(self) -> int:
+        """The time of the last thing that a hook saw. Any thread may ask."""
+        return max((entry[1] for entry in self.entries[-1:]), default=self.loop.now)
+
+    def drain(self, *, live: bool = True) -> None:
+        """Bring the loop up to date. Without `live`, no memory is read and no device is touched."""
         with self._lock:
             if self._draining:
                 return
             try:
                 self._draining = True
                 self._drained += len(self.entries)
-                self._replay()
+                self._replay(live and not self.flush_threshold)
             finally:
                 self._draining = False
-        # The first records start the pipeline and settle the process's identity, which cannot wait.
-        recorder = self.loop.recorder
-        if (boundary_task := recorder.boundary_task) is not None:
+        counter = self.loop.counter
+        if (task := counter.boundary_task) is not None:
             self.flush_threshold = 0
             if self.loop.has_counted and not self.suppressed_hooks and self._owner == threading.get_ident():
-                boundary_task.run_between_phases()
-        elif not recorder.eager and (recorder.has_trained or (recorder.runs_steps and self._drained > EAGER_ENTRIES)):
+                task.run_between_phases()
+        # The first records start the pipeline and resolve the process's identity, which cannot wait.
+        elif not counter.eager and (counter.has_trained or (counter.runs_steps and self._drained > EAGER_ENTRIES)):
             self.flush_threshold = min(BATCH, self.loop.deferrable_entries())
 
-    def latest_entry(self) -> int:
-        """The time of the last thing that a hook saw. Any thread may ask."""
-        return max((entry[1] for entry in self.entries[-1:]), default=self.loop.now)
-
-    def drain_if_safe(self) -> None:
-        """Follow, unless the loop's own thread is about to, and would lose the device's marks by our doing it."""
-        if self.flush_threshold or not self.loop.timer.is_anothers():
+    def drain_from_any_thread(self) -> None:
+        """Like `drain`, but another thread never waits long for the owner, which may be stuck on its device."""
+        if self._owner == threading.get_ident():
             self.drain()
+        elif self._lock.acquire(timeout=LOCK_SECONDS):
+            try:
+                # At a threshold of 0 the owner is about to drain, and takes readings that we would lose.
+                if self.flush_threshold or perf_counter_ns() - self.latest_entry() > ABANDONED_NS:
+                    self.drain(live=False)
+                if self.loop.draft is None and self.loop.last is None and not self.entries:
+                    self.loop.assign_calls(None, perf_counter_ns())  # API calls need not wait for a step
+            finally:
+                self._lock.release()
 
-    def drain_in_background(self) -> None:
-        """API calls outside any step need not wait for one."""
-        with self._lock:
-            self.drain_if_safe()
-            if self.loop.draft is None and self.loop.last is None and not (self.entries or self._draining):
-                self.loop.assign_calls(None, perf_counter_ns())
-
-    def _replay(self) -> None:
+    def _replay(self, live: bool) -> None:
         loop, entries, stack = self.loop, self.entries, self.loop.stack
         done, last, boundary, period = 0, loop.last, 0, 0
-        loop.live = not self.flush_threshold
+        loop.live = live
         try:
             end = len(entries)
             if (held := self.held) is not None:
@@ -114,11 +170,3 @@ class EventBuffer:
             diagnostics.report_bug("inferring steps", error)
         finally:
             del entries[:done]
-
-    def finish(self, failure: Failure | None = None, at: int = 0) -> None:
-        """Nothing more will come for now: the thread, the notebook cell or the job has ended, perhaps by `failure`."""
-        with self._lock:
-            if (held := self.held) is not None:  # the call will never return
-                self.entries[:], self.held = [entry for entry in self.entries if entry is not held], None
-        self.write(Loop.finish, failure, at)
-        self.drain()

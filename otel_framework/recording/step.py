@@ -1,75 +1,115 @@
 """What is recorded about one step. Times are `perf_counter_ns` readings."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 from otel_framework.failure import Failure
-from otel_framework.names import TRAIN
+from otel_framework.names import TRAIN, Attributes
 from otel_framework.recording.framework import Mode
 
 SPANS_PER_STEP = 512
 CALLS_PER_STEP = 1000
-CALLS_OUTSIDE_STEPS = 5000  # of a process, outside any step
+CALLS_OUTSIDE_STEPS = 5000  # for each process
 
 
 class Collective(NamedTuple):
-    """A collective operation."""
-
     name: str
     size: int | None  # in bytes
 
 
-# Phase, start, end, depth, target, failure. A child precedes its parent.
+# Phase, start, end, depth, target, failure. A child precedes its parent. A plain tuple, since every phase makes one.
 Span = tuple[str, int, int, int, str | Collective | None, Failure | None]
-# A phase's name, or its name and `data` where the user marked it inside a fetch.
-Account = str | tuple[str, str]
-# The account, start, end and depth of a phase, and the device's marks of its start and end.
-Marks = tuple[Account, int, int, int, object, object]
+# What time is added up under: a phase's name, or its name and `data` where the user marked it inside a fetch.
+PhaseKey = str | tuple[str, str]
 
 
-class Called(Protocol):
+class DeviceMarks(NamedTuple):
+    """One phase, with the marks that the device passes at its start and end."""
+
+    key: PhaseKey
+    start: int
+    end: int
+    depth: int
+    opening: object
+    closing: object
+
+
+@dataclass(slots=True)
+class DeviceTimes:
+    """A step's times on the device. They arrive after the step has closed, or never."""
+
+    pending: bool = True
+    by_span: Mapping[tuple[int, int], int] = field(default_factory=dict)  # keyed by a span's start and end
+
+
+class CallSignature(Protocol):
     name: str
 
     def attributes(self) -> dict[str, str]: ...
 
 
-ApiCall = tuple[int, int, Called, Failure | None]  # its end, and then its start
+ApiCall = tuple[int, int, CallSignature, Failure | None]  # its end, and then its start
+
+
+class Step(NamedTuple):
+    """A step that is over. It never changes, so any thread may read it."""
+
+    kind: str
+    number: int
+    start: int
+    end: int
+    times: Mapping[PhaseKey, int] = MappingProxyType({})  # of each phase, less the phases inside it
+    spans: Sequence[Span] = ()
+    samples: int = 0
+    framework: str | None = None
+    steps: int = 1  # how many it stands for, where one call ran several
+    calls: Sequence[ApiCall] = ()
+    dropped_spans: int = 0
+    counted: bool = True  # False if it failed before its update
+    failure: Failure | None = None  # what ended it
+    phase_raised: bool = False  # whether or not the job caught the exception
+    marked: bool = False  # by step(), so it does not last until the next step
+    restarts: bool = False  # it began a pass over the data
+    profiler_delayed: bool = False
+    on_export: Callable[[list[Any]], None] | None = None  # set while profiling; it is given the step's SDK spans
+    memory: Attributes | None = None
+    out_of_memory: Attributes | None = None  # the readings at the moment when memory ran out
+    device_times: DeviceTimes | None = None
 
 
 @dataclass(slots=True, eq=False)
-class Step:
+class StepDraft:
+    """A step that inference is still assembling. Only the loop that owns it writes to it, and not after `freeze`."""
+
     start: int
     end: int
-    times: dict[Account, int] = field(default_factory=dict)
+    times: dict[PhaseKey, int] = field(default_factory=dict)
     spans: list[Span] = field(default_factory=list)
     calls: Sequence[ApiCall] = ()
     kind: str = TRAIN
     number: int | None = None
-    count: int = 1  # the steps that it stands for, where one call ran several
+    steps: int = 1
     counted: bool = False
     framework: str | None = None
-    failure: Failure | None = None  # what ended it
-    phase_raised: bool = False  # a phase raised, whether or not the job caught it
+    failure: Failure | None = None
+    phase_raised: bool = False
     dropped_spans: int = 0
+    marked: bool = False
+    restarts: bool = False
+    profiler_delayed: bool = False
+    on_export: Callable[[list[Any]], None] | None = None
+    memory: Attributes | None = None
+    out_of_memory: Attributes | None = None
+
+    # The rest serves inference alone, and is not in the result.
+    marks: list[DeviceMarks] | None = None  # None unless the step is being timed on the device
     loaded_samples: int = 0  # as the loader delivered them
     passed_samples: int = 0  # as the model received them
-    kept: str = ""
-    profiled: bool = False
-    profiler_delayed: bool = False  # by a profiler
-    exported: list[Any] | None = None  # a profiled step's spans, once they have been made
-    stack: str | None = None  # sampled while it was overdue
-    memory: dict[str, Any] | None = None  # as span attributes
-    out_of_memory: dict[str, Any] | None = None  # likewise, from the moment when it ran out
-    marks: list[Marks] | None = None  # while it is being timed on the device, and until those times are read
-    device_times: dict[tuple[int, int], int] | None = None  # by a span's start and end
-
-    # What inference has seen of it.
     worked: bool = False  # more than set-up: a fetch, a model or a compiler ran
-    marked: bool = False  # by step(), so that it does not last until the next
-    restarts: bool = False  # it began a pass over the data
     sized: bool = False  # the current micro-batch is in the sample count
-    fed: bool = False  # its batch came from a loader, so the next step will start with a fetch
+    from_loader: bool = False  # its batch came from a loader, so the next step will start with a fetch
     model: int | None = None  # the identity of the first model called
     mode: Mode | None = None
     trains: bool = False
@@ -85,10 +125,10 @@ class Step:
     def evaluates(self) -> bool:
         return self.model is not None and not self.trains
 
-    def absorb(self, later: "Step") -> None:
+    def absorb(self, later: "StepDraft") -> None:
         """Take in what looked like the start of the next step, and was not."""
-        for account, time in later.times.items():
-            self.times[account] = self.times.get(account, 0) + time
+        for key, time in later.times.items():
+            self.times[key] = self.times.get(key, 0) + time
         room = SPANS_PER_STEP - len(self.spans)
         self.spans += later.spans[:room]
         self.dropped_spans += later.dropped_spans + len(later.spans[room:])
@@ -98,60 +138,35 @@ class Step:
         self.marks = None if self.marks is None or later.marks is None else self.marks + later.marks
         self.end = max(self.end, later.end)
 
+    def freeze(self) -> Step:
+        assert self.number is not None
+        return Step(
+            self.kind,
+            self.number,
+            self.start,
+            self.end,
+            self.times,
+            self.spans,
+            self.samples,
+            self.framework,
+            self.steps,
+            self.calls,
+            self.dropped_spans,
+            self.counted,
+            self.failure,
+            self.phase_raised,
+            self.marked,
+            self.restarts,
+            self.profiler_delayed,
+            self.on_export,
+            self.memory,
+            self.out_of_memory,
+            DeviceTimes() if self.marks else None,
+        )
+
 
 class OutsideSteps(NamedTuple):
-    """What ran outside any step."""
+    """Phases and API calls that ran outside any step."""
 
     spans: list[Span]
     calls: Sequence[ApiCall]
-
-
-class MemoryReader(Protocol):
-    """Reads memory, and gives it as span attributes."""
-
-    def read_for(self, step: Step, steps: int, trained: int | None) -> None:
-        """The step, the last of `steps`, has just made its update. With `trained`, it is a point of the trend."""
-
-    def recent(self) -> dict[str, Any]: ...
-
-    def out_of_memory(self) -> dict[str, Any]: ...
-
-
-class StepBoundaryTask(Protocol):
-    """Work that the loop's own thread must do. While there is one, each entry is followed at once."""
-
-    def counted(self, step: Step, just_now: bool) -> None: ...
-
-    def run_between_phases(self) -> None:
-        """Called on that thread, between phases."""
-
-    def stop_for_job_profiler(self) -> None:
-        """The job is about to start a profiler of its own."""
-
-
-class StepSink(Protocol):
-    """May be called on the training thread, so it must be quick."""
-
-    def count(self, step: Step) -> None:
-        """The step's update has ended."""
-
-    def close(self, step: Step) -> None:
-        """The step is over, and will not change again."""
-
-    def repeats(self, step: Step, number: int, durations: list[int], phases: dict[Account, list[int]]) -> int:
-        """Further steps like `step`, numbered from `number`. Returns how many of the first need no closer look.
-
-        Those are now counted and closed.
-        """
-
-    def skipped(self, rebuild: Callable[[int], list[Step]]) -> None:
-        """`rebuild` gives up to so many of the last of those repeats, should they be wanted in full."""
-
-    def until_watched(self, kind: str, number: int) -> int:
-        """How many steps from this number on go by before one whose memory and device time are wanted."""
-
-    def timed(self, step: Step, device_times: dict[Account, int]) -> None:
-        """The device has done a closed step's work."""
-
-    def outside_steps(self, spans: list[Span], calls: Sequence[ApiCall] = (), dropped_calls: int = 0) -> None:
-        """These phases and API calls ran outside any step."""

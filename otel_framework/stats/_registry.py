@@ -1,5 +1,6 @@
 """The process's stats, by name and attributes."""
 
+import copyreg
 import os
 import re
 import threading
@@ -92,6 +93,12 @@ def values(kind: str) -> dict[str, Any]:
     return {label(*key): stat.get() for key, stat in list(stats.items()) if stat._definition.kind == kind}
 
 
+def _reduce(stat: Stat) -> tuple[Any, ...]:
+    """A copy, or a pickle in a spawned worker, is that process's stat of this name. Users' pickles name `find`."""
+    name, kind, *details = stat._definition
+    return find, (name, kind, tuple(details), dict(stat._attributes), None)
+
+
 def _forked() -> None:
     """A child starts from zero, as a spawned one does, so that nothing is counted twice."""
     global _lock, refused
@@ -101,4 +108,5 @@ def _forked() -> None:
         await_update(stat)
 
 
+copyreg.pickle(Stat, _reduce)
 os.register_at_fork(after_in_child=_forked)

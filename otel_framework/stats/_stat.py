@@ -132,12 +132,5 @@ class Stat:
             raise TypeError(f"stat {name!r} holds whole numbers, not {given}; use float_stat")
         return int(whole)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy, or a pickle in a spawned worker, is that process's stat of this name."""
-        from otel_framework.stats import _registry
-
-        name, kind, *details = self._definition
-        return _registry.find, (name, kind, tuple(details), dict(self._attributes), None)
-
     def __repr__(self) -> str:
         return f"<{self._definition.kind} stat {label(self._definition.name, self._attributes)}>"

@@ -1,0 +1,55 @@
+"""What recording asks of the packages above it."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from otel_framework.names import Attributes
+from otel_framework.recording.step import ApiCall, PhaseKey, Span, Step, StepDraft
+
+
+class MemoryReader(Protocol):
+    """Reads memory, and gives it as span attributes."""
+
+    def after_update(self, steps: int, total_steps: int, training_steps: int | None) -> Attributes:
+        """So many `steps` have just ended. With `training_steps`, the reading is also a point of the trend."""
+
+    def recent(self) -> Attributes: ...
+
+    def out_of_memory(self) -> Attributes: ...
+
+
+class StepBoundaryTask(Protocol):
+    """Work that the loop's own thread must do. While there is such a task, each entry is drained at once."""
+
+    def counted(self, step: StepDraft, just_now: bool) -> None: ...
+
+    def run_between_phases(self) -> None: ...
+
+    def stop_for_job_profiler(self) -> None:
+        """The job is about to start a profiler of its own."""
+
+
+class StepSink(Protocol):
+    """Receives the steps. It may be called on the training thread, so it must be quick."""
+
+    def count(self, kind: str, number: int, steps: int, samples: int) -> None:
+        """An update has ended."""
+
+    def close(self, step: Step) -> None: ...
+
+    def add_repeats(self, step: Step, number: int, durations: list[int], phases: dict[PhaseKey, list[int]]) -> int:
+        """Further steps like `step`, numbered from `number`.
+
+        Counts and closes the first of them, up to one that may become a trace. Returns how many it has taken.
+        """
+
+    def remember_repeats(self, rebuild: Callable[[int], list[Step]]) -> None:
+        """`rebuild(n)` gives up to the last n of those repeats, in case they are wanted in full."""
+
+    def until_watched(self, kind: str, number: int) -> int:
+        """How many steps from this number on go by before one whose memory and device time are wanted."""
+
+    def add_device_times(self, step: Step, device_times: dict[PhaseKey, int]) -> None:
+        """The device has done a closed step's work."""
+
+    def outside_steps(self, spans: list[Span], calls: Sequence[ApiCall] = (), dropped_calls: int = 0) -> None: ...
