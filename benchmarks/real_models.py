@@ -40,7 +40,7 @@ class Turns:
         from otel_framework.distro import session
 
         recorder = session.running().process.recorder
-        recorder.follow()
+        recorder.drain()
         if abs(recorder.progress()[0] - self.traced) > 1:
             raise SystemExit(f"{recorder.progress()[0]} of {self.traced} steps were seen")
         gains = [on / off - 1 for on, off in zip(self.times[True], self.times[False], strict=False)][2:]

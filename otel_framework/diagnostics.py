@@ -60,13 +60,13 @@ def leave_to_parent(*topics: str) -> None:
 
 def report_bug(doing: str, error: Exception) -> None:
     """Call while handling `error`. The first bug warns; the rest are only logged."""
-    pass_on_the_jobs(error)
+    reraise_if_from_signal_handler(error)
     if "bug" in warned:
         log.error("internal error while %s", doing, exc_info=True)
     warn_once("bug", f"internal error while {doing} ({error!r:.200}); the job goes on", traceback=True)
 
 
-def pass_on_the_jobs(error: Exception) -> None:
+def reraise_if_from_signal_handler(error: Exception) -> None:
     """What the job's signal handler raised while our code ran, such as a time-out, is the job's: raise it again."""
     handlers = (signal.getsignal(number) for number in signal.valid_signals())
     functions = (getattr(handler, "func", handler) for handler in handlers if callable(handler))

@@ -12,11 +12,12 @@ from otel_framework.calls.operations import Operations
 from otel_framework.devices.reserves import Reserves
 from otel_framework.diagnostics import guard
 from otel_framework.distro import session
+from otel_framework.distro.adapter import Framework
 from otel_framework.names import Measurement, Metric
 from otel_framework.profiling.driver import Profiler
 from otel_framework.profiling.options import Options
 from otel_framework.recording.batches import batch_size
-from otel_framework.recording.framework import Allocator, DeviceClock, Does, Framework, Mode, Placement, Role
+from otel_framework.recording.framework import Allocator, DeviceClock, Does, Mode, Placement, Role
 from otel_framework.recording.hooks import Hooks
 from otel_framework.recording.memo import Memo
 from otel_framework.recording.staging import Staged

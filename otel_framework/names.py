@@ -20,6 +20,8 @@ COMPILE = "compile"
 COMPUTE = "compute"
 OTHER = "other"
 
+Attributes = Mapping[str, str | int | float]
+
 ATTRIBUTES: dict[str, tuple[str, str]] = {}
 
 

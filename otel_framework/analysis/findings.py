@@ -49,7 +49,7 @@ def _input_wait(process: Process) -> tuple[float, float]:
     train = process.totals.train
     if train.duration is None or train.duration.count < INPUT_BOUND_STEPS:
         return 0, 0
-    waited = sum(usual for account, usual in train.usual_phases().items() if DATA in account)
+    waited = sum(usual for key, usual in train.usual_phases().items() if DATA in key)
     step = (train.duration.total - train.duration.most) / (train.duration.count - 1)
     return (min(waited / step, 1), waited) if step > 0 else (0, 0)
 

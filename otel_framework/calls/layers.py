@@ -8,9 +8,9 @@ from otel_framework.calls.lines import Speller
 from otel_framework.calls.table import Api, Signature, Table
 from otel_framework.calls.wrappers import UNFLUSHED_CALLS, record
 from otel_framework.failure import Failure
-from otel_framework.recording.framework import Framework
+from otel_framework.recording.framework import Arguments, BaseFramework, Keywords
 from otel_framework.recording.memo import Memo
-from otel_framework.recording.wrapping import Arguments, Hook, Keywords, around
+from otel_framework.recording.wrapping import Hook, around
 
 
 class _Open(threading.local):
@@ -22,7 +22,7 @@ _open = _Open()  # shared, so that a layer of two stacked frameworks is one span
 
 
 class Layers:
-    def __init__(self, framework: Framework, table: Table, describe: Any) -> None:
+    def __init__(self, framework: BaseFramework, table: Table, describe: Any) -> None:
         self._framework, self._table, self._describe = framework, table, describe
         self._paths = Memo(self._walk)
 

@@ -13,9 +13,9 @@ from otel_framework.calls.lines import NUMBERS_IN_A_LIST, STRING_CHARS, Speller
 from otel_framework.calls.operations import Operations
 from otel_framework.calls.table import Api, Signature, Table
 from otel_framework.failure import Failure
-from otel_framework.recording.framework import Framework
+from otel_framework.recording.framework import Arguments, BaseFramework, Keywords
 from otel_framework.recording.recorder import current_buffer, local
-from otel_framework.recording.wrapping import Arguments, Hook, Keywords, hide_our_frames
+from otel_framework.recording.wrapping import Hook, hide_our_frames
 
 UNFLUSHED_CALLS = 512
 KEYWORD, END = object(), object()
@@ -60,7 +60,7 @@ class Traced(wrapt.FunctionWrapper):  # type: ignore[type-arg]
 
 
 class Wrappers:
-    def __init__(self, framework: Framework, operations: Operations, table: Table, hook: Hook) -> None:
+    def __init__(self, framework: BaseFramework, operations: Operations, table: Table, hook: Hook) -> None:
         self._framework, self._operations, self._table, self._hook = framework, operations, table, hook
 
         def items(value: Any) -> Arguments:

@@ -6,8 +6,7 @@ from typing import TypeVar
 
 from otel_framework import diagnostics, names
 from otel_framework.names import Measurement
-from otel_framework.recording import recorder
-from otel_framework.recording.framework import Allocator
+from otel_framework.recording.framework import Allocator, frameworks
 
 T = TypeVar("T")
 WAITING_PERIOD = 5.0  # seconds between readings of an allocator that makes the job wait
@@ -28,7 +27,7 @@ class Allocators:
     def read(self, *, in_the_loop: bool) -> dict[tuple[str, str], Allocator]:
         """Those that could be read just now."""
         found: dict[tuple[str, str], Allocator] = {}
-        for name, framework in list(recorder.frameworks.items()):
+        for name, framework in list(frameworks.items()):
             if framework.allocators_wait:
                 if not in_the_loop or time.monotonic() < self._waiting_due:
                     continue
@@ -39,8 +38,8 @@ class Allocators:
         return found
 
     def read_counters(self) -> None:
-        frameworks = list(recorder.frameworks.values())
-        self._counters = [each for one in frameworks for each in self._ask(f"{one.name}'s counters", one.counters)]
+        attached = list(frameworks.values())
+        self._counters = [each for one in attached for each in self._ask(f"{one.name}'s counters", one.counters)]
 
     def measurements(self) -> Iterator[Measurement]:
         for (framework, device), allocator in self.latest.items():
@@ -54,7 +53,7 @@ class Allocators:
             answer = list(question())
         except Exception as error:
             if type(error) is not LookupError:  # which is the adapter's own word
-                diagnostics.pass_on_the_jobs(error)
+                diagnostics.reraise_if_from_signal_handler(error)
             self.absent[title] = str(error) if type(error) is LookupError else f"{error!r:.200}"
             return []
         self.absent.pop(title, None)

@@ -12,7 +12,6 @@ from otel_framework.devices.nvidia import Sample
 from otel_framework.devices.trend import Trend
 from otel_framework.names import Measurement
 from otel_framework.recording.framework import Allocator
-from otel_framework.recording.step import Step
 from otel_framework.runs.layout import HOST, WORKERS
 
 FINAL_SAMPLE_SECONDS = 0.4
@@ -56,15 +55,16 @@ class Memory:
     def before_the_first_step(self) -> None:
         self._previous = 0, self._read(in_the_loop=True)
 
-    def read_for(self, step: Step, steps: int, trained: int | None) -> None:
-        (earlier, before), now = self._previous, self._read(in_the_loop=True, trained=trained)
-        self._previous, changes = (steps, now), {}
-        if earlier == steps - step.count:
+    def after_update(self, steps: int, total_steps: int, training_steps: int | None) -> Attributes:
+        (earlier, before), now = self._previous, self._read(in_the_loop=True, trained=training_steps)
+        self._previous, changes = (total_steps, now), {}
+        if earlier == total_steps - steps:
             comparable = _CHANGES if before.get(names.DEVICE) == now.get(names.DEVICE) else [names.PROCESS_MEMORY.name]
             changes = {_CHANGES[key]: now[key] - before[key] for key in comparable if key in now and key in before}
-        step.memory, self._in_a_step = now | changes, self._layers()
-        if steps == step.count and self._gpus is not None:
+        self._in_a_step = self._layers()
+        if total_steps == steps and self._gpus is not None:
             self._gpus.refresh()  # the job has its rank and its GPU by now
+        return now | changes
 
     def recent(self) -> Attributes:
         return self._recent

@@ -9,6 +9,7 @@ from otel_framework.calls.capture import CallFile
 from otel_framework.calls.choice import read_choice
 from otel_framework.calls.table import Table
 from otel_framework.calls.tracer import Tracer
+from otel_framework.distro.adapter import Framework
 from otel_framework.distro.manual import api_roots
 from otel_framework.recording.hooks import Hooks
 from otel_framework.runs.layout import CALLS_FILE, folder_name
@@ -40,16 +41,16 @@ class ApiCalls:
             limit = math.inf if named else CALLS_SHARE * session.settings.folder_mib * 2**20
             self.file = CallFile(path, limit, lambda lines: session.process.aggregator.drop("distinct calls", lines))
 
-    def attach(self, hooks: Hooks, operations_class: str) -> None:
+    def attach(self, framework: Framework, hooks: Hooks, operations_class: str) -> None:
         """In place of `Framework.attach`."""
         try:
             operations = pkgutil.resolve_name(operations_class)()
         except (ImportError, AttributeError, KeyError) as error:
-            hooks.patches.begin("api", hooks.framework.name).turn_off(f"not as expected in this version: {error}")
-            hooks.framework.attach(hooks)
+            hooks.patches.begin("api", framework.name).turn_off(f"not as expected in this version: {error}")
+            framework.attach(hooks)
         else:
             self.tracer.prepare(hooks, operations)
-            hooks.framework.attach(hooks)
+            framework.attach(hooks)
             self.tracer.attach(hooks, operations)
 
     def capture(self, *, last_chance: bool) -> None:

@@ -8,7 +8,7 @@ from otel_framework import diagnostics
 from otel_framework.analysis.summary import summarize
 from otel_framework.distro.process import Process
 from otel_framework.pipeline import events
-from otel_framework.recording import recorder
+from otel_framework.recording.framework import frameworks
 from otel_framework.report.exit_summary import exit_summary, nothing_recorded
 from otel_framework.runs import reader
 from otel_framework.runs.layout import Ending
@@ -27,7 +27,7 @@ def close(process: Process, ending: Ending, at: int, export_wait: float) -> None
     explains = session.is_root and not process.recorder.runs_steps and not _children_recorded(process)
     if not process.is_started:
         process.user_telemetry.collect_metrics()  # an observable's first measurement wakes the process
-    if (explains and recorder.frameworks) or process.stats.has_work():
+    if (explains and frameworks) or process.stats.has_work():
         process.ensure_started()
     if process.pipeline is None:
         if explains and session.settings.summary:

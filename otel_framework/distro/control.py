@@ -7,10 +7,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from otel_framework import diagnostics
 from otel_framework.distro import launchers
+from otel_framework.distro.adapter import Framework
 from otel_framework.profiling.options import Options, ProfilerError, Request
 from otel_framework.profiling.server import Server
 from otel_framework.recording.hooks import PROFILER
@@ -156,7 +157,7 @@ class Control:
             return name == self._process.recorder.latest_framework, calls, hooks[name].framework.label != name
 
         name = hooks[max(hooks, key=likelihood)].framework.label
-        if name not in hooks or (profiler := hooks[name].framework.profiler()) is None:
+        if name not in hooks or (profiler := cast(Framework, hooks[name].framework).profiler()) is None:
             raise ProfilerError(f"no instrumentor drives a profiler for {name}")
         if any(hook.purpose == PROFILER and hook.state == "skipped" for hook in hooks[name].patches.hooks):
             raise ProfilerError(f"in this version of {name}, ours could not give way to the job's own profiler")
@@ -169,5 +170,5 @@ def _warning(verb: str) -> Iterator[None]:
         try:
             yield
         except (ProfilerError, OSError, TypeError, OverflowError) as error:
-            diagnostics.pass_on_the_jobs(error)
+            diagnostics.reraise_if_from_signal_handler(error)
             diagnostics.warn_once(f"profiler.{verb} {error}", f"profiler.{verb}: {error}; the job goes on")

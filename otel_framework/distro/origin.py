@@ -17,7 +17,7 @@ from otel_framework.distro import launchers
 from otel_framework.distro.launchers import digest
 from otel_framework.pipeline.background import start_thread
 from otel_framework.pipeline.identity import HashedResource, Identity
-from otel_framework.recording.framework import Framework, Placement
+from otel_framework.recording.framework import BaseFramework, Placement
 from otel_framework.runs.layout import fresh_run_id
 from otel_framework.version import __version__
 
@@ -65,7 +65,7 @@ class Identifier:
         )
         self._users = OTELResourceDetector().detect()
 
-    def forked(self, frameworks: Iterable[Framework]) -> None:
+    def forked(self, frameworks: Iterable[BaseFramework]) -> None:
         """A connection to the ranks' store that a child has inherited is its parent's to use."""
         self._may_agree &= not (_several(launchers.placement()) or any(each.placement() for each in frameworks))
 
@@ -78,7 +78,7 @@ class Identifier:
             return launch.name
         return self._generated
 
-    def _agree(self, frameworks: list[Framework], instance: uuid.UUID) -> None:
+    def _agree(self, frameworks: list[BaseFramework], instance: uuid.UUID) -> None:
         """On a thread of its own, so that a store that has stopped answering cannot hold up the job."""
         answers, launch = list[str | None](), launchers.launch()
         run_id = fresh_run_id() if launch and self._generated == launch.name else self._generated
@@ -103,7 +103,7 @@ class Identifier:
         parent = None if launchers.spans_machines() else multiprocessing and multiprocessing.parent_process()
         return digest((launchers.launch(), parent and parent.pid))
 
-    def identify(self, instance: uuid.UUID, frameworks: list[Framework], *, is_rank: bool) -> Identity:
+    def identify(self, instance: uuid.UUID, frameworks: list[BaseFramework], *, is_rank: bool) -> Identity:
         known = next(filter(None, (framework.placement() for framework in frameworks)), None)
         place, launch = known or launchers.placement(), launchers.launch()
         if is_rank and self._may_agree and _several(place) and not (launch and launch.unique):

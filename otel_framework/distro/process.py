@@ -22,6 +22,7 @@ from otel_framework.pipeline.identity import Identity
 from otel_framework.pipeline.user_telemetry import UserTelemetry
 from otel_framework.pipeline.watchdog import Watchdog
 from otel_framework.recording import recorder
+from otel_framework.recording.framework import frameworks
 from otel_framework.runs.layout import FAILED, INTERRUPTED, Ending, ProcessState
 from otel_framework.stats._publishing import Publisher
 
@@ -115,23 +116,21 @@ class Process:
 
     def _resolve_identity(self) -> None:
         with guard("identifying the process"):
-            frameworks = list(recorder.frameworks.values())
-            self.identity = self.session.identifier.identify(
-                self.instance, frameworks, is_rank=self.recorder.runs_steps
-            )
+            attached = list(frameworks.values())
+            self.identity = self.session.identifier.identify(self.instance, attached, is_rank=self.recorder.runs_steps)
 
     def pause(self, error: BaseException | None) -> None:
         """A notebook cell has ended: the idle time after it belongs to no step."""
         with guard("ending a cell"):
             if (buffer := recorder.current_buffer()) is not None and not buffer.blocks:
                 buffer.finish(None if error is None else Failure.of(error), time.perf_counter_ns())
-                self.aggregator.keep_last(failed=error is not None)
+                self.aggregator.end_of_steps(failed=error is not None)
 
     def stop_recording(self, ending: Ending, at: int) -> None:
         self.control.stop_for_the_exit()
         recorder.activate(None)
         self._last_position = self.recorder.finish(ending.exception, at)
-        self.aggregator.keep_last(failed=ending.status == FAILED)
+        self.aggregator.end_of_steps(failed=ending.status == FAILED)
         self.watchdog.stop(broken_off=ending.status in (FAILED, INTERRUPTED))
 
     def read_before_exit(self) -> None:

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 from otel_framework import diagnostics, settings
 from otel_framework.calls.choice import adopt_paddle_flag
 from otel_framework.diagnostics import guard
+from otel_framework.distro.adapter import Framework
 from otel_framework.recording import recorder
-from otel_framework.recording.framework import Framework
+from otel_framework.recording.framework import frameworks
 from otel_framework.recording.hooks import Hooks
 from otel_framework.recording.markers import shield_markers
 
@@ -99,19 +100,19 @@ class Session:
         self.process.user_telemetry.put(signal, item)
 
     def attach(self, framework: Framework, operations: str) -> None:
-        recorder.frameworks[framework.name] = framework
+        frameworks[framework.name] = framework
         self.hooks[framework.name] = hooks = Hooks(framework, self.settings.step_functions)
         self.end_watch.find_main_frame()
         atexit.register(self._read_before_exit)  # before the handlers that the framework has just added
         with suppress(AttributeError):  # not in this version; each hook finds that out too, and tells `doctor`
             shield_markers(framework)
         if self.api_calls is not None and operations:
-            self.api_calls.attach(hooks, operations)
+            self.api_calls.attach(framework, hooks, operations)
         else:
             framework.attach(hooks)
 
     def detach(self, framework: Framework) -> None:
-        if recorder.frameworks.pop(framework.name, None) is not None:
+        if frameworks.pop(framework.name, None) is not None:
             self.hooks.pop(framework.name).patches.undo()
 
     def describe_frameworks(self) -> list[dict[str, Any]]:
@@ -164,7 +165,7 @@ class Session:
             recorder.activate(self.process.recorder)
             self.providers.forked()
             self.process.stats.listen()
-            self.identifier.forked(recorder.frameworks.values())
+            self.identifier.forked(frameworks.values())
 
     def _hard_exit(self, status: int) -> None:
         if self.process.pid == os.getpid() and (self.process.is_started or self.process.stats.has_work()):

@@ -62,5 +62,5 @@ class Allocators:
                     reserves = self._loaded.get(module) or self._loaded.setdefault(module, pkgutil.resolve_name(path)())
                     answers[module] = question(reserves)
                 except Exception as error:  # such as a device that a test has broken; its figure is then absent
-                    diagnostics.pass_on_the_jobs(error)
+                    diagnostics.reraise_if_from_signal_handler(error)
         return answers

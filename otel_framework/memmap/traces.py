@@ -17,6 +17,7 @@ from otel_framework.otlp.endpoint import TRACES
 from otel_framework.pipeline import enclosing
 from otel_framework.pipeline.spans import SpanBuilder
 from otel_framework.recording import recorder
+from otel_framework.recording.framework import frameworks
 
 PASS, FAIL, SKIP = "pass", "fail", "skip"
 _SIZES = {
@@ -84,7 +85,7 @@ class Traces:
     def _part_the_steps(self) -> None:
         """Each test is a job of its own: its first steps are kept, and inferred even if another test marked its own."""
         process = self._session.process
-        if process.recorder.runs_steps or recorder.frameworks:
+        if process.recorder.runs_steps or frameworks:
             process.pause(None)
             process.aggregator.reset_limits()
             process.recorder.explicit = False

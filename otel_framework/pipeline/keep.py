@@ -40,7 +40,7 @@ class KeepRule:
 
     def reason(self, step: Step, duration: int) -> str:
         """Why the step is kept, or an empty string."""
-        typical, self._count = self._typical, step.count
+        typical, self._count = self._typical, step.steps
         if not typical:
             self._first.append(duration)
             if len(self._first) == FIRST_STEPS:
@@ -54,7 +54,7 @@ class KeepRule:
             return "failed"
         if slow and duration - typical > SLOW_MARGIN_NS and (duration > ALWAYS_SLOW_NS or self._slow.take(step.end)):
             return "slow"
-        return "" if (step.number or 0) // step.count % _stride(typical) else "periodic"
+        return "" if step.number // step.steps % _stride(typical) else "periodic"
 
     def count_unkept(self, number: int, durations: list[int]) -> int:
         """How many of these steps, numbered from `number`, go by before one that might be kept."""

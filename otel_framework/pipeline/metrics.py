@@ -62,8 +62,8 @@ def step_metrics(aggregator: StepAggregator, since: int) -> list[sdk.ScopeMetric
         points.add(names.SAMPLES, aggregate.samples, of_kind)
         points.add(names.STEP_DURATION, aggregate.duration, of_kind)
         for metric, phases in ((names.PHASE_DURATION, aggregate.phases), (names.DEVICE_DURATION, aggregate.on_device)):
-            for account, histogram in phases.items():
-                parts = [account] if isinstance(account, str) else account
+            for key, histogram in phases.items():
+                parts = [key] if isinstance(key, str) else key
                 points.add(
                     metric, histogram, of_kind | dict(zip((names.PHASE, names.PHASE_PARENT), parts, strict=False))
                 )

@@ -7,7 +7,7 @@ from typing import Any
 
 from otel_framework.names import CHECKPOINT, COLLECTIVE, COMPILE, DATA, OTHER, TRAIN
 from otel_framework.pipeline.keep import SLOW_FACTOR
-from otel_framework.recording.step import Account, Step
+from otel_framework.recording.step import PhaseKey, Step
 from otel_framework.runs.layout import PROFILING, REGULAR, WARM_UP, SlowStep
 
 MARGIN_NS = 10**9  # any machine pauses for less
@@ -37,8 +37,8 @@ class SlowStepClassifier:
         self._usual_gap = 0
         self._pending: tuple[SlowStep, str] | None = None  # judged once it is known what follows it
 
-    def close(self, step: Step, usual: int, usual_phases: Callable[[], dict[Account, float]]) -> None:
-        """`usual_phases()` gives the mean time of each, without this step."""
+    def close(self, step: Step, usual: int, usual_phases: Callable[[], dict[PhaseKey, float]]) -> str | None:
+        """`usual_phases()` gives each phase's mean time, without this step. Returns the stack of a slow step."""
         before, self._before = self._before, step
         changed = before is None or before.kind != step.kind
         if self._pending is not None:
@@ -46,15 +46,17 @@ class SlowStepClassifier:
         self._seen[step.kind] += 1
         warming = self._seen[step.kind] <= WARM_UP_STEPS
         if before is not None and changed and before.kind == TRAIN:
-            self.evaluated_after.append(before.number or 0)
+            self.evaluated_after.append(before.number)
         elif before is not None and not changed and before.marked and step.marked:
             self._between(before, step.start, usual, warming)
         if _is_slow(step.end - step.start, 0 if warming else usual) and not step.failure:
             slow = self._describe(step, 0 if warming else usual, usual_phases())
             cause = PROFILING if step.profiler_delayed else _cause(slow.phase, step.restarts, changed)
             self._pending = slow, WARM_UP if warming else cause
-        elif CHECKPOINT in step.times:
+            return slow.stack
+        if CHECKPOINT in step.times:
             self._history(CHECKPOINT).append(step.times[CHECKPOINT] / 1e9)
+        return None
 
     def end(self) -> None:
         """Of the job, or of a notebook's cell."""
@@ -71,7 +73,7 @@ class SlowStepClassifier:
             stack, phase = self._sampled(before.end, until)
             times = (usual + gap) / 1e9, (usual + usual_gap) / 1e9
             cause = PROFILING if before.profiler_delayed else _cause(phase, False, False)
-            self._pending = SlowStep(before.kind, before.number or 0, *times, phase, stack), cause
+            self._pending = SlowStep(before.kind, before.number, *times, phase, stack), cause
             self._judge("")
 
     def _judge(self, occasion: str) -> None:
@@ -99,13 +101,13 @@ class SlowStepClassifier:
             "between_steps_s": self.between_ns / 1e9,
         }
 
-    def _describe(self, step: Step, usual: int, usual_phases: dict[Account, float]) -> SlowStep:
+    def _describe(self, step: Step, usual: int, usual_phases: dict[PhaseKey, float]) -> SlowStep:
         duration = step.end - step.start
-        times = step.times | {OTHER: duration - sum(step.times.values())}
-        account = max(times, key=lambda each: times[each] - usual_phases.get(each, 0) * step.count)
-        step.stack, _ = self._sampled(step.start, step.end)
-        phase = account if isinstance(account, str) else account[0]
-        return SlowStep(step.kind, step.number or 0, duration / 1e9, usual / 1e9, phase, step.stack)
+        times = {**step.times, OTHER: duration - sum(step.times.values())}
+        key = max(times, key=lambda each: times[each] - usual_phases.get(each, 0) * step.steps)
+        stack, _ = self._sampled(step.start, step.end)
+        phase = key if isinstance(key, str) else key[0]
+        return SlowStep(step.kind, step.number, duration / 1e9, usual / 1e9, phase, stack)
 
     def _sampled(self, start: int, end: int) -> tuple[str | None, str]:
         """The stack that was seen the longest, with its phase."""

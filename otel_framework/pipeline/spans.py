@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from time import perf_counter_ns, time_ns
-from typing import Any
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import Event, ReadableSpan
@@ -11,9 +10,11 @@ from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode,
 
 from otel_framework import names
 from otel_framework.failure import Failure
+from otel_framework.names import Attributes
 from otel_framework.pipeline import enclosing
 from otel_framework.pipeline.identity import OUR_SCOPE, Identity
 from otel_framework.pipeline.ids import PrivateIds, step_trace_id
+from otel_framework.pipeline.kept_steps import KeptStep
 from otel_framework.recording.step import Collective, OutsideSteps, Step
 
 CLOCK_JUMP_NS = 50 * 10**6
@@ -37,24 +38,25 @@ class SpanBuilder:
         if after - before < 10**6 and abs(wall - after - self._epoch) > CLOCK_JUMP_NS:
             self._epoch = wall - after
 
-    def build(self, item: Step | OutsideSteps, identity: Identity) -> Iterator[ReadableSpan]:
-        if isinstance(item, Step):
+    def build(self, item: KeptStep | OutsideSteps, identity: Identity) -> Iterator[ReadableSpan]:
+        if isinstance(item, KeptStep):
             return self._step(item, identity)
         return self._inside(item, None, identity)
 
-    def _step(self, step: Step, identity: Identity) -> Iterator[ReadableSpan]:
+    def _step(self, kept: KeptStep, identity: Identity) -> Iterator[ReadableSpan]:
+        step = kept.step
         name = f"{step.kind}.step"
         known = {
             names.FRAMEWORK: step.framework,
             names.STEP_SAMPLES: step.samples,
-            names.STEP_COUNT: step.count if step.count > 1 else None,
+            names.STEP_COUNT: step.steps if step.steps > 1 else None,
             names.STEP_DROPPED: step.dropped_spans,
-            names.STEP_STACK: step.stack,
+            names.STEP_STACK: kept.stack,
             names.EXHAUSTED: step.out_of_memory is not None,
         }
-        attributes = {
+        attributes: Attributes = {
             names.STEP_NUMBER: step.number,
-            names.STEP_KEPT: step.kept,
+            names.STEP_KEPT: kept.reason,
             **{key: value for key, value in known.items() if value},
             **(step.out_of_memory or step.memory or {}),
         }
@@ -69,16 +71,16 @@ class SpanBuilder:
         self, item: Step | OutsideSteps, root: SpanContext | None, identity: Identity
     ) -> Iterator[ReadableSpan]:
         """Phases and API calls, each under the innermost of them that it ran in."""
-        parts, on_device = [], (item.device_times if isinstance(item, Step) else None) or {}
+        parts, on_device = [], item.device_times.by_span if isinstance(item, Step) and item.device_times else {}
         for name, start, end, depth, target, failure in item.spans:
             known = zip(
                 (names.PHASE_TARGET, names.COLLECTIVE_SIZE),
                 target if isinstance(target, Collective) else [target],
                 strict=False,
             )
-            attributes: dict[str, Any] = {key: value for key, value in known if value}
+            attributes: Attributes = {key: value for key, value in known if value}
             if (start, end) in on_device:
-                attributes[names.DEVICE_DURATION.name] = on_device[start, end] / 1e9
+                attributes = {**attributes, names.DEVICE_DURATION.name: on_device[start, end] / 1e9}
             parts.append((start, end, depth, name, attributes, failure))
         parts += [
             (start, end, _DEEPEST, call.name, call.attributes(), failure) for end, start, call, failure in item.calls
@@ -96,12 +98,12 @@ class SpanBuilder:
             if context is not None:
                 yield self.span(name, context, parent, start, end, attributes, failure, identity)
 
-    def new_trace(self, name: str, attributes: dict[str, Any]) -> SpanContext:
+    def new_trace(self, name: str, attributes: Attributes) -> SpanContext:
         """For a root whose children must know it, even if it is not sampled."""
         trace_id = self._ids.generate_trace_id()
         return self._root(trace_id, name, attributes) or SpanContext(trace_id, self._ids.generate_span_id(), False)
 
-    def _root(self, trace_id: int, name: str, attributes: dict[str, Any]) -> SpanContext | None:
+    def _root(self, trace_id: int, name: str, attributes: Attributes) -> SpanContext | None:
         verdict = self._sampler.should_sample(Context(), trace_id, name, SpanKind.INTERNAL, attributes, self._links)
         return self._context(trace_id) if verdict.decision is Decision.RECORD_AND_SAMPLE else None
 
@@ -118,7 +120,7 @@ class SpanBuilder:
         parent: SpanContext | None,
         start: int,
         end: int,
-        attributes: dict[str, Any],
+        attributes: Attributes,
         failure: Failure | None,
         identity: Identity,
     ) -> ReadableSpan:

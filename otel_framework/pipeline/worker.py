@@ -18,11 +18,12 @@ from otel_framework.pipeline.encoding import Batch, batches, split_metrics, with
 from otel_framework.pipeline.events import Event
 from otel_framework.pipeline.export_queue import ExportQueue
 from otel_framework.pipeline.identity import Identity
+from otel_framework.pipeline.kept_steps import KeptStep
 from otel_framework.pipeline.metrics import step_metrics
 from otel_framework.pipeline.spans import SpanBuilder
 from otel_framework.pipeline.user_telemetry import UserTelemetry
 from otel_framework.pipeline.watchdog import PERIOD_SECONDS
-from otel_framework.recording.step import OutsideSteps, Step
+from otel_framework.recording.step import OutsideSteps
 from otel_framework.runs.layout import ProcessState
 from otel_framework.runs.writer import ProcessFolder
 
@@ -162,17 +163,19 @@ class Pipeline:
             )
 
         steps: Iterator[ReadableSpan] = (
-            span for kept in for_a_while(iter(subject.aggregator.take, None)) for span in self._build(kept, identity)
+            span
+            for kept in for_a_while(iter(subject.aggregator.kept.take, None))
+            for span in self._build(kept, identity)
         )
         for signal, items in ((TRACES, itertools.chain(steps, users(TRACES))), (LOGS, users(LOGS))):
             for batch in self._encode(signal, items, identity):
                 self._publish(batch)
         return backlog
 
-    def _build(self, kept: Step | OutsideSteps, identity: Identity) -> Iterable[ReadableSpan]:
+    def _build(self, kept: KeptStep | OutsideSteps, identity: Identity) -> Iterable[ReadableSpan]:
         spans: Iterable[ReadableSpan] = self._spans.build(kept, identity)
-        if isinstance(kept, Step) and kept.profiled:  # its operators will go under them
-            spans = kept.exported = list(spans)
+        if isinstance(kept, KeptStep) and kept.step.on_export is not None:
+            kept.step.on_export(spans := list(spans))
         return spans
 
     def _update_metrics(self, *, export: bool) -> None:

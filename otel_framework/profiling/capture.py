@@ -1,6 +1,6 @@
 """One use of a framework's profiler: when it starts and stops, and on which thread.
 
-Some must be started and stopped on the training thread, so a capture is an errand that the loop runs between steps.
+Some must be started and stopped on the training thread, so a capture is a task that the loop runs between steps.
 """
 
 import resource
@@ -11,7 +11,9 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -21,7 +23,7 @@ from otel_framework.profiling.driver import Profiler
 from otel_framework.profiling.interruption import interrupt
 from otel_framework.profiling.options import LEVELS, MOST_SECONDS, MOST_STEPS, Options, ProfilerError, Request
 from otel_framework.recording.recorder import Recorder
-from otel_framework.recording.step import Step
+from otel_framework.recording.step import StepDraft
 
 # PyTorch needs some ten times as much again to save what it has recorded.
 MOST_GROWTH = 2**28  # from the end of the first step to that of another
@@ -41,7 +43,8 @@ class Capture:
         """`choose` gives the framework's name and profiler. `step_timeout` is how long the first step is waited for."""
         self.request, self.stem = request, stem
         self.framework = ""
-        self.steps: list[Step] = []
+        self.steps: list[StepDraft] = []
+        self.spans: dict[StepDraft, list[Any]] = {}  # of the traced steps, once they have been exported
         self.notes: list[str] = []
         self.error: str | None = None
         self.output: Path | None = None
@@ -62,18 +65,20 @@ class Capture:
         self._counted = self._resident = self._peak = 0
         self._held = threading.local()
 
-    # The recorder's errand
+    # As the recorder's StepBoundaryTask
 
-    def counted(self, step: Step, just_now: bool) -> None:
+    def counted(self, step: StepDraft, just_now: bool) -> None:
         wanted = (
             step.kind == TRAIN or not self._recorder.has_trained
         )  # evaluation counts only in a job that does no more
         self._between_steps |= wanted and just_now
         self._seen_a_step = time.monotonic()
         if self.began and not self.ended and len(self.steps) < MOST_STEPS:
-            step.profiler_delayed, step.profiled = True, len(self.steps) < TRACED_STEPS
+            step.profiler_delayed = True
+            if len(self.steps) < TRACED_STEPS:
+                step.on_export = partial(self.spans.__setitem__, step)
             self.steps.append(step)
-            self._counted += step.count * wanted
+            self._counted += step.steps * wanted
 
     def run_between_phases(self) -> None:
         between_steps, self._between_steps = self._between_steps, False
@@ -219,7 +224,7 @@ class Capture:
                 with suppress(OSError):
                     self.stem.parent.rmdir()
                 self._finish()
-                diagnostics.pass_on_the_jobs(error)
+                diagnostics.reraise_if_from_signal_handler(error)
             finally:
                 self._driving = False
 

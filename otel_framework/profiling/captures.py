@@ -88,12 +88,13 @@ class Captures:
             diagnostics.warn_once("profile", capture.error)
         finally:
             capture.steps.clear()
+            capture.spans.clear()
             taken.stored.set()
             with self._lock:
                 self._unstored.remove(taken)
 
     def _awaits_spans(self, capture: Capture) -> bool:
-        return any(step.profiled and step.exported is None for step in capture.steps)
+        return any(step.on_export and step not in capture.spans for step in capture.steps)
 
     def stop_for_the_exit(self) -> None:
         """A profiler that is still on would crash the process as it ends."""

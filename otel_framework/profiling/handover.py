@@ -51,13 +51,13 @@ def _described(capture: Capture, identity: Identity, folder: Path, traced: bool)
         {
             "kind": step.kind,
             "number": step.number,
-            "count": step.count,
+            "count": step.steps,
             "start": max(step.start, capture.began) + epoch,
             "end": min(step.end, capture.ended) + epoch,  # without the saving of the profile
             "phases": [(phase, start + epoch, end + epoch) for phase, start, end, *_ in step.spans],
             "spans": [
                 (span.context.trace_id, span.context.span_id, span.start_time, span.end_time)
-                for span in step.exported or ()
+                for span in capture.spans.get(step, ())
             ],
         }
         for step in capture.steps

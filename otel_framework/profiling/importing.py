@@ -22,7 +22,7 @@ from otel_framework.profiling.formats import discovery
 from otel_framework.profiling.spans import ProfileSpans
 from otel_framework.profiling.sweep import Sweep
 from otel_framework.profiling.timeline import Timeline
-from otel_framework.recording.step import Step
+from otel_framework.recording.step import PhaseKey, Step
 from otel_framework.runs import layout
 from otel_framework.runs.writer import ProcessFolder
 
@@ -41,11 +41,9 @@ class _Rank:
     def add(self, name: str, file: Path, timeline: Timeline) -> None:
         sweep = Sweep(timeline)
         for profiled in sweep.steps:
-            step = Step(
-                profiled.start, profiled.end, dict(profiled.phases.items()), number=profiled.number, counted=True
-            )
-            self.aggregator.count(step)
-            self.aggregator.close(step)
+            self.aggregator.count(names.TRAIN, profiled.number, 1, 0)
+            times_by_phase: dict[PhaseKey, int] = dict(profiled.phases.items())
+            self.aggregator.close(Step(names.TRAIN, profiled.number, profiled.start, profiled.end, times_by_phase))
         spans = ProfileSpans(name, timeline, sweep, self.resource).build(with_steps=True)
         for batch in encoded(TRACES, spans, self.resource):
             self.folder.append(TRACES, batch.line(), batch.items)

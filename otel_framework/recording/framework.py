@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterable
 from enum import Enum
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from otel_framework.names import BACKWARD, DATA, FORWARD, OPTIMIZER, Measurement
 from otel_framework.recording.memo import Memo
 
-if TYPE_CHECKING:
-    from otel_framework.profiling.driver import Profiler
-    from otel_framework.recording.hooks import Hooks
-
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
 Mode = tuple[bool, bool]  # with gradients, and in training mode
 
 
@@ -59,7 +57,7 @@ class DeviceClock:
         raise NotImplementedError
 
 
-class Framework:
+class BaseFramework:
     """No method may import another framework, initialise a device, synchronise or read a tensor's value."""
 
     name = ""
@@ -77,17 +75,13 @@ class Framework:
         self.remarks: set[str] = set()  # for the summary: what could not be seen in this job
         self.has_weights = Memo(self._has_weights)
 
-    def attach(self, hooks: "Hooks") -> None:
-        """Say where the phases are."""
-        raise NotImplementedError
-
     def rows(self, value: Any) -> int | None:
         """The first dimension of `value`, if it is a tensor of data."""
         if isinstance(value, self.tensor) and len(shape := value.shape) and type(shape[0]) is int:  # type: ignore[attr-defined]
             return shape[0] if shape[0] >= 0 else None
         return None
 
-    def mode(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mode | None:
+    def mode(self, model: Any, args: Arguments, kwargs: Keywords) -> Mode | None:
         """Whether the call records gradients, and whether it is in training mode.
 
         None if it says nothing of steps: a loss or a transform has no weights.
@@ -142,13 +136,12 @@ class Framework:
         """Asked as a watched step begins, until there is one."""
         return None
 
-    def profiler(self) -> "Profiler | None":
-        """A driver of its own profiler, for one capture."""
-        return None
-
     # For compilers that trace Python bytecode: a function that they fold to True. It is the only thing that a
     # wrapper calls while it is being traced.
     compiling: Callable[[], bool] = bool
 
     def shield(self, function: Callable[..., Any], *, callees: bool) -> None:
         """Keep such a compiler from compiling `function`, and what it calls if `callees`."""
+
+
+frameworks: dict[str, BaseFramework] = {}  # those that are instrumented, by name

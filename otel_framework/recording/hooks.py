@@ -13,8 +13,8 @@ from otel_framework.failure import Failure
 from otel_framework.names import BACKWARD, CHECKPOINT, COLLECTIVE, COMPILE, COMPUTE, DATA, FORWARD, OPTIMIZER
 from otel_framework.recording import recorder
 from otel_framework.recording.batches import batch_size
-from otel_framework.recording.event_buffer import Entry, EventBuffer
-from otel_framework.recording.framework import Framework
+from otel_framework.recording.event_buffer import Entry, EventBuffer, Fields
+from otel_framework.recording.framework import Arguments, BaseFramework, Keywords
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.memo import Memo
 from otel_framework.recording.patching import Patches
@@ -22,17 +22,7 @@ from otel_framework.recording.recorder import current_buffer, local
 from otel_framework.recording.staging import Describe, Staging
 from otel_framework.recording.step import Collective
 from otel_framework.recording.timeline import BITS, SUPPRESSES
-from otel_framework.recording.wrapping import (
-    Arguments,
-    EntrySpec,
-    Fields,
-    Hook,
-    Keywords,
-    Leave,
-    announcing,
-    around,
-    wrap,
-)
+from otel_framework.recording.wrapping import EntrySpec, Hook, Leave, announcing, around, wrap
 
 Pick = Callable[[Arguments, Keywords], Any]
 STEP = "step"  # the purpose of a hook that times no phase
@@ -40,7 +30,7 @@ PROFILER = "profiler"
 
 
 class Hooks:
-    def __init__(self, framework: Framework, step_functions: Collection[str]) -> None:
+    def __init__(self, framework: BaseFramework, step_functions: Collection[str]) -> None:
         self.framework = framework
         self.patches = Patches()
         self.inside_forward: Callable[[Any], Any] | None = None  # wraps a model's call, where layers are traced
@@ -148,13 +138,15 @@ class Hooks:
         returns what undoes this, or None if there will be no collective.
         """
 
-        def enter(args: Arguments, kwargs: Keywords) -> tuple[EventBuffer, list[Entry], Callable[[], None]] | None:
+        def enter(
+            args: Arguments, kwargs: Keywords
+        ) -> tuple[EventBuffer, list[tuple[Entry, int]], Callable[[], None]] | None:
             buffer: Any = local.buffer
-            opened: list[Entry] = []
+            opened: list[tuple[Entry, int]] = []
 
             def begin(name: str, size: int | None) -> None:
                 with guard("recording a collective"):
-                    opened.append(buffer.write(Loop.begin_phase, COLLECTIVE, Collective(name, size)))
+                    opened.append(buffer.begin(Loop.begin_phase, (COLLECTIVE, Collective(name, size)), 0))
 
             self.framework.shield(begin, callees=True)
             recorded = buffer.live and not buffer.suppressed_hooks & BITS[COLLECTIVE]
@@ -162,8 +154,8 @@ class Hooks:
 
         def leave(armed: Any, result: Any, error: BaseException | None) -> None:
             buffer, opened, undo = armed
-            for opening in opened:
-                buffer.write(Loop.end_phase, None if error is None else Failure.of(error), opening=opening)
+            for token in opened:
+                buffer.end(*token, Loop.end_phase, (None if error is None else Failure.of(error),))
             undo()
 
         self._around(COLLECTIVE, (target,), enter, leave)
@@ -180,20 +172,18 @@ class Hooks:
             @functools.wraps(original, updated=())
             @contextmanager
             def block(*args: Any, **kwargs: Any) -> Iterator[Any]:
-                buffer, opening, outer = None, None, 0
+                buffer, token = None, None
                 local.seen.bits |= BITS[COMPILE]
                 with guard("recording a compilation"):
                     if hook.on and (buffer := current_buffer()) and not buffer.suppressed_hooks & BITS[COMPILE]:
                         hook.calls += 1
-                        opening, outer = buffer.write(Loop.compile, describe(args, kwargs)), buffer.suppressed_hooks
-                        buffer.suppressed_hooks |= SUPPRESSES[COMPILE]
+                        token = buffer.begin(Loop.compile, (describe(args, kwargs),), SUPPRESSES[COMPILE])
                 try:
                     with original(*args, **kwargs) as value:
                         yield value
                 finally:
-                    if buffer is not None and opening is not None:
-                        buffer.suppressed_hooks &= outer
-                        buffer.write(Loop.compiled, None, opening=opening)
+                    if buffer is not None and token is not None:
+                        buffer.end(*token, Loop.compiled)
 
             return block
 
@@ -204,7 +194,7 @@ class Hooks:
     def compute(self, *targets: str, describe: Describe, title: str = "", steady: bool = False) -> None:
         """The call runs a compiled function.
 
-        If `steady`, the first argument settles it, and any inputs are the rest.
+        If `steady`, the first argument says which function it is, and any inputs are the rest.
         """
         self.patches.add(
             COMPUTE, targets, lambda original, hook: self._staging.wrap(original, hook, describe, steady), title
@@ -236,6 +226,7 @@ class Hooks:
 
         def leave(buffer: EventBuffer, result: Any, error: BaseException | None) -> None:
             buffer.write(Loop.end_drive, None if error is None else Failure.of(error))
+            buffer.drain()  # if memory ran out, it must be read before the job frees it
 
         self._around(STEP, targets, enter, leave)
 

@@ -4,16 +4,13 @@ docs/steps.md states the rules as users meet them.
 """
 
 from collections import deque
-from typing import TYPE_CHECKING
 
 from otel_framework.failure import Failure
 from otel_framework.names import BACKWARD, COMPILE, COMPUTE, DATA, EVAL, FORWARD, OPTIMIZER, TRAIN
 from otel_framework.recording.framework import Does, Mode
-from otel_framework.recording.step import Collective, Step
+from otel_framework.recording.step import Collective, Step, StepDraft
+from otel_framework.recording.step_counter import StepCounter
 from otel_framework.recording.timeline import BITS, SUPPRESSES, Frame, Timeline
-
-if TYPE_CHECKING:
-    from otel_framework.recording.recorder import Recorder
 
 SET_UP_NS = 10**9  # a draft this old that has done no work is set-up, not the start of a step
 NOTABLE_COMPILE_NS = 10**8  # outside a step
@@ -21,8 +18,8 @@ PREFETCHED_BATCHES = 256
 
 
 class Inference(Timeline):
-    def __init__(self, recorder: "Recorder") -> None:
-        super().__init__(recorder)
+    def __init__(self, counter: StepCounter) -> None:
+        super().__init__(counter)
         self.declared = False  # the draft is inside step() or an announced batch, so nothing is inferred
         self.drivers = 0  # the framework's own loops that are running
         self.batches: deque[int | None] = deque(maxlen=PREFETCHED_BATCHES)  # sizes fetched and not yet used
@@ -81,7 +78,7 @@ class Inference(Timeline):
     def forward(self, framework: str, model: int, name: str, mode: Mode | None, size: int | None) -> Frame | None:
         """`model` is its identity, and `size` the number of samples that it was given."""
         draft = self.draft
-        if (self.recorder.explicit or self.drivers) and self._between_blocks():
+        if (self.counter.explicit or self.drivers) and self._between_blocks():
             return None
         if self.suppressed_hooks or self.declared or (draft is not None and draft.trains):
             if draft is not None and not draft.sized:
@@ -97,9 +94,9 @@ class Inference(Timeline):
                 self._take_batch(draft, framework, size)
         return self.push(FORWARD, name, SUPPRESSES[FORWARD])
 
-    def _ends_evaluation(self, draft: Step, model: int, mode: Mode) -> bool:
-        """With no loader to part them, an evaluation batch ends when its model is called again."""
-        if draft.fed or draft.mode is None or not draft.evaluates:
+    def _ends_evaluation(self, draft: StepDraft, model: int, mode: Mode) -> bool:
+        """With no loader to separate them, an evaluation batch ends when its model is called again."""
+        if draft.from_loader or draft.mode is None or not draft.evaluates:
             return False
         (had_gradients, was_training), (gradients, training) = draft.mode, mode
         if had_gradients:
@@ -107,10 +104,10 @@ class Inference(Timeline):
         if not gradients:
             return draft.model == model
         # A call with gradients may belong with the one before it, as a student's does with its teacher's.
-        return self.recorder.latest_kind == EVAL or (draft.model == model and training != was_training)
+        return self.counter.latest_kind == EVAL or (draft.model == model and training != was_training)
 
     def backward(self, framework: str) -> Frame | None:
-        if (self.recorder.explicit or self.drivers) and self._between_blocks():
+        if (self.counter.explicit or self.drivers) and self._between_blocks():
             return None
         if not self.suppressed_hooks:
             draft = self._work(framework)
@@ -121,7 +118,7 @@ class Inference(Timeline):
         return self.push(BACKWARD, None, SUPPRESSES[BACKWARD])
 
     def update(self, framework: str, optimizer: int, name: str) -> Frame | None:
-        if (self.recorder.explicit or self.drivers) and self._between_blocks():
+        if (self.counter.explicit or self.drivers) and self._between_blocks():
             return None
         last = self.last
         joins_last = (
@@ -135,7 +132,7 @@ class Inference(Timeline):
             draft = self._work(framework)
             draft.trains = draft.differentiated = True
         frame = self.push(OPTIMIZER, name, SUPPRESSES[OPTIMIZER])
-        frame.key = optimizer
+        frame.optimizer = optimizer
         return frame
 
     def compute(
@@ -146,7 +143,7 @@ class Inference(Timeline):
             return self.forward(framework, key, name, mode, size)
         if does == Does.UPDATE and self.draft is not None and self.draft.differentiated:
             return self.update(framework, key, name)
-        if not (does or self.declared) or ((self.recorder.explicit or self.drivers) and self._between_blocks()):
+        if not (does or self.declared) or ((self.counter.explicit or self.drivers) and self._between_blocks()):
             return None
         if does:
             if self.draft is not None and not self.declared and self._ends_evaluation(self.draft, key, (True, True)):
@@ -157,7 +154,7 @@ class Inference(Timeline):
             draft.trains = draft.differentiated = True
             draft.sized = False
         frame = self.push(COMPUTE, name, SUPPRESSES[COMPUTE])
-        frame.key = key
+        frame.optimizer = key
         return frame
 
     def updated(self, frame: Frame, failure: Failure | None) -> None:
@@ -165,54 +162,56 @@ class Inference(Timeline):
         if failure is not None or self.declared:
             return
         last, draft = self.last, self.draft
-        if last is not None and (draft is None or (self._may_grow(last) and frame.key not in last.optimizers)):
-            last.optimizers |= {frame.key}
+        if last is not None and (draft is None or (self._may_grow(last) and frame.optimizer not in last.optimizers)):
+            last.optimizers |= {frame.optimizer}
             if draft is not None:
                 last.absorb(draft)
                 self.draft = None
         elif draft is not None:
-            draft.optimizers = frozenset((frame.key,))
+            draft.optimizers = frozenset((frame.optimizer,))
             self.count(draft, TRAIN)
 
-    def _may_grow(self, last: Step) -> bool:
+    def _may_grow(self, last: StepDraft) -> bool:
         """Whether another optimizer may yet update for the same batch, as a GAN's generator does."""
-        return last.kind == TRAIN and not last.sealed and (last.fed or last.optimizers != self.previous_optimizers)
+        return (
+            last.kind == TRAIN and not last.sealed and (last.from_loader or last.optimizers != self.previous_optimizers)
+        )
 
-    def close_last(self) -> None:
+    def close_last(self) -> Step | None:
         if self.last is not None and self.last.kind == TRAIN:
             self.previous_optimizers = self.last.optimizers
-        super().close_last()
+        return super().close_last()
 
     def _between_blocks(self) -> bool:
         """Where steps are marked or announced, work outside them is no step."""
-        if self.recorder.explicit and not self.declared:
+        if self.counter.explicit and not self.declared:
             self.discard_draft()
         return not self.declared
 
-    def _open(self) -> Step:
+    def _open(self) -> StepDraft:
         draft = self.draft
         if draft is not None and not draft.worked and self.now - draft.start > SET_UP_NS:
             self.discard_draft()
         return self.draft or self.begin()
 
-    def _work(self, framework: str) -> Step:
+    def _work(self, framework: str) -> StepDraft:
         """The draft, now that a model is running in it."""
         draft = self.draft
         if draft is None or draft.framework is None:
-            self.recorder.ensure_started()
+            self.counter.ensure_started()
             draft = self._open()
             draft.worked, draft.framework = True, framework
             if self.last is not None and not self._may_grow(self.last):
                 self.close_last()
         return draft
 
-    def _take_batch(self, draft: Step, framework: str, passed: int | None) -> None:
+    def _take_batch(self, draft: StepDraft, framework: str, passed: int | None) -> None:
         """A micro-batch starts. Loaders that fetch ahead are why sizes wait in a queue."""
         draft.sized = True
         draft.framework = draft.framework or framework
         size = None
         if self.batches:
-            draft.fed = self.just_fetched and len(self.batches) <= 2
+            draft.from_loader = self.just_fetched and len(self.batches) <= 2
             size = self.batches.popleft()
         self.just_fetched = False
         if size is not None:
@@ -224,7 +223,7 @@ class Inference(Timeline):
 
     def begin_phase(self, phase: str, target: str | Collective | None = None, marked: bool = False) -> Frame:
         """A checkpoint, a compilation, a collective, or a phase that the user `marked`."""
-        self.recorder.ensure_started()
+        self.counter.ensure_started()
         if self.draft is None and (self.last is None or (phase in self.leading_phases and not self.suppressed_hooks)):
             self.begin()
         draft = self.draft
@@ -232,7 +231,7 @@ class Inference(Timeline):
             self.leading_phases.add(phase)
         frame = self.push(phase, target, 0 if marked else SUPPRESSES[phase])
         if marked and self.suppressed_hooks & BITS[DATA] and any(outer.phase == DATA for outer in self.stack[:-1]):
-            frame.account = (phase, DATA)
+            frame.key = (phase, DATA)
         return frame
 
     def end_phase(self, frame: Frame, failure: Failure | None) -> None:
@@ -243,7 +242,7 @@ class Inference(Timeline):
             return
         if frame.phase == COMPILE and self.now - frame.start < NOTABLE_COMPILE_NS:
             del draft.spans[-1:]  # a framework may compile each op that it meets as a model is set up
-        if frame.phase in SUPPRESSES or self.recorder.explicit or draft.end - draft.start > SET_UP_NS:
+        if frame.phase in SUPPRESSES or self.counter.explicit or draft.end - draft.start > SET_UP_NS:
             self.discard_draft()
 
     def compile(self, target: str | None) -> Frame:
@@ -251,7 +250,7 @@ class Inference(Timeline):
 
     def compile_step(self, target: str | None) -> Frame:
         frame = self.compile(target)
-        if self.draft is not None and not self.recorder.explicit:
+        if self.draft is not None and not self.counter.explicit:
             self.draft.worked = True
         return frame
 

@@ -3,7 +3,7 @@
 from otel_framework.failure import Failure
 from otel_framework.names import DATA, EVAL
 from otel_framework.recording.inference import Inference
-from otel_framework.recording.step import Step
+from otel_framework.recording.step import StepDraft
 
 
 class Loop(Inference):
@@ -13,8 +13,8 @@ class Loop(Inference):
 
     def declare(self, kind: str, number: int | None) -> None:
         """The step starts here, or with the fetch just before, which a `for` makes outside the block."""
-        self.recorder.explicit = True
-        self.recorder.ensure_started()
+        self.counter.explicit = True
+        self.counter.ensure_started()
         draft = self.draft
         if draft is not None and draft.evaluates:
             self.count(draft, EVAL)
@@ -27,7 +27,7 @@ class Loop(Inference):
             self.assign_calls(None, self.now)
             draft = self.new_draft(self.now)
         draft.kind, draft.worked, draft.marked = kind, True, True
-        draft.number = self.recorder.claim(kind, number)
+        draft.number = self.counter.claim(kind, number)
         self.declared = True
 
     def end_declared(self, failure: Failure | None, happened: bool) -> None:
@@ -43,7 +43,7 @@ class Loop(Inference):
             self.count(draft, draft.kind)
             self.close_last()
         else:
-            self.recorder.unclaim(draft)
+            self.counter.unclaim(draft)
             self.discard_draft()
 
     # Announced batches. Unlike step(), they tile the loop, and inference goes on once their driver has returned.
@@ -54,28 +54,28 @@ class Loop(Inference):
         self.drivers += 1
 
     def end_drive(self, failure: Failure | None) -> None:
-        if failure is not None and self.declared and not self.recorder.explicit:
+        if failure is not None and self.declared and not self.counter.explicit:
             self.end_declared(failure, False)
         self.end_batch(0)
         self.drivers = max(self.drivers - 1, 0)
-        if failure is None and not (self.recorder.explicit or self.drivers) and self.last is not None:
-            self.last.end = self.now
+        if failure is None and not (self.counter.explicit or self.drivers) and self.last is not None:
+            self.last.end, self.running = self.now, False
             self.close_last()
 
     def begin_batch(self, kind: str, framework: str) -> None:
-        if self.drivers and not self.recorder.explicit:
-            self.recorder.ensure_started()
+        if self.drivers and not self.counter.explicit:
+            self.counter.ensure_started()
             draft = self._open()
             draft.kind, draft.framework, draft.worked = kind, framework, True
             self.declared = True
 
     def end_batch(self, steps: int) -> None:
         draft = self.draft
-        if not self.drivers or self.recorder.explicit or draft is None:
+        if not self.drivers or self.counter.explicit or draft is None:
             return
         if steps and self.declared:
             draft.loaded_samples += sum(filter(None, self.batches))
-            draft.count, draft.sealed, draft.end = steps, True, self.now
+            draft.steps, draft.sealed, draft.end = steps, True, self.now
             self.count(draft, draft.kind)
         elif self.last is not None:
             self.last.absorb(draft)
@@ -102,25 +102,25 @@ class Loop(Inference):
                 self.last.absorb(draft)
                 self.draft = None
             self.last.failure, self.last.end = failure, max(self.last.end, at)
-            self.recorder.note_failure(self.last, failure)
+            self.counter.note_failure(self.last, failure)
         elif draft is not None and draft.evaluates:
             self.count(draft, EVAL)
         self.discard_draft()
         self.assign_calls(None, self.now)
         self.timer.poll()
         self.timer.give_up()
-        self.finished_at = self.now
+        self.finished_at, self.running = self.now, False
 
-    def _fail(self, draft: Step, failure: Failure) -> None:
+    def _fail(self, draft: StepDraft, failure: Failure) -> None:
         """A step that never reached its update is traced, and not counted."""
         self.close_last()
         self.draft = None
         draft.failure = failure
-        self.recorder.note_failure(draft, failure)
+        self.counter.note_failure(draft, failure)
         if draft.number is None:
-            draft.number = self.recorder.claim(draft.kind, None)
-        self.recorder.ensure_started()
-        self.recorder.failed = draft
+            draft.number = self.counter.claim(draft.kind, None)
+        self.counter.ensure_started()
+        self.counter.failed = draft
         self.close(draft)
 
     def position(self) -> tuple[str, int] | None:
@@ -132,4 +132,4 @@ class Loop(Inference):
         if step.number is not None:
             return step.kind, step.number
         kind = EVAL if step.evaluates and step.mode is not None and not step.mode[1] else step.kind
-        return kind, self.recorder.upcoming[kind]
+        return kind, self.counter.next_number[kind]

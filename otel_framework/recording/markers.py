@@ -11,7 +11,7 @@ from otel_framework.failure import Failure
 from otel_framework.names import DATA, EVAL, TRAIN
 from otel_framework.recording import recorder
 from otel_framework.recording.event_buffer import Entry, EventBuffer
-from otel_framework.recording.framework import Framework
+from otel_framework.recording.framework import BaseFramework, frameworks
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.timeline import BITS, SUPPRESSES
 
@@ -59,7 +59,7 @@ class _Marker:
 def _enter(marker: _Marker) -> None:
     try:
         if (buffer := recorder.current_buffer()) is not None:
-            tracing = any(framework.tracing() for framework in recorder.frameworks.values())
+            tracing = any(framework.tracing() for framework in frameworks.values())
             buffer.blocks.append((marker, None if tracing else marker._begin(buffer)))
     except Exception as error:
         diagnostics.report_bug("entering a marked block", error)
@@ -103,13 +103,17 @@ class _Step(_Marker):
     def _end(self, buffer: EventBuffer, token: Any, failure: Failure | None, happened: bool) -> None:
         buffer.in_step = False
         buffer.write(Loop.end_declared, failure, happened)
+        if failure is not None:
+            buffer.drain()  # if memory ran out, it must be read before the job frees it
 
 
 def _step_number(number: Any) -> int | None:
     # A tensor is refused even if it holds one integer: reading it would wait for the device.
     if isinstance(number, numbers.Integral) and 0 <= int(number) < 2**62:
         return int(number)
-    diagnostics.warn_once("step number", "step(number=) takes a plain integer from 0; numbering on by ourselves")
+    diagnostics.warn_once(
+        "step number", "step(number=) takes a plain integer from 0; the steps are numbered automatically instead"
+    )
     return None
 
 
@@ -122,24 +126,17 @@ class _Phase(_Marker):
         if not isinstance(name, str) or not name or len(name) > PHASE_NAME_CHARS or not name.isprintable():
             diagnostics.warn_once("phase name", f"phase() takes a name of 1 to {PHASE_NAME_CHARS} printable characters")
             return None
-        outer = buffer.suppressed_hooks
         if name != DATA:
-            return buffer.write(Loop.begin_phase, name, None, True), outer
-        if outer & BITS[DATA]:
-            return None
-        buffer.suppressed_hooks |= SUPPRESSES[DATA]
-        return buffer.write(Loop.fetch), outer
+            return buffer.begin(Loop.begin_phase, (name, None, True), 0)
+        return None if buffer.suppressed_hooks & BITS[DATA] else buffer.begin(Loop.fetch, (), SUPPRESSES[DATA])
 
     def _end(self, buffer: EventBuffer, token: tuple[Entry, int], failure: Failure | None, happened: bool) -> None:
-        opening, outer = token
         if self._name != DATA:
-            buffer.write(Loop.end_phase, failure, opening=opening)
-            return
-        buffer.suppressed_hooks &= outer
-        if happened or failure is not None:
-            buffer.write(Loop.fetched, failure, opening=opening)
+            buffer.end(token[0], buffer.suppressed_hooks, Loop.end_phase, (failure,))
+        elif happened or failure is not None:
+            buffer.end(*token, Loop.fetched, (failure,))
         else:
-            buffer.write(Loop.exhausted, opening=opening)
+            buffer.end(*token, Loop.exhausted, ())
 
 
 def step(function: Callable[..., Any] | None = None, /, *, number: int | None = None, kind: str = TRAIN) -> Any:
@@ -157,7 +154,7 @@ def phase(name: str) -> _Marker:
     return _Phase(name)
 
 
-def shield_markers(framework: Framework) -> None:
+def shield_markers(framework: BaseFramework) -> None:
     """Make the markers vanish from code that `framework` compiles, and keep it from compiling them."""
     global _compiling
     earlier, compiling = _compiling, framework.compiling

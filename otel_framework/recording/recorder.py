@@ -1,20 +1,17 @@
-"""The process's buffers and loops, one for each thread that runs one, and the numbering that they share."""
+"""The process's event buffers, one for each thread that runs a loop, and where those loops have got to."""
 
-import math
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from otel_framework import diagnostics
 from otel_framework.failure import Failure
-from otel_framework.names import COMPILE, COMPUTE, EVAL, OTHER, TRAIN
+from otel_framework.names import COMPILE, COMPUTE, OTHER, TRAIN
 from otel_framework.recording.event_buffer import EventBuffer
-from otel_framework.recording.framework import Framework, Role
+from otel_framework.recording.framework import Role, frameworks
+from otel_framework.recording.interfaces import StepSink
 from otel_framework.recording.loop import Loop
-from otel_framework.recording.step import Account, MemoryReader, Step, StepBoundaryTask, StepSink
+from otel_framework.recording.step_counter import StepCounter
 from otel_framework.recording.timeline import BITS, EVERYTHING, IN_BACKWARD
-
-TREND_SPACING = 10  # a reading each time that the run has grown by a tenth
 
 
 class Position(NamedTuple):
@@ -33,7 +30,7 @@ def _phase(loop: Loop) -> str:
     return next((frame.phase for frame in loop.stack[-1:]), OTHER)
 
 
-class Recorder:
+class Recorder(StepCounter):
     def __init__(
         self,
         sink: StepSink,
@@ -41,93 +38,10 @@ class Recorder:
         start: Callable[[], None],
         resolve_identity: Callable[[], None],
     ) -> None:
-        """`prepare` runs before the first clock read, `start` at the first record, `resolve_identity` at step 0."""
-        self.sink = sink
-        self._prepare, self._start, self._resolve_identity = prepare, start, resolve_identity
-        self._lock = threading.RLock()
+        """`prepare` is called before a thread first reads the clock."""
+        super().__init__(sink, start, resolve_identity)
+        self._prepare = prepare
         self._buffers: dict[threading.Thread, EventBuffer] = {}
-        self.has_trained = False
-        self.runs_steps = False
-        self.eager = False  # follow each entry at once, since API calls are capped step by step
-        self.explicit = False  # step() has been used, so nothing is inferred any more
-        self.latest_kind: str | None = None
-        self.latest_framework: str | None = None
-        self.boundary_task: StepBoundaryTask | None = None
-        self.failed: Step | None = None  # the latest step that an exception ended
-        self.upcoming = {TRAIN: 0, EVAL: 0}
-        self.frameworks = frameworks.values()
-        self.memory_reader: MemoryReader | None = None
-        self._counted = {TRAIN: 0, EVAL: 0}
-        self._trend_due = 0
-
-    def ensure_started(self) -> None:
-        if not self.runs_steps:
-            self.runs_steps = True
-            self._start()
-
-    def claim(self, kind: str, number: int | None, count: int = 1) -> int:
-        with self._lock:
-            if number is None:
-                number = self.upcoming[kind]
-            self.upcoming[kind] = number + count
-        return number
-
-    def unclaim(self, step: Step) -> None:
-        with self._lock:
-            if step.number == self.upcoming[step.kind] - 1:
-                self.upcoming[step.kind] -= 1
-
-    def count(self, step: Step, live: bool) -> None:
-        if step.number is None:
-            step.number = self.claim(step.kind, None, step.count)
-        step.counted = True
-        self.latest_kind, self.latest_framework = step.kind, step.framework
-        if (boundary_task := self.boundary_task) is not None:
-            boundary_task.counted(step, live)
-        if not self.has_trained and step.kind == TRAIN:
-            self.has_trained = True
-            self._resolve_identity()
-        self.sink.count(step)
-        self._counted[step.kind] += step.count
-        if live and (self.sink.until_watched(step.kind, step.number) <= 1 or self.until_trend() <= 0):
-            trained = self._counted[TRAIN] if step.kind == TRAIN else None
-            if trained:
-                self._trend_due = trained + 1 + trained // TREND_SPACING
-            trained = None if boundary_task else trained  # a profiler's records are no leak
-            self._measure(lambda memory_reader: memory_reader.read_for(step, sum(self._counted.values()), trained))
-
-    def close(self, step: Step) -> None:
-        if step.memory is None and self.memory_reader is not None:
-            step.memory = self.memory_reader.recent()
-        self.sink.close(step)
-
-    def note_failure(self, step: Step, failure: Failure) -> None:
-        if step.out_of_memory is None and failure.out_of_memory:
-            step.out_of_memory = self._measure(lambda memory_reader: memory_reader.out_of_memory())
-
-    def _measure(self, read: Callable[[MemoryReader], Any]) -> Any:
-        try:
-            return None if self.memory_reader is None else read(self.memory_reader)
-        except Exception as error:
-            diagnostics.report_bug("reading memory", error)
-            self.memory_reader = None
-            return None
-
-    def until_watched(self, offset: int) -> int:
-        """Counted from so many steps after the next."""
-        kind = self.latest_kind or TRAIN
-        return self.sink.until_watched(kind, self.upcoming[kind] + offset)
-
-    def until_trend(self) -> float:
-        """Steps before memory should be read again, so that even a short run has a trend."""
-        return self._trend_due - self._counted[TRAIN] if self.latest_kind == TRAIN else math.inf
-
-    def count_repeats(self, step: Step, durations: list[int], phases: dict[Account, list[int]]) -> int:
-        with self._lock:
-            taken = self.sink.repeats(step, self.upcoming[step.kind], durations, phases)
-            self.upcoming[step.kind] += taken
-            self._counted[step.kind] += taken
-        return taken
 
     def bind(self, subject: object) -> EventBuffer | None:
         """The buffer for a thread that has none yet, or None if the thread records nothing."""
@@ -136,15 +50,13 @@ class Recorder:
             local.buffer = _SILENT
             return None
         if Role.BACKWARD in roles:  # borrowed call by call, since the thread serves whoever runs backward
-            return next(
-                (buffer for buffer in list(self._buffers.values()) if buffer.suppressed_hooks & IN_BACKWARD), None
-            )
+            return next((each for each in list(self._buffers.values()) if each.suppressed_hooks & IN_BACKWARD), None)
         self._prepare()
         local.buffer = self._buffers[threading.current_thread()] = buffer = EventBuffer(Loop(self))
         return buffer
 
-    def progress(self) -> tuple[int, ...]:
-        return tuple(self._counted.values())
+    def has_running_loop(self) -> bool:
+        return any(buffer.loop.running for buffer in list(self._buffers.values()))
 
     def latest_entry(self) -> int:
         return max((buffer.latest_entry() for buffer in list(self._buffers.values())), default=0)
@@ -154,10 +66,10 @@ class Recorder:
         return found.position if (found := self._in_a_step()) else None
 
     def thread_position(self) -> ThreadPosition | None:
-        """Likewise, but also between marked steps. None before training, and while a notebook is idle."""
+        """As `position`, but also between marked steps. None before training, and while a notebook is idle."""
         if (found := self._in_a_step()) or (kind := self.latest_kind) is None:
             return found
-        between = Position(kind, self.upcoming[kind] - 1, OTHER)
+        between = Position(kind, self.next_number[kind] - 1, OTHER)
         threads = [
             ThreadPosition(between._replace(phase=_phase(buffer.loop)), thread.ident, buffer.latest_entry())
             for thread, buffer in list(self._buffers.items())
@@ -169,14 +81,14 @@ class Recorder:
         found, newest = None, -1
         for thread, buffer in list(self._buffers.items()):
             if buffer.entries:
-                buffer.drain_if_safe()
+                buffer.drain_from_any_thread()
             loop, mine = buffer.loop, thread is threading.current_thread()
             if buffer.held is not None and not loop.declared and (loop.has_counted or self.latest_kind is None):
-                kind, phase = (
-                    self.latest_kind or TRAIN,
-                    COMPUTE if ~buffer.suppressed_hooks & BITS[COMPILE] else COMPILE,
+                kind = self.latest_kind or TRAIN
+                phase = COMPILE if buffer.suppressed_hooks & BITS[COMPILE] else COMPUTE
+                return ThreadPosition(
+                    Position(kind, self.next_number[kind], phase), thread.ident, buffer.latest_entry()
                 )
-                return ThreadPosition(Position(kind, self.upcoming[kind], phase), thread.ident, buffer.latest_entry())
             step, where = loop.draft or loop.last, loop.position()
             if step is None or where is None or not (mine or self._runs_steps(loop)):
                 continue
@@ -195,20 +107,20 @@ class Recorder:
     def drain(self) -> None:
         """Bring every loop up to date, and finish those whose threads have ended."""
         for thread, buffer in list(self._buffers.items()):
-            # The main thread passes for dead during the exit handlers, before its exception has been seen.
+            # The main thread counts as dead during the exit handlers, before its exception has been seen.
             if thread.is_alive() or thread is threading.main_thread():
-                buffer.drain_in_background()
+                buffer.drain_from_any_thread()
             elif self._buffers.pop(thread, None) is not None:
                 buffer.finish()
 
     def drain_now(self) -> None:
-        """Have the loops see the errand now, and not at the end of their batches."""
+        """Have the loops see the boundary task now, and not at the end of their batches."""
         for buffer in list(self._buffers.values()):
             if buffer.flush_threshold:
                 buffer.drain()
 
     def note_profiler_delay(self) -> None:
-        """The steps in hand will take longer for a profiler's starting or stopping."""
+        """The open steps will take longer, because a profiler is starting or stopping."""
         for buffer in list(self._buffers.values()):
             for step in filter(None, (buffer.loop.last, buffer.loop.draft)):
                 step.profiler_delayed = True
@@ -248,7 +160,6 @@ class _Local(threading.local):
 
 
 local = _Local()
-frameworks: dict[str, Framework] = {}
 active: Recorder | None = None
 
 

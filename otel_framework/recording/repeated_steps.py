@@ -1,6 +1,6 @@
 """A short cut for a fast, regular loop: steps that repeat the two before them are added up without inference.
 
-It gives the same totals as following each entry would, in a tenth of the time.
+It gives the same totals as replaying each entry would, in a tenth of the time.
 """
 
 from operator import add, itemgetter, sub
@@ -8,7 +8,7 @@ from typing import Any
 
 from otel_framework.names import COMPILE
 from otel_framework.recording.loop import Loop
-from otel_framework.recording.step import Account, Step
+from otel_framework.recording.step import PhaseKey, Step
 
 _action, _time, _facts = map(itemgetter, range(3))
 
@@ -19,9 +19,9 @@ def skip_repeats(loop: Loop, entries: list[Any], at: int, limit: int, period: in
     Returns how many more are dealt with, of those before `limit`.
     """
     step = loop.last
-    if step is None or step.phase_raised or loop.stack or loop.draft or loop.recorder.explicit:
+    if step is None or step.phase_raised or loop.stack or loop.draft or loop.counter.explicit:
         return 0
-    if step.count > 1 or step.dropped_spans or COMPILE in step.times or any(span[3] for span in step.spans):
+    if step.steps > 1 or step.dropped_spans or COMPILE in step.times or any(span[3] for span in step.spans):
         return 0  # it is more than a row of phases
     places = {time: place for place, time in enumerate(map(_time, entries[at - period : at]))}
     if len(places) != period or places.get(step.start) != 0:
@@ -32,23 +32,24 @@ def skip_repeats(loop: Loop, entries: list[Any], at: int, limit: int, period: in
         return 0
     times = list(map(_time, entries[at:end]))
     starts = times[::period]
-    phases: dict[Account, list[int]] = {}
+    phases: dict[PhaseKey, list[int]] = {}
     for phase, start, stop, *_ in step.spans:
         spent = list(map(sub, times[places[stop] :: period], times[places[start] :: period]))
         phases[phase] = list(map(add, phases[phase], spent)) if phase in phases else spent
     step.end = starts[0]
-    loop.close_last()
-    number = loop.recorder.upcoming[step.kind]
-    taken = loop.recorder.count_repeats(step, list(map(sub, starts[1:], starts)), phases)
+    closed = loop.close_last()
+    assert closed is not None
+    number = loop.counter.next_number[step.kind]
+    taken = loop.counter.count_repeats(closed, list(map(sub, starts[1:], starts)), phases)
 
     def rebuild(wanted: int) -> list[Step]:
         return [
-            _moved(step, number + index, {old: times[index * period + place] for old, place in places.items()}, end)
+            _moved(closed, number + index, {old: times[index * period + place] for old, place in places.items()}, end)
             for index, end in list(enumerate(starts[1 : taken + 1]))[-wanted:]
         ]
 
     if taken:
-        loop.recorder.sink.skipped(rebuild)
+        loop.counter.sink.remember_repeats(rebuild)
     return period * taken
 
 
@@ -70,6 +71,4 @@ def _end_of_repeats(entries: list[Any], start: int, limit: int, period: int) -> 
 
 def _moved(step: Step, number: int, times: dict[int, int], end: int) -> Step:
     spans = [(span[0], times[span[1]], times[span[2]], *span[3:]) for span in step.spans]
-    bare = Step(times[step.start], end, spans=spans, kind=step.kind, number=number, framework=step.framework)
-    bare.loaded_samples = step.samples
-    return bare
+    return Step(step.kind, number, times[step.start], end, spans=spans, samples=step.samples, framework=step.framework)

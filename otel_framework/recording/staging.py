@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from otel_framework.failure import Failure
 from otel_framework.names import COMPILE, COMPUTE
 from otel_framework.recording.batches import batch_size
-from otel_framework.recording.event_buffer import EventBuffer
-from otel_framework.recording.framework import Does, Framework
+from otel_framework.recording.event_buffer import EventBuffer, Fields
+from otel_framework.recording.framework import Arguments, BaseFramework, Does, Keywords
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.memo import Memo
-from otel_framework.recording.recorder import Recorder, local
+from otel_framework.recording.recorder import local
 from otel_framework.recording.timeline import BITS, SUPPRESSES
-from otel_framework.recording.wrapping import NO_FAILURE, Arguments, Fields, Hook, Keywords, bind, hide_our_frames
+from otel_framework.recording.wrapping import Hook, bind, hide_our_frames
 
 VARIANTS = 32
 _BIT, _SUPPRESSES = BITS[COMPUTE], SUPPRESSES[COMPUTE]
@@ -32,7 +32,7 @@ class Staged(NamedTuple):
     key: int  # the same in each step
     inputs: Any = None  # where to count samples
     does: int = 0  # what it is known to do, besides what its hooks show
-    model: object = None  # if it only runs this model, `Framework.mode` is asked about it
+    model: object = None  # if it only runs this model, `BaseFramework.mode` is asked about it
 
 
 Describe = Callable[[Arguments, Keywords], Staged]
@@ -73,7 +73,7 @@ class _Steady(NamedTuple):
 
 
 class Staging:
-    def __init__(self, framework: Framework, step_functions: Collection[str]) -> None:
+    def __init__(self, framework: BaseFramework, step_functions: Collection[str]) -> None:
         self._framework, self._step_functions = framework, step_functions
         self._steady: dict[int, _Steady] = {}  # by the identity of the call's first argument
 
@@ -81,23 +81,17 @@ class Staging:
         framework, known = self._framework, self._steady
         compiling, tracing, rows, compute = framework.compiling, framework.tracing, framework.rows, Loop.compute
 
-        # Like `wrapping.wrap`, it is long so that a steady call makes hardly another Python call.
+        # It is long so that a steady call makes few other Python calls.
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if compiling() or not hook.on:
                 return original(*args, **kwargs)
             hook.calls += 1
             buffer: Any = local.buffer
-            opening: Any = None
-            seen, outer, error = local.seen, 0, None
+            seen, token, error = local.seen, None, None
             try:
                 if not (buffer.suppressed_hooks & _BIT or tracing()) and (buffer.live or (buffer := bind((), _BIT))):
-                    if not buffer.flush_threshold:
-                        buffer.loop.recorder.ensure_started()
-                    buffer.held = opening = compute, perf_counter_ns(), [], None
-                    buffer.entries.append(opening)
-                    outer = buffer.suppressed_hooks
-                    buffer.suppressed_hooks = outer | _SUPPRESSES
+                    token = buffer.hold(compute, _SUPPRESSES)
             except Exception as ours:
                 hook.failed(ours)
             outer_seen, seen.bits = seen.bits, 0
@@ -110,7 +104,7 @@ class Staging:
                 now, fields, end, failure = perf_counter_ns(), _UNKNOWN, Loop.pop, None
                 try:
                     failure = None if error is None else Failure.of(error)
-                    sized = opening is None or buffer.has_sized_batch
+                    sized = token is None or buffer.has_sized_batch
                     before = known.get(id(args[0])) if steady and not (seen.bits or kwargs) else None
                     if before and _FLAGS.isdisjoint(map(type, args)):
                         _, does, fields, end, counts_samples = before
@@ -124,29 +118,20 @@ class Staging:
                     hook.failed(ours)
                 finally:
                     del error  # it would hold this frame, which holds it
-                    if opening is not None:
-                        buffer.suppressed_hooks &= outer
+                    if token is not None:
                         buffer.has_sized_batch &= not fields[0]
-                        # Lists that pile up would set off the garbage collector, and in the end a full collection.
-                        if buffer.held is opening and buffer.entries[-1] is opening:
-                            buffer.entries[-1] = opening = compute, opening[1], fields, None
-                        else:
-                            opening[2][:] = fields
-                        buffer.held = None
-                        buffer.entries.append((end, now, NO_FAILURE if failure is None else (failure,), opening))
-                        if len(buffer.entries) > buffer.flush_threshold or failure:
-                            buffer.drain()
+                        buffer.release(token, fields, end, now, failure)
 
         framework.shield(wrapper, callees=False)
         callees: Any = tracing, describe, bind, batch_size, hide_our_frames, Staging._describe, Failure.of.__func__  # type: ignore[attr-defined]
-        for callee in (*callees, Recorder.ensure_started, Hook.failed, EventBuffer.drain):
+        for callee in (*callees, Hook.failed, EventBuffer.hold, EventBuffer.release):
             framework.shield(callee, callees=True)
         return wrapper
 
     def _describe(
         self, staged: Staged, args: Arguments, kwargs: Keywords, outer_seen: int, sized: bool, subject: object
     ) -> tuple[Fields, Callable[..., Any]]:
-        """The facts for `Loop.compute`, and the method that ends its phase."""
+        """The fields for `Loop.compute`, and the method that ends its phase."""
         framework, seen, (function, name, key, inputs, known, model) = self._framework, local.seen, staged
         traced = seen.bits
         does = shown = _traced_phases(function).learn(args, kwargs, traced) | known

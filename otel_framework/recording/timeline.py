@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from operator import itemgetter
-from typing import TYPE_CHECKING
 
 from otel_framework.failure import Failure
 from otel_framework.names import BACKWARD, CHECKPOINT, COLLECTIVE, COMPILE, COMPUTE, DATA, FORWARD, OPTIMIZER
@@ -12,14 +11,13 @@ from otel_framework.recording.step import (
     CALLS_OUTSIDE_STEPS,
     CALLS_PER_STEP,
     SPANS_PER_STEP,
-    Account,
     ApiCall,
     Collective,
+    PhaseKey,
     Step,
+    StepDraft,
 )
-
-if TYPE_CHECKING:
-    from otel_framework.recording.recorder import Recorder
+from otel_framework.recording.step_counter import StepCounter
 
 BITS = {
     DATA: 1,
@@ -32,10 +30,10 @@ BITS = {
     COLLECTIVE: 128,
 }
 EVERYTHING = sum(BITS.values())
-IN_BACKWARD = EVERYTHING + 1  # silences nothing; autograd's threads look for it
+IN_BACKWARD = EVERYTHING + 1  # suppresses nothing; autograd's threads look for it
 _PASSES = BITS[DATA] | BITS[FORWARD] | BITS[BACKWARD] | BITS[COMPUTE]
 
-# The hooks that stay silent inside each phase: a model inside a fetch is a transform, and one inside a backward
+# The hooks that are suppressed inside each phase: a model inside a fetch is a transform, and one inside a backward
 # pass is recomputation. An optimizer hides neither, since its closure may hold the whole step.
 SUPPRESSES = {
     DATA: EVERYTHING & ~BITS[COMPILE] & ~BITS[COLLECTIVE],
@@ -54,39 +52,40 @@ _ROUTINE = frozenset({DATA, FORWARD, BACKWARD, OPTIMIZER, COMPUTE, COLLECTIVE})
 class Frame:
     """An open phase."""
 
-    __slots__ = ("account", "inner", "key", "mark", "opening", "outer_suppressed", "phase", "start", "target")
+    __slots__ = ("inner", "key", "mark", "opening", "optimizer", "outer_suppressed", "phase", "start", "target")
 
     opening: object  # the buffer's entry for its start
     phase: str
-    account: Account
+    key: PhaseKey
     target: str | Collective | None
     start: int
     inner: int  # time taken by the phases inside it
     outer_suppressed: int
-    key: int
+    optimizer: int  # the identity of the optimizer or compiled function
     mark: object  # of its start, on the device
 
 
 class Timeline:
     """A thread has at most two steps in hand: `last`, counted but not over, and `draft`, which may become one."""
 
-    def __init__(self, recorder: "Recorder") -> None:
-        self.recorder = recorder
-        self.now = 0  # the time of the entry that is being followed
-        self.live = False  # and that is the present
-        self.timer = DeviceTimer(recorder.frameworks, recorder.sink.timed)
+    def __init__(self, counter: StepCounter) -> None:
+        self.counter = counter
+        self.now = 0  # the time of the entry that is being replayed
+        self.live = False  # whether that is the present, so that readings can be taken
+        self.timer = DeviceTimer(counter.sink.add_device_times)
         self.stack: list[Frame] = []
         self.suppressed_hooks = 0
-        self.last: Step | None = None
-        self.draft: Step | None = None
+        self.last: StepDraft | None = None
+        self.draft: StepDraft | None = None
         self.has_counted = False
+        self.running = False  # it has counted a step, and is not known to have ended since
         self._phases = 1.0  # in the latest step
         self.calls: list[ApiCall] = []  # wrappers append to it; the steps take theirs by the clock
         self.most_calls, self.dropped_calls = CALLS_OUTSIDE_STEPS, 0
 
     def push(self, phase: str, target: str | Collective | None, suppresses: int) -> Frame:
         frame = Frame()
-        frame.phase = frame.account = phase
+        frame.phase = frame.key = phase
         frame.target = target
         frame.inner = 0
         frame.outer_suppressed = self.suppressed_hooks
@@ -102,42 +101,42 @@ class Timeline:
         stack, top = self.stack, None
         while top is not frame:
             top = stack.pop()
-            self._charge(top, self.now, len(stack), failure)
+            self._record(top, self.now, len(stack), failure)
         self.suppressed_hooks = frame.outer_suppressed
 
     def forget_phases(self) -> None:
         self.stack.clear()
         self.suppressed_hooks = 0
 
-    def _charge(self, frame: Frame, end: int, depth: int, failure: Failure | None) -> None:
+    def _record(self, frame: Frame, end: int, depth: int, failure: Failure | None) -> None:
         duration = end - frame.start
         if depth:
             self.stack[depth - 1].inner += duration
         step = self.draft or self.last
         if step is None:
             return
-        times, account = step.times, frame.account
-        times[account] = times.get(account, 0) + duration - frame.inner
+        times, key = step.times, frame.key
+        times[key] = times.get(key, 0) + duration - frame.inner
         step.end = end
         if len(step.spans) < SPANS_PER_STEP:
             step.spans.append((frame.phase, frame.start, end, depth, frame.target, failure))
         else:
             step.dropped_spans += 1
         if step.marks is not None:
-            frame.mark = self.timer.ended(step, account, frame.start, end, depth, frame.mark if self.live else None)
+            frame.mark = self.timer.ended(step, key, frame.start, end, depth, frame.mark if self.live else None)
         if failure is not None:
             step.phase_raised = True
-            self.recorder.note_failure(step, failure)
+            self.counter.note_failure(step, failure)
 
     def cut(self, at: int) -> None:
         """Charge the open phases up to `at`: one that spans several steps has a piece in each."""
         for depth in reversed(range(len(self.stack))):
             frame = self.stack[depth]
             if frame.start < at:
-                self._charge(frame, at, depth, None)
+                self._record(frame, at, depth, None)
                 frame.start, frame.inner = at, 0
 
-    def begin(self) -> Step:
+    def begin(self) -> StepDraft:
         """Start a draft. Phases that have only just opened around the first event belong to it."""
         at = self.now
         if self.stack:
@@ -150,34 +149,37 @@ class Timeline:
         self.assign_calls(self.last, at)
         return self.new_draft(at)
 
-    def new_draft(self, at: int) -> Step:
-        self.draft = draft = Step(at, at)
+    def new_draft(self, at: int) -> StepDraft:
+        self.draft = draft = StepDraft(at, at)
         # Also the one after a watched step, which may turn out to be the rest of it.
-        if self.live and self.recorder.until_watched(-1) <= 1:
+        if self.live and self.counter.until_watched(-1) <= 1:
             self.timer.begin(draft)
         return draft
 
     def deferrable_entries(self) -> int:
-        """The entries that can go by unfollowed. A phase has two, and a watched step needs the one before it too."""
+        """How many entries can wait undrained. A phase has two, and a watched step needs the step before it too."""
         if self.timer.waiting or any(step and step.marks is not None for step in (self.last, self.draft)):
             return 0
-        steps = min(0.75 * (self.recorder.until_watched(0) - 2), self.recorder.until_trend() - 1)  # steps vary
+        steps = min(0.75 * (self.counter.until_watched(0) - 2), self.counter.until_trend() - 1)  # steps vary
         return int(max(0, steps) * 2 * self._phases)
 
-    def close_last(self) -> None:
+    def close_last(self) -> Step | None:
         """The last step is over: where the draft starts, or else with its own last event."""
         last, self.last = self.last, None
-        if last is not None:
-            if self.draft is not None:
-                last.end = self.draft.start
-            self.close(last)
+        if last is None:
+            return None
+        if self.draft is not None:
+            last.end = self.draft.start
+        return self.close(last)
 
-    def close(self, step: Step) -> None:
-        self.assign_calls(step, step.end)
-        self.timer.wait_for(step)
-        self.recorder.close(step)
+    def close(self, draft: StepDraft) -> Step:
+        self.assign_calls(draft, draft.end)
+        step = self.counter.close(draft)
+        if draft.marks:
+            self.timer.wait_for(step, draft.marks)
+        return step
 
-    def assign_calls(self, step: Step | None, until: int) -> None:
+    def assign_calls(self, step: StepDraft | None, until: int) -> None:
         """Hand the API calls that had ended by then to the step, or to none."""
         if not self.calls:
             return
@@ -193,20 +195,21 @@ class Timeline:
             step.calls = [*step.calls, *inside[:room]]
             step.dropped_spans, dropped = step.dropped_spans + dropped + len(inside[room:]), 0
         if ended or dropped:
-            self.recorder.sink.outside_steps([], ended, dropped)
+            self.counter.sink.outside_steps([], ended, dropped)
 
-    def count(self, draft: Step, kind: str) -> None:
+    def count(self, draft: StepDraft, kind: str) -> None:
         if self.last is not None:
             self.close_last()
         draft.kind = kind
-        self.last, self.draft, self.has_counted = draft, None, True
-        self.most_calls, self._phases = CALLS_PER_STEP, (len(draft.spans) or 1) / draft.count
-        self.recorder.count(draft, self.live)
+        self.last, self.draft = draft, None
+        self.has_counted = self.running = True
+        self.most_calls, self._phases = CALLS_PER_STEP, (len(draft.spans) or 1) / draft.steps
+        self.counter.count(draft, self.live)
 
     def discard_draft(self) -> None:
         """The draft was no step. Its checkpoints, compilations and marked phases are still worth a span."""
         self.close_last()
         draft, self.draft = self.draft, None
         if draft is not None and (spans := [span for span in draft.spans if span[0] not in _ROUTINE]):
-            self.recorder.ensure_started()
-            self.recorder.sink.outside_steps(spans)
+            self.counter.ensure_started()
+            self.counter.sink.outside_steps(spans)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from otel_framework import diagnostics
 from otel_framework.failure import Failure
-from otel_framework.recording.event_buffer import Entry, EventBuffer
-from otel_framework.recording.framework import Framework
+from otel_framework.recording.event_buffer import NO_FAILURE, Action, Entry, EventBuffer, Fields
+from otel_framework.recording.framework import Arguments, BaseFramework, Keywords
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.recorder import current_buffer, local
 from otel_framework.recording.timeline import BITS, SUPPRESSES
@@ -16,13 +16,8 @@ from otel_framework.stacks import is_ours
 
 FAILURES_ALLOWED = 3
 
-Arguments = tuple[Any, ...]
-Keywords = dict[str, Any]
-Fields = tuple[Any, ...]
 Enter = Callable[[Arguments, Keywords], Any]
 Leave = Callable[[Any, Any, BaseException | None], object]
-
-NO_FAILURE: Fields = (None,)  # no failure; shared, since tuples that pile up set off the garbage collector
 
 
 class Hook:
@@ -55,26 +50,25 @@ class Hook:
 class EntrySpec(NamedTuple):
     """How a call is written into the buffer. `begin` and `end` are methods of Loop.
 
-    `begin` gets the facts from `before`, or the call is not recorded if that gives None. `end` gets the phase's frame
-    and its failure; if there is none, `after` may give None and further facts. Facts are numbers and names, never the
-    job's objects.
+    `begin` gets the fields from `before`; if that gives None, the call is not recorded. `end` gets the phase's frame
+    and its failure. After a call that did not fail, `after` may give None for the failure and further fields.
     """
 
-    begin: Callable[..., Any]
-    end: Callable[..., Any]
+    begin: Action
+    end: Action
     before: Fields | Callable[[EventBuffer, Arguments, Keywords], Fields | None] = ()
     after: Callable[[EventBuffer, Any], Fields] | None = None
 
 
-def wrap(original: Any, framework: Framework, hook: Hook, spec: EntrySpec) -> Callable[..., Any]:
+def wrap(original: Any, framework: BaseFramework, hook: Hook, spec: EntrySpec) -> Callable[..., Any]:
     bit, suppresses, compiling = BITS[hook.purpose], SUPPRESSES[hook.purpose], framework.compiling
     sign = bit if framework.stages else 0
     tracing = framework.tracing if hook.purpose in framework.traced else None
     begin, end, before, after = spec
     fixed, describe = (None, before) if callable(before) else (before, None)
 
-    # A plain closure: wrapt's proxies break pickling and add graph breaks. It is long because the caches are cold here,
-    # and each further Python call costs as much as all of these lines.
+    # A plain closure: wrapt's proxies break pickling and add graph breaks. It inlines `EventBuffer.begin` and `end`,
+    # because it runs several times in every step, with cold caches, where a Python call costs as much as all of it.
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if compiling():
@@ -102,8 +96,7 @@ def wrap(original: Any, framework: Framework, hook: Hook, spec: EntrySpec) -> Ca
         except BaseException as error:
             hide_our_frames(error)
             if opening is not None:
-                buffer.suppressed_hooks &= outer
-                _write_failure(buffer, end, opening, error)
+                _write_failure(buffer, end, opening, outer, error)
             raise
         if opening is not None:
             now, fields = perf_counter_ns(), NO_FAILURE
@@ -127,7 +120,7 @@ def wrap(original: Any, framework: Framework, hook: Hook, spec: EntrySpec) -> Ca
 
 
 def around(
-    original: Any, framework: Framework, hook: Hook, enter: Enter | None, leave: Leave | None
+    original: Any, framework: BaseFramework, hook: Hook, enter: Enter | None, leave: Leave | None
 ) -> Callable[..., Any]:
     """For hooks that are no plain phase. `leave` gets what `enter` gave, or the arguments, with the outcome."""
     compiling = framework.compiling
@@ -166,7 +159,7 @@ def around(
 
 
 def announcing(
-    original: Any, framework: Framework, hook: Hook, begins: Fields | None, steps: Callable[[Arguments], int] | None
+    original: Any, framework: BaseFramework, hook: Hook, begins: Fields | None, steps: Callable[[Arguments], int] | None
 ) -> Callable[..., Any]:
     """A batch of so many `steps` has ended before the call, or one `begins` after it."""
 
@@ -176,9 +169,7 @@ def announcing(
         if hook.on and buffer.live and steps:  # without a buffer, no driver is running
             hook.calls += 1
             try:
-                buffer.entries.append((Loop.end_batch, perf_counter_ns(), (steps(args),), None))
-                if len(buffer.entries) > buffer.flush_threshold:
-                    buffer.drain()
+                buffer.write(Loop.end_batch, steps(args))
             except Exception as error:
                 hook.failed(error)
         try:
@@ -189,9 +180,10 @@ def announcing(
         finally:
             if hook.on and buffer.live and begins:
                 hook.calls += 1
-                buffer.entries.append((Loop.begin_batch, perf_counter_ns(), begins, None))
+                buffer.write(Loop.begin_batch, *begins)
 
     framework.shield(wrapper, callees=False)
+    framework.shield(EventBuffer.write, callees=True)
     return wrapper
 
 
@@ -207,6 +199,6 @@ def bind(args: Arguments, bit: int) -> EventBuffer | None:
     return None if buffer is None or buffer.suppressed_hooks & bit else buffer
 
 
-def _write_failure(buffer: EventBuffer, end: Callable[..., Any], opening: Entry, error: BaseException) -> None:
+def _write_failure(buffer: EventBuffer, end: Action, opening: Entry, outer: int, error: BaseException) -> None:
     with diagnostics.guard("recording an exception"):
-        buffer.write(end, Failure.of(error), opening=opening)
+        buffer.end(opening, outer, end, (Failure.of(error),))

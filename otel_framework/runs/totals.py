@@ -47,11 +47,11 @@ class KindTotals:
         steps = self.duration.count - 1 if self.duration else 0
         return {key: (spent.total - spent.most) / steps for key, spent in self.phases.items()} if steps else {}
 
-    def device_seconds(self, account: tuple[str, str | None]) -> float | None:
+    def device_seconds(self, key: tuple[str, str | None]) -> float | None:
         """Of a watched step, on average."""
-        if account not in self.on_device:
+        if key not in self.on_device:
             return None
-        return self.on_device[account].total / max(each.count for each in self.on_device.values())
+        return self.on_device[key].total / max(each.count for each in self.on_device.values())
 
 
 @dataclass

@@ -20,6 +20,10 @@ programs = st.builds(
 )
 
 
+def bare(kept):
+    return [each.step for each in kept]
+
+
 def figures(aggregates):
     return {
         (kind, name): (aggregate.steps, aggregate.samples, each.total, each.least, each.most, each.counts)
@@ -47,7 +51,7 @@ def test_regular_steps_take_the_short_cut(monkeypatch, first, step):
 @pytest.mark.parametrize("steps", [12, 35, 500])
 def test_the_steps_before_a_failure_are_whole_though_the_short_cut_took_them(steps):
     def last_ten(keep):
-        kept = sorted(infer("DFBO" * steps, keep, failed=True)[1], key=lambda step: step.number)
+        kept = sorted(bare(infer("DFBO" * steps, keep, failed=True)[1]), key=lambda step: step.number)
         return [(step.number, step.start, step.end, step.samples, step.spans) for step in kept[-10:]]
 
     assert last_ten("auto") == last_ten("all")
@@ -55,22 +59,23 @@ def test_the_steps_before_a_failure_are_whole_though_the_short_cut_took_them(ste
 
 @given(programs)
 def test_steps_never_overlap_and_hold_their_phases(program):
-    aggregates, steps = infer(program, "all")
+    aggregates, kept = infer(program, "all")
+    steps = bare(kept)
     assert all(one.end <= other.start for one, other in pairwise(steps))
     assert all(step.start <= start <= end <= step.end for step in steps for _, start, end, *_ in step.spans)
     for kind, aggregate in aggregates.items():
-        numbers = [step.number + more for step in steps if step.kind == kind for more in range(step.count)]
+        numbers = [step.number + more for step in steps if step.kind == kind for more in range(step.steps)]
         assert numbers == list(range(aggregate.steps))
         assert sum(phase.total for phase in aggregate.phases.values()) == aggregate.duration.total
 
 
 def test_steps_tile_the_loop():
-    steps = infer("I" + "DFBOS" * 5 + "!" + "I" + "Df" * 2 + "!" + "I" + "DFBO" * 2, "all")[1]
+    steps = bare(infer("I" + "DFBOS" * 5 + "!" + "I" + "Df" * 2 + "!" + "I" + "DFBO" * 2, "all")[1])
     assert [step.kind for step in steps] == ["train"] * 5 + ["eval"] * 2 + ["train"] * 2
     assert all(one.end == other.start for one, other in pairwise(steps))
 
 
 def test_a_loop_that_never_updates_holds_a_bounded_step():
-    aggregates, (step,) = infer("DDFB" * 20_000 + "O")
+    aggregates, ((step, *_),) = infer("DDFB" * 20_000 + "O")
     assert (len(step.spans), step.dropped_spans) == (SPANS_PER_STEP, 80_001 - SPANS_PER_STEP)
     assert aggregates["train"].phases["forward"].total >= 20_000 * MS

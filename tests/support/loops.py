@@ -3,11 +3,11 @@
 from otel_framework import diagnostics
 from otel_framework.failure import Failure
 from otel_framework.pipeline.aggregator import StepAggregator
+from otel_framework.pipeline.kept_steps import KeptStep
 from otel_framework.recording.event_buffer import EventBuffer
 from otel_framework.recording.framework import Does
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.recorder import Recorder
-from otel_framework.recording.step import Step
 
 MS = 10**6
 CALLS = {
@@ -48,6 +48,6 @@ def infer(program, keep="auto", *, batch=10**9, failed=False, spent=lambda index
             buffer.drain()
     buffer.entries.append((Loop.finish, now, (None, now), None))
     buffer.drain()
-    aggregator.keep_last(failed=failed)
+    aggregator.end_of_steps(failed=failed)
     assert not diagnostics.warned
-    return aggregator.snapshot()[0], [item for item in iter(aggregator.take, None) if isinstance(item, Step)]
+    return aggregator.snapshot()[0], [item for item in iter(aggregator.kept.take, None) if isinstance(item, KeptStep)]

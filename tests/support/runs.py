@@ -14,7 +14,7 @@ from otel_framework.pipeline.encoding import batches, split_metrics
 from otel_framework.pipeline.identity import Identity
 from otel_framework.pipeline.metrics import step_metrics
 from otel_framework.pipeline.spans import SpanBuilder
-from otel_framework.recording.step import Step
+from otel_framework.recording.step import StepDraft
 from otel_framework.runs.layout import Ending, ProcessState
 from otel_framework.runs.writer import ProcessFolder
 
@@ -40,18 +40,17 @@ def aggregator_of(steps, keep="auto"):
     aggregator, now, numbers = StepAggregator(keep), time.perf_counter_ns(), {"train": count(), "eval": count()}
     for times in map(dict, steps):
         kind = times.pop("kind", "train")
-        step = Step(
-            now, now, kind=kind, number=next(numbers[kind]), counted=True, restarts=times.pop("restarts", False)
-        )
+        step = StepDraft(now, now, kind=kind, number=next(numbers[kind]), counted=True)
+        step.restarts = times.pop("restarts", False)
         for phase, seconds in times.items():
             start, now = now, now + int(seconds * 1e9)
             if phase != "other":
                 step.times[phase] = now - start
                 step.spans.append((phase, start, now, 0, None, None))
         step.end = now
-        aggregator.count(step)
-        aggregator.close(step)
-    aggregator.keep_last()
+        aggregator.count(kind, step.number, 1, 0)
+        aggregator.close(step.freeze())
+    aggregator.end_of_steps()
     return aggregator
 
 
@@ -63,7 +62,7 @@ def write_run(folder, ranks, state=lambda rank: {}, keep="auto"):
         aggregator, store = aggregator_of(steps, keep), ProcessFolder(folder / f"node-{rank}", 2**27)
         identity = Identity(folder.name, "job", 0, rank, len(ranks), "train", Resource({"ml.rank": rank}))
         spans = SpanBuilder(ALWAYS_ON, None)
-        kept = (span for step in iter(aggregator.take, None) for span in spans.build(step, identity))
+        kept = (span for step in iter(aggregator.kept.take, None) for span in spans.build(step, identity))
         for batch in batches("traces", kept, identity.resource, pacer, aggregator.drop):
             store.append("traces", batch.line(), batch.items)
         totals = batches(
