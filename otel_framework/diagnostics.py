@@ -1,25 +1,26 @@
-"""How we speak inside a job: one warning on stderr for each kind of trouble, and the detail in a log file."""
+"""Messages inside a job: one warning on stderr for each kind of trouble, and the detail in a log file."""
 
 import logging
 import os
 import signal
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from traceback import walk_tb
 
 LOG_BYTES = 10 * 2**20
 LOG_BACKUPS = 3
+WAITING_RECORDS = 1000
 TOPICS = 100  # some are named after the job's own text, which may never repeat
 
 
 class _Backlog(logging.Handler):
-    """Holds records until the process has a folder to log into."""
+    """Holds the records for the thread that writes the run folder, so that whoever logs never waits for a disk."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.records: deque[logging.LogRecord] = deque(maxlen=200)
+        self.records: deque[logging.LogRecord] = deque(maxlen=WAITING_RECORDS)
 
     def emit(self, record: logging.LogRecord) -> None:
         # A traceback would keep the job's frames, and so its tensors, alive.
@@ -30,10 +31,11 @@ class _Backlog(logging.Handler):
 
 # Not from getLogger(): outside the logger tree, the job's logging set-up can neither see nor silence it.
 log = logging.Logger("otel_framework", logging.INFO)
-log.addHandler(_Backlog())
+log.addHandler(_backlog := _Backlog())
+os.register_at_fork(after_in_child=_backlog.records.clear)
 
 warned: dict[str, str] = {}  # by topic
-_unspoken: set[str] = set()
+_left_to_parent: set[str] = set()
 
 
 def say(text: str) -> None:
@@ -49,13 +51,13 @@ def warn_once(topic: str, message: str, *, traceback: bool = False) -> None:
     if topic not in warned:
         warned[topic] = message
         log.warning("%s", message, exc_info=traceback)
-        if topic not in _unspoken:
+        if topic not in _left_to_parent:
             say(f"otel-framework: warning: {message}")
 
 
 def leave_to_parent(*topics: str) -> None:
     """These are still logged and stored, but the parent, which has the same trouble, gives the warning."""
-    _unspoken.update(topics)
+    _left_to_parent.update(topics)
 
 
 def report_bug(doing: str, error: Exception) -> None:
@@ -84,22 +86,23 @@ def guard(doing: str) -> Iterator[None]:
         report_bug(doing, error)
 
 
-def log_to(path: Path) -> None:
+def has_log() -> bool:
+    return bool(_backlog.records)
+
+
+def take_log() -> list[logging.LogRecord]:
+    return [_backlog.records.popleft() for _ in range(len(_backlog.records))]
+
+
+def write_log(path: Path, records: list[logging.LogRecord]) -> None:
+    """The file is not left open, since the job may close our descriptor and reuse its number."""
     from logging.handlers import RotatingFileHandler
 
     class QuietHandler(RotatingFileHandler):
         def handleError(self, record: logging.LogRecord) -> None:
             """The run folder's writer reports disk trouble; logging would print a traceback for each record."""
 
-    handler = QuietHandler(path, maxBytes=LOG_BYTES, backupCount=LOG_BACKUPS, encoding="utf-8", delay=True)
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    (before,), log.handlers = log.handlers, [handler]
-    while isinstance(before, _Backlog) and before.records:  # another thread may be adding one just now
-        handler.handle(before.records.popleft())
-    with suppress(OSError):
-        before.close()
-
-
-def leave_log_file() -> None:
-    """A forked child must not write into, or rotate, its parent's file."""
-    log.handlers = [_Backlog()]
+    with closing(QuietHandler(path, maxBytes=LOG_BYTES, backupCount=LOG_BACKUPS, encoding="utf-8")) as handler:
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        for record in records:
+            handler.handle(record)

@@ -79,7 +79,9 @@ THROTTLE_REASON = _attribute("ml.gpu.throttle.reason", "`ml.gpu.throttled`", "`p
 ERROR_TYPE = _attribute("error.type", "`hw.errors`", "`corrected` or `uncorrected`.")
 DROP_REASON = _attribute("ml.drop.reason", "`ml.telemetry.dropped`", "Which limit or fault dropped it.")
 RUN_STATUS = _attribute("ml.run.status", "`ml.run.end`", "`finished`, `failed`, `interrupted` or `exited`.")
-FINDING_KIND = _attribute("ml.finding.kind", "`ml.finding`", "The kind of finding, as in `summary --json`.")
+FINDING_KIND = _attribute(
+    "ml.finding.kind", "`ml.finding`, `ml.findings.active`", "The kind of finding, as in `summary --json`."
+)
 TEST_NAME = _attribute("test.case.name", "test spans", "pytest's id of the test.")
 TEST_SUITE = _attribute("test.suite.name", "test spans", "Its file and class.")
 TEST_STATUS = _attribute("test.case.result.status", "test spans", "`pass`, `fail` or `skip`.")
@@ -135,6 +137,12 @@ ACTIVE = _metric(
     "ml.run.active", "gauge", "", "1 while a rank runs, and 0 once it has ended. A killed rank stops at 1."
 )
 HUNG = _metric("ml.run.hung", "gauge", "", "1 while a rank has made no progress for `OTEL_FRAMEWORK_HANG_SECONDS`.")
+FINDINGS_ACTIVE = _metric(
+    "ml.findings.active",
+    "gauge",
+    "{finding}",
+    "Findings of this kind that the process has now. Absent until the first.",
+)
 DROPPED = _metric("ml.telemetry.dropped", "counter", "{item}", "Spans, points and log records that were dropped.")
 
 ALLOCATED = _metric(

@@ -64,6 +64,10 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.replace(",", " ").split())
 
 
+def _kinds(text: str) -> frozenset[str] | None:
+    return _names(text.lower().replace("-", "_")) - {"none"} if text else None
+
+
 def read(variable: str, parse: Callable[[str], T], default: str = "") -> T:
     """Parse a variable. An empty one counts as unset, as everywhere in OpenTelemetry."""
     text = os.environ.get(variable, "").strip() or default
@@ -128,6 +132,12 @@ class Settings:
         _positive_if_set,
         "",
         "Time without progress that is a hang. Unset: 120, ten usual steps or twice the longest, whichever is most.",
+    )
+    ignore: frozenset[str] | None = _setting(
+        "OTEL_FRAMEWORK_IGNORE",
+        _kinds,
+        "",
+        "The [kinds of finding](findings.md) that you expect and do not want reported, with commas between them.",
     )
     profiler_port: int | None = _setting(
         "OTEL_FRAMEWORK_PROFILER_PORT",

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from otel_framework.analysis.summary import Summary, latest_job, summarize
+from otel_framework.analysis.jobs import latest_job
+from otel_framework.analysis.summary import Summary, summarize
 from otel_framework.runs.reader import Run
 
 STEP, PHASE, API, MEMORY = "step", "phase", "api", "memory"
@@ -55,21 +56,17 @@ def _times(summary: Summary, per_step: bool) -> dict[tuple[str, str], float]:
         found |= {(PHASE, phase): seconds for phase, seconds in own.phases.items()}
     if summary.eval:
         found[STEP, "evaluation p50"] = summary.eval.p50_s
-    found |= {(API, api["name"]): api["total_s"] / (summary.steps if per_step else 1) for api in summary.apis}
+    found |= {(API, api.name): api.total_s / (summary.steps if per_step else 1) for api in summary.apis}
     return found
 
 
 def _memory(run: Run) -> dict[tuple[str, str], float]:
     """The most on any rank."""
     found = []
-    for memory in (process.state.memory for process in latest_job(run)[0]):
-        found += [
-            (a["peak"] or a["allocated"], f"{a['framework']} on {a['device']}") for a in memory.get("allocators", ())
-        ]
-        host = memory.get("host", {})
-        found += [
-            (host[key], name) for key, name in (("resident", "host"), ("workers", "loader workers")) if host.get(key)
-        ]
+    for memory in (process.snapshot.memory for process in latest_job(run)[0]):
+        found += [(each.peak or each.allocated, f"{each.framework} on {each.device}") for each in memory.allocators]
+        on_host = (memory.host.resident, "host"), (memory.host.workers, "loader workers")
+        found += [(used, name) for used, name in on_host if used]
     return {(MEMORY, name): used for used, name in sorted(found)}
 
 

@@ -2,28 +2,26 @@
 
 from collections import Counter
 
-from otel_framework.analysis import wording
+from otel_framework import wording
 from otel_framework.names import BACKWARD, COMPUTE, FORWARD, OPTIMIZER
-from otel_framework.runs.layout import RUNNING
-from otel_framework.runs.reader import Process
+from otel_framework.snapshot.process import RUNNING, Snapshot
 
 NO_FRAMEWORK = "the job imported no supported framework, or its instrumentor is disabled"
 
 
-def why_no_steps(process: Process) -> str:
-    state = process.state
-    hooks = [hook for framework in state.frameworks for hook in framework["hooks"]]
+def why_no_steps(process: Snapshot) -> str:
+    hooks = [hook for framework in process.frameworks for hook in framework.hooks]
     calls: Counter[str] = Counter()
     for hook in hooks:
-        calls[hook["purpose"]] += hook["calls"]
-    if state.imported:
-        return "the profile marks none, or not its times"
-    if state.ending is not None and state.ending.exception is not None:
+        calls[hook.purpose] += hook.calls
+    if process.imported:
+        return "the profile has no step marks with times"
+    if process.ending is not None and process.ending.exception is not None:
         return "the job ended before its first update"
-    if not state.frameworks:
+    if not process.frameworks:
         return NO_FRAMEWORK
-    if broken := [hook for hook in hooks if hook["purpose"] == OPTIMIZER and hook["state"] == "skipped"]:
-        return f"the hook on {broken[0]['target']} is off ({broken[0]['reason']})"
+    if broken := [hook for hook in hooks if hook.purpose == OPTIMIZER and hook.state == "skipped"]:
+        return f"the hook on {broken[0].target} is off ({broken[0].reason})"
     if calls[BACKWARD]:
         passes = wording.count(calls[BACKWARD], "backward pass")
         if process.status == RUNNING:
@@ -38,4 +36,4 @@ def why_no_steps(process: Process) -> str:
         return "the job only evaluated"
     if calls[FORWARD]:
         return f"{wording.count(calls[FORWARD], 'forward pass')} ran, but no backward pass or optimizer update"
-    return f"no model, backward pass or optimizer of {' or '.join(each['name'] for each in state.frameworks)} ran"
+    return f"no model, backward pass or optimizer of {' or '.join(each.name for each in process.frameworks)} ran"

@@ -2,28 +2,33 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
 
-from otel_framework.analysis import wording
-from otel_framework.analysis.finding import Finding
-from otel_framework.analysis.findings import find
+from msgspec import Struct
+
+from otel_framework import wording
+from otel_framework.analysis.explained import explanations
+from otel_framework.analysis.jobs import eldest, latest_job
 from otel_framework.analysis.no_steps import why_no_steps
-from otel_framework.analysis.slow_steps import explanations
-from otel_framework.analysis.stoppages import by_blame
-from otel_framework.analysis.stragglers import RankTime, rank_times
 from otel_framework.failure import Failure
+from otel_framework.findings.finding import Finding
+from otel_framework.findings.rank_times import RankTime, rank_times
+from otel_framework.findings.registry import find_all
+from otel_framework.findings.stopped_ranks import stopped_ranks
 from otel_framework.names import COMPUTE, DATA
-from otel_framework.runs import layout
+from otel_framework.position import Position
+from otel_framework.runs.profile import Profile
 from otel_framework.runs.reader import Process, Run
-from otel_framework.runs.totals import KindTotals
+from otel_framework.snapshot.instrumentation import ApiTotals, ExportStatus
+from otel_framework.snapshot.memory import AllocatorMemory, GpuReading, HostMemory, Memory
+from otel_framework.snapshot.process import EXITED, FAILED, FINISHED, INTERRUPTED, LOST, RUNNING, Snapshot, Stage
+from otel_framework.snapshot.totals import KindTotals, add_stats
 
 NOTABLE_SHARE = 0.1
-_MOST_TELLING = (layout.RUNNING, layout.FAILED, layout.LOST, layout.INTERRUPTED, layout.EXITED, layout.FINISHED)
+_STATUS_ORDER = (RUNNING, FAILED, LOST, INTERRUPTED, EXITED, FINISHED)  # a job has the first that any rank has
 
 
-@dataclass(frozen=True)
-class PhaseTime:
+class PhaseTime(Struct, frozen=True):
     name: str
     parent: str | None
     share: float
@@ -32,8 +37,7 @@ class PhaseTime:
     device_per_step_s: float | None  # over the watched steps
 
 
-@dataclass(frozen=True)
-class Timing:
+class Timing(Struct, frozen=True):
     """Host time of the steps of one kind."""
 
     total_s: float
@@ -47,14 +51,33 @@ class Timing:
     phases: list[PhaseTime]
 
 
-@dataclass(frozen=True)
-class Summary:
+class MemoryLayers(Struct, frozen=True, omit_defaults=True):
+    """All three are absent for a process that read no memory."""
+
+    allocators: Sequence[AllocatorMemory] | None = None
+    host: HostMemory | None = None
+    gpus: Sequence[GpuReading] | None = None
+
+
+class StatTotal(Struct, frozen=True):
+    """A figure that is not finite is text."""
+
+    name: str
+    unit: str
+    processes: int
+    value: float | str  # the sum over the processes
+    least: float | str
+    most: float | str
+
+
+class Summary(Struct, frozen=True):
     run_id: str
     program: str
     status: str
+    stage: Stage | None
     exit_code: int | None
     exception: Failure | None
-    position: dict[str, Any] | None
+    position: Position | None
     elapsed_s: float
     ranks: int
     world_size: int
@@ -66,126 +89,104 @@ class Summary:
     eval: Timing | None
     asynchronous: str | None
     findings: list[Finding]
+    ignored: list[str]  # the kinds that were found, and left out because of OTEL_FRAMEWORK_IGNORE
     why_no_steps: str | None
     dropped: dict[str, int]
-    exports: list[dict[str, Any]]
+    exports: Sequence[ExportStatus]
     notes: list[str]
-    apis: list[dict[str, Any]]  # the dearest first, each with its dearest `arguments`
+    apis: Sequence[ApiTotals]  # the slowest first
     calls_file: str | None
-    memory: dict[str, Any]  # `allocators`, `host` and `gpus`
-    stats: list[dict[str, Any]]  # `value` is the sum over `processes`; one that is not finite is text
-    explained: list[str]  # slow steps that had their reason
+    memory: MemoryLayers
+    stats: list[StatTotal]
+    explained: list[str]  # slow steps that had a known cause
     by_rank: list[RankTime]
-    profiles: list[dict[str, Any]]  # of all ranks, the oldest first
+    profiles: list[Profile]  # of all ranks, the oldest first
     imported: str | None  # the file that the run was made from
 
 
 def summarize(run: Run) -> Summary:
-    ranks, jobs = latest_job(run)
-    furthest = max(ranks, key=lambda process: (process.totals.train.steps, -process.state.rank))
-    stopped = [] if any(process.status == layout.RUNNING for process in ranks) else by_blame(ranks)
-    telling = stopped[0] if stopped else min(ranks, key=lambda process: _MOST_TELLING.index(process.status))
-    state, totals, ending = furthest.state, furthest.totals, telling.state.ending
-    notes = [*run.problems, *(remark for each in state.frameworks for remark in each.get("remarks", ()))]
-    if (COMPUTE, None) in totals.train.phases and (DATA, None) not in totals.train.phases:
-        notes.append('No wait for data was seen: it is inside `compute` or `other`. phase("data") can mark it.')
-    in_steps = totals.seconds_in_steps
-    if (between := state.between_steps_s or 0) > max(1, NOTABLE_SHARE * in_steps):
-        share = wording.share(between / (between + in_steps))
-        notes.append(f"{wording.duration(between)} ({share}) went by between marked steps, and is not in the rates.")
-    if jobs > 1:
-        notes.append(
-            f"This run holds {wording.count(jobs, 'job')} or attempts, and this is the latest. "
-            "Name a process's subfolder to see another."
-        )
-    started = min(process.state.started for process in ranks)
-    launched = _eldest(run.processes, started).state.started
+    processes, jobs = latest_job(run)
+    ranks, everyone = [each.snapshot for each in processes], [each.snapshot for each in run.processes]
+    furthest = max(ranks, key=lambda rank: (rank.totals.train.steps, -rank.rank))
+    stopped = [] if any(rank.status == RUNNING for rank in ranks) else stopped_ranks(ranks)
+    decisive = stopped[0] if stopped else min(ranks, key=lambda rank: _STATUS_ORDER.index(rank.status))
+    totals, ending, memory = furthest.totals, decisive.ending, furthest.memory
+    launched = eldest(everyone, min(rank.started for rank in ranks)).started
+    found, ignored = find_all(ranks), {kind for rank in ranks for kind in rank.ignored}
     return Summary(
-        run_id=state.run_id,
-        program=state.program,
-        status=telling.status,
+        run_id=furthest.run_id,
+        program=furthest.program,
+        status=decisive.status,
+        stage=decisive.stage,
         exit_code=ending.exit_code if ending else None,
         exception=ending.exception if ending else None,
-        position=telling.state.position,
-        elapsed_s=max(0, *(_ended(process) - process.state.started for process in ranks)),
+        position=decisive.position,
+        elapsed_s=max(0, *(rank.last_seen - rank.started for rank in ranks)),
         ranks=len(ranks),
-        world_size=state.world_size,
-        rank=state.rank,
+        world_size=furthest.world_size,
+        rank=furthest.rank,
         steps=totals.train.steps,
         eval_steps=totals.eval.steps,
         samples=totals.train.samples,
         train=_timing(totals.train),
         eval=_timing(totals.eval),
         asynchronous=furthest.asynchronous,
-        findings=find(ranks),
+        findings=[finding for finding in found if finding.kind not in ignored],
+        ignored=sorted(ignored.intersection(finding.kind for finding in found)),
         why_no_steps=None if totals.train.steps else why_no_steps(furthest),
-        dropped=dict(sum((Counter(process.totals.dropped) for process in run.processes), Counter[str]())),
-        exports=state.exports,
-        notes=notes,
-        apis=state.apis,
-        calls_file=state.calls_file,
-        memory={layer: state.memory[layer] for layer in ("allocators", "host", "gpus") if layer in state.memory},
-        stats=_stats([each for each in run.processes if each.state.started >= launched]),
+        dropped=dict(sum((Counter(each.totals.dropped) for each in everyone), Counter[str]())),
+        exports=furthest.exports,
+        notes=[*run.problems, *_notes(furthest, jobs)],
+        apis=furthest.apis,
+        calls_file=furthest.calls_file,
+        memory=MemoryLayers() if memory == Memory() else MemoryLayers(memory.allocators, memory.host, memory.gpus),
+        stats=_stats([each for each in everyone if each.started >= launched]),
         explained=explanations(ranks),
         by_rank=rank_times(ranks),
-        profiles=_profiles(ranks),
-        imported=state.imported,
+        profiles=_profiles(processes),
+        imported=furthest.imported,
     )
 
 
-def latest_job(run: Run) -> tuple[list[Process], int]:
-    """One process for each rank of the newest job that trained, and the number of such jobs."""
-    candidates = [process for process in run.processes if process.state.runs_steps] or run.processes
-    leaders = [process for process in candidates if process.totals.train.steps] or candidates
-    newest = max(leaders, key=lambda process: process.state.started)
-    if not newest.state.runs_steps:
-        newest = _eldest(leaders, newest.state.started)
-    # The launchers of two nodes may count a restart differently.
-    beside = [each for each in candidates if each.state.job == newest.state.job and _ended(each) > newest.state.started]
-    members = sorted([*beside, *(each for each in candidates if _job(each) == _job(newest))], key=_progress)
-    by_rank = {process.state.rank: process for process in members}
-    others = {_job(each) for each in leaders if each.state.runs_steps} - set(map(_job, by_rank.values()))
-    return [by_rank[rank] for rank in sorted(by_rank)], len(others) + 1
+def _notes(rank: Snapshot, jobs: int) -> list[str]:
+    notes = [remark for framework in rank.frameworks for remark in framework.remarks]
+    if rank.totals.train.phase(COMPUTE) and not rank.totals.train.phase(DATA):
+        notes.append(
+            "No wait for data was seen, so any such wait is counted as `compute` or `other`. "
+            'To time it, put otel_framework.phase("data") around the fetch.'
+        )
+    in_steps = rank.totals.seconds_in_steps
+    if (between := rank.between_steps_s or 0) > max(1, NOTABLE_SHARE * in_steps):
+        share = wording.share(between / (between + in_steps))
+        notes.append(f"{wording.duration(between)} ({share}) went by between marked steps. The rates leave it out.")
+    if jobs > 1:
+        notes.append(
+            f"This run holds {wording.count(jobs, 'job')} or attempts, and this is the latest. "
+            "Name a process's subfolder to see another."
+        )
+    return notes
 
 
-def _eldest(processes: list[Process], alive_at: float) -> Process:
-    """That which started the others, as far as times can tell."""
-    alive = (each for each in processes if max(_ended(each), each.state.started) >= alive_at)
-    return min(alive, key=lambda process: process.state.started)
-
-
-def _profiles(ranks: list[Process]) -> list[dict[str, Any]]:
+def _profiles(ranks: list[Process]) -> list[Profile]:
     """The ranks of one request stay together."""
     found = [each for process in ranks for each in process.profiles]
-    started = {each["id"]: each["started"] or 0 for each in found}
-    return sorted(found, key=lambda each: (started[each["id"]], each["id"], each["rank"]))
+    started = {each.id: each.started or 0 for each in found}
+    return sorted(found, key=lambda each: (started[each.id], each.id, each.rank))
 
 
-def _stats(processes: list[Process]) -> list[dict[str, Any]]:
+def _stats(processes: list[Snapshot]) -> list[StatTotal]:
     found: dict[tuple[str, str], list[float]] = {}
     for process in processes:
-        for name, (value, unit) in process.totals.stats.items():
+        for name, (value, unit) in add_stats(process.totals.stats, process.workers_stats).items():
             found.setdefault((name, unit), []).append(value)
+
+    def shown(figure: float) -> float | str:
+        return figure if math.isfinite(figure) else str(figure)
+
     return [
-        {"name": name, "unit": unit, "processes": len(values)}
-        | {
-            key: figure if math.isfinite(figure) else str(figure)
-            for key, figure in (("value", sum(values)), ("least", min(values)), ("most", max(values)))
-        }
+        StatTotal(name, unit, len(values), shown(sum(values)), shown(min(values)), shown(max(values)))
         for (name, unit), values in sorted(found.items())
     ]
-
-
-def _job(process: Process) -> tuple[str, int]:
-    return process.state.job, process.state.attempt
-
-
-def _progress(process: Process) -> tuple[bool, float]:
-    return bool(process.totals.train.steps), process.state.started
-
-
-def _ended(process: Process) -> float:
-    return process.state.ending.time if process.state.ending else process.state.updated
 
 
 def _timing(totals: KindTotals) -> Timing | None:
@@ -193,8 +194,9 @@ def _timing(totals: KindTotals) -> Timing | None:
     if steps is None or not steps.total:
         return None
     phases = [
-        PhaseTime(*key, spent.total / steps.total, spent.total, spent.total / steps.count, totals.device_seconds(key))
-        for key, spent in totals.phases.items()
+        PhaseTime(each.name, each.parent, spent / steps.total, spent, spent / steps.count, totals.device_seconds(each))
+        for each in totals.phases
+        for spent in [each.host.total]
     ]
     rate = steps.count / steps.total
     return Timing(

@@ -8,6 +8,7 @@ from typing import Any
 
 from otel_framework import names
 from otel_framework.pipeline.histogram import API_BOUNDS, Histogram
+from otel_framework.snapshot.instrumentation import ApiTotals, ArgumentTotals
 
 SIGNATURES_OF_AN_API = 1000
 SHORT_CUTS_OF_AN_API = 2000  # arguments in all; a call that has none is spelt each time
@@ -105,23 +106,19 @@ class Table:
                     found[api.name] = api.durations.copy()
         return found
 
-    def slowest(self) -> list[dict[str, Any]]:
-        """The APIs that took the most time, each with its dearest arguments, as of the last `totals`."""
+    def slowest(self) -> tuple[ApiTotals, ...]:
+        """The APIs that took the most time, each with its slowest arguments, as of the last `totals`."""
 
-        def row(calls: int, total: int, **more: Any) -> dict[str, Any]:
-            return {**more, "calls": calls, "total_s": total / 1e9}
-
-        return [
-            row(
-                sum(api.durations.counts),
-                api.durations.total,
-                name=api.name,
-                arguments=[
-                    row(each.calls, each.total, text=each.arguments[:ARGUMENT_CHARS])
-                    for each in heapq.nlargest(SIGNATURES_SHOWN, list(api.signatures.values()), lambda each: each.total)
-                    if each.calls
-                ],
+        def arguments(api: Api) -> tuple[ArgumentTotals, ...]:
+            slowest = heapq.nlargest(SIGNATURES_SHOWN, list(api.signatures.values()), lambda each: each.total)
+            return tuple(
+                ArgumentTotals(each.arguments[:ARGUMENT_CHARS], each.calls, each.total / 1e9)
+                for each in slowest
+                if each.calls
             )
+
+        return tuple(
+            ApiTotals(api.name, arguments(api), sum(api.durations.counts), api.durations.total / 1e9)
             for api in heapq.nlargest(APIS_SHOWN, list(self._called.values()), lambda api: api.durations.total)
             if api.durations.total
-        ]
+        )

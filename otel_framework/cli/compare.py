@@ -7,7 +7,7 @@ import click
 from otel_framework.analysis import comparison
 from otel_framework.cli.runs import damage_errors, open_run
 from otel_framework.report.sentences import printable
-from otel_framework.runs.layout import EXITED, FINISHED
+from otel_framework.snapshot.process import EXITED, FINISHED
 
 
 def _percent(text: str) -> float:
@@ -23,12 +23,25 @@ def _percent(text: str) -> float:
 @click.argument("a")
 @click.argument("b")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
-@click.option("--max-slowdown", type=_percent, metavar="PERCENT", help="Fail if B's usual step is longer by more.")
-@click.option("--max-memory-growth", type=_percent, metavar="PERCENT", help="Fail if any of B's memory is up by more.")
+@click.option(
+    "--max-slowdown",
+    type=_percent,
+    metavar="PERCENT",
+    help="Fail if B's usual step is more than this much longer than A's.",
+)
+@click.option(
+    "--max-memory-growth",
+    type=_percent,
+    metavar="PERCENT",
+    help="Fail if any of B's memory figures is more than this much above A's.",
+)
 @damage_errors()
 def compare(a: str, b: str, as_json: bool, max_slowdown: float | None, max_memory_growth: float | None) -> None:
-    """Show what changed from run A to run B, by phase, API and memory."""
-    from otel_framework.report.changes import show_changes, spelt
+    """Show what changed from run A to run B, by phase, API and memory.
+
+    With a limit, the command also fails if B did not finish, or if A and B are the same run.
+    """
+    from otel_framework.report.changes import formatted, show_changes
 
     (first, here), (second, there) = open_run(a), open_run(b)
     result, gated = comparison.compare(first, second), (max_slowdown, max_memory_growth) != (None, None)
@@ -45,7 +58,7 @@ def compare(a: str, b: str, as_json: bool, max_slowdown: float | None, max_memor
             failures.append(f"{subject} cannot be compared, since a run has none")
         for change in changes:
             if limit is not None and (change.percent or 0) > limit:
-                old, new, *_ = spelt(change)
+                old, new, *_ = formatted(change)
                 failures.append(
                     f"{change.name} went from {old} to {new}, up {change.percent:.1f}%; the limit is {limit:g}%"
                 )

@@ -1,17 +1,18 @@
 import importlib.util
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
 import click
 
-from otel_framework import settings
-from otel_framework.analysis import wording
-from otel_framework.analysis.summary import latest_job, summarize
+from otel_framework import settings, wording
+from otel_framework.analysis.jobs import latest_job
+from otel_framework.analysis.summary import summarize
 from otel_framework.cli.runs import damage_errors, open_run, run_argument
+from otel_framework.findings.registry import check_kinds
 from otel_framework.otlp.client import DeliveryError
 from otel_framework.otlp.endpoint import TRACES, Endpoint
 from otel_framework.report.checks import NOTE, OK, PROBLEM, Check, show_checks
@@ -28,7 +29,7 @@ PROBE_SECONDS = 3
 def doctor(name: str | None, every_hook: bool) -> None:
     """Show what was found, hooked and skipped, and whether the endpoint answers.
 
-    The exit status is 1 if something here needs mending now.
+    The exit status is 1 if a setting, the run folder or the endpoint has a problem.
     """
     present = list(_environment())
     sections = {f"otel-framework {__version__}, Python {platform.python_version()}": present}
@@ -48,7 +49,7 @@ def _environment() -> Iterator[Check]:
     from otel_framework.distro.manual import disabled, instrumentors
 
     chosen, problems = settings.load()
-    plan = read_plan()
+    plan, problems = read_plan(), problems + check_kinds(chosen.ignore or ())
     yield Check(OK, "OpenTelemetry SDK", version("opentelemetry-sdk"))
     for entry in instrumentors():
         if importlib.util.find_spec(entry.load().module) is None:
@@ -80,7 +81,7 @@ def _gpus() -> Iterator[Check]:
     yield from _absent({what: why for what, why in sample.absent.items() if "this process" not in what})
 
 
-def _absent(reasons: dict[str, str]) -> Iterator[Check]:
+def _absent(reasons: Mapping[str, str]) -> Iterator[Check]:
     return (Check(NOTE, "not read", f"{what}: {why}") for what, why in reasons.items())
 
 
@@ -110,24 +111,22 @@ def _probe(endpoint: Endpoint) -> Check:
 
 def _recorded(run: Run, every_hook: bool) -> Iterator[Check]:
     ranks, summary = latest_job(run)[0], summarize(run)
-    for framework in ranks[0].state.frameworks:
-        shown = [hook for hook in framework["hooks"] if every_hook or hook["calls"] or hook["state"] == "skipped"]
-        idle = len(framework["hooks"]) - len(shown)
+    for framework in ranks[0].snapshot.frameworks:
+        shown = [hook for hook in framework.hooks if every_hook or hook.calls or hook.state == "skipped"]
+        idle = len(framework.hooks) - len(shown)
         more = f"; {wording.count(idle, 'hook')} never called, which --all lists" if idle else ""
-        yield Check(OK, framework["name"], f"version {framework['version']}{more}")
+        yield Check(OK, framework.name, f"version {framework.version}{more}")
         for hook in shown:
-            if hook["state"] == "hooked":
-                yield Check(OK, f"  {hook['purpose']}", f"{hook['target']}: {wording.count(hook['calls'], 'call')}")
+            if hook.state == "hooked":
+                yield Check(OK, f"  {hook.purpose}", f"{hook.target}: {wording.count(hook.calls, 'call')}")
             else:
-                verdict = NOTE if hook["state"] == "waiting" else PROBLEM
-                yield Check(verdict, f"  {hook['purpose']}", f"{hook['target']}: skipped; {hook['reason']}")
-    yield from _absent(ranks[0].state.memory.get("absent", {}))
+                verdict = NOTE if hook.state == "waiting" else PROBLEM
+                yield Check(verdict, f"  {hook.purpose}", f"{hook.target}: skipped; {hook.reason}")
+    yield from _absent(ranks[0].snapshot.memory.absent)
     if summary.why_no_steps:
         yield Check(NOTE, "steps", f"none: {summary.why_no_steps}")
     for export in summary.exports:
-        late = f", {export['undelivered']:,} not ({export['trouble'] or 'waiting'})" if export["undelivered"] else ""
-        yield Check(
-            NOTE if late else OK, export["signal"], f"{export['delivered']:,} delivered to {export['to']}{late}"
-        )
-    warnings = dict.fromkeys(warning for process in run.processes for warning in process.state.warnings)
+        late = f", {export.undelivered:,} not ({export.trouble or 'waiting'})" if export.undelivered else ""
+        yield Check(NOTE if late else OK, export.signal, f"{export.delivered:,} delivered to {export.to}{late}")
+    warnings = dict.fromkeys(warning for process in run.processes for warning in process.snapshot.warnings)
     yield from (Check(PROBLEM, "warning", warning) for warning in [*warnings, *run.problems])

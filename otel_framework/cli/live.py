@@ -9,68 +9,74 @@ from pathlib import Path
 
 import click
 
-from otel_framework import settings
-from otel_framework.analysis import wording
-from otel_framework.analysis.summary import latest_job, summarize
+from otel_framework import settings, wording
+from otel_framework.analysis.jobs import latest_job
+from otel_framework.analysis.summary import summarize
 from otel_framework.cli.runs import open_run
 from otel_framework.profiling.client import Address
 from otel_framework.profiling.options import ProfilerError
 from otel_framework.report import sentences
 from otel_framework.runs import layout
 from otel_framework.runs.reader import Process
+from otel_framework.snapshot.process import RUNNING
 
 STARTING_SECONDS = 4  # a rank stores its address at its next tick
 
-ranks_option = click.option("--ranks", "--rank", "chosen", metavar="0,2-5", help="Default: all.")
+ranks_option = click.option("--ranks", "--rank", "chosen", metavar="0,2-5", help="The ranks to ask. Default: all.")
 
 
 def running_ranks(name: str | None, chosen: str | None) -> tuple[list[Process], Path]:
-    spans, deadline = _spans(chosen), time.monotonic() + STARTING_SECONDS
+    ranges, deadline = _ranges(chosen), time.monotonic() + STARTING_SECONDS
     while True:
         run, folder = open_run(name, profiles=False, running_first=True)
         ranks = latest_job(run)[0]
-        if not (running := [process for process in ranks if process.status == layout.RUNNING]):
+        if not (running := [process for process in ranks if process.snapshot.status == RUNNING]):
             raise click.ClickException(
                 sentences.printable(f"the job of {folder} is not running: {sentences.outcome(summarize(run))}")
             )
-        ready = len(ranks) >= ranks[0].state.world_size and all(process.state.control for process in running)
+        ready = len(ranks) >= ranks[0].snapshot.world_size and all(process.snapshot.control for process in running)
         if ready or time.monotonic() > deadline:
             break
         time.sleep(0.25)
-    numbers = {process.state.rank for process in running}
-    for span in spans:
-        if (missing := next((rank for rank in span if rank not in numbers), None)) is not None:
+    numbers = {process.snapshot.rank for process in running}
+    for each_range in ranges:
+        if (missing := next((rank for rank in each_range if rank not in numbers), None)) is not None:
             raise click.ClickException(f"rank {missing} is not running; the job has {wording.ranks(numbers)}")
-    return [each for each in running if not spans or any(each.state.rank in span for span in spans)], folder
+    return [
+        each for each in running if not ranges or any(each.snapshot.rank in each_range for each_range in ranges)
+    ], folder
 
 
-def _spans(chosen: str | None) -> list[range]:
+def _ranges(chosen: str | None) -> list[range]:
     if chosen is None or chosen.strip().lower() == "all":
         return []
     found = [re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part) for part in chosen.replace(",", " ").split()]
-    spans = [range(int(each[1]), int(each[2] or each[1]) + 1) if each else range(0) for each in found]
-    if not spans or not all(spans):
+    ranges = [range(int(each[1]), int(each[2] or each[1]) + 1) if each else range(0) for each in found]
+    if not ranges or not all(ranges):
         raise click.ClickException(f"--ranks takes numbers and ranges such as 0,2-5, not {chosen!r:.40}")
-    return spans
+    return ranges
 
 
 def address_of(process: Process) -> Address:
-    state, control = process.state, process.state.control
-    if state.host == socket.gethostname() and "socket" in control:
-        if not os.access(control["socket"], os.W_OK):
-            raise ProfilerError("its socket cannot be opened: only the job's owner can, and from the same container")
-        return Address(control["socket"])
-    if not state.runs_steps and not control:
+    rank, control = process.snapshot, process.snapshot.control
+    if rank.host == socket.gethostname() and control.socket:
+        if not os.access(control.socket, os.W_OK):
+            raise ProfilerError(
+                "its socket cannot be opened: only the job's owner can, and only from the same container"
+            )
+        return Address(control.socket)
+    if not rank.runs_steps and not control:
         raise ProfilerError("it has not begun to train")
-    host = {"0.0.0.0": state.host, "::": state.host}.get(control.get("host", ""), control.get("host"))
-    if host is None or (state.host != socket.gethostname() and host.startswith(("127.", "::1"))):
+    host = {"0.0.0.0": rank.host, "::": rank.host}.get(control.host or "", control.host)
+    if host is None or control.port is None or (rank.host != socket.gethostname() and host.startswith(("127.", "::1"))):
         raise ProfilerError(
-            f"it runs on {state.host}; run this there, or start jobs with OTEL_FRAMEWORK_PROFILER_PORT and _HOST"
+            f"it runs on {rank.host}; run this command there, or start the job with "
+            "OTEL_FRAMEWORK_PROFILER_PORT and OTEL_FRAMEWORK_PROFILER_HOST"
         )
     token = settings.load()[0].profiler_token
     with suppress(OSError):
         token = (process.folder or Path()).joinpath(layout.TOKEN_FILE).read_text()
-    return Address((host, control["port"]), token)
+    return Address((host, control.port), token)
 
 
 def grouped(troubles: dict[int, str]) -> list[str]:

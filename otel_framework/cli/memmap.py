@@ -8,7 +8,7 @@ from typing import TextIO
 
 import click
 
-from otel_framework.analysis import wording
+from otel_framework import wording
 from otel_framework.memmap import logs, mapfile, packing, selections, tables
 from otel_framework.memmap.figures import NVIDIA, UNITS, MapError, parse_size
 from otel_framework.report.sentences import printable

@@ -1,4 +1,3 @@
-import json
 import time
 
 import click
@@ -7,24 +6,39 @@ from otel_framework.cli.live import address_of, grouped, ranks_option, running_r
 from otel_framework.cli.runs import open_run, plain_errors, run_argument
 from otel_framework.profiling.client import Client, Outcome
 from otel_framework.profiling.options import Options, Request
+from otel_framework.snapshot.codec import to_json
 
 USUAL_STEPS = 5
 
 
 @click.command()
 @run_argument
-@click.option("--steps", type=int, metavar="N", help=f"Record so many steps.  [default: {USUAL_STEPS}]")
-@click.option("--duration-ms", type=float, metavar="N", help="Record whole steps, for at least so long.")
+@click.option("--steps", type=int, metavar="N", help=f"The number of steps to record.  [default: {USUAL_STEPS}]")
+@click.option("--duration-ms", type=float, metavar="N", help="Record whole steps for at least this many milliseconds.")
 @ranks_option
-@click.option("--delay-ms", type=float, metavar="N", help="Start on all ranks together, this long from now.")
-@click.option("--host-tracer-level", default=Options.host_tracer_level, metavar="0-3", help="3 adds detail; 0 is off.")
-@click.option("--python-tracer-level", default=Options.python_tracer_level, metavar="0-1", help="1 adds Python calls.")
-@click.option("--device-tracer-level", default=Options.device_tracer_level, metavar="0-1", help="0 leaves out kernels.")
+@click.option(
+    "--delay-ms", type=float, metavar="N", help="Start on all ranks together, this many milliseconds from now."
+)
+@click.option(
+    "--host-tracer-level",
+    default=Options.host_tracer_level,
+    metavar="0-3",
+    help="Detail of the operators on the host. 0 records none, and 3 records the most.",
+)
+@click.option(
+    "--python-tracer-level", default=Options.python_tracer_level, metavar="0-1", help="1 also records Python calls."
+)
+@click.option(
+    "--device-tracer-level",
+    default=Options.device_tracer_level,
+    metavar="0-1",
+    help="0 leaves out the device's kernels.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the new profiles as JSON.")
 def profile(
     name: str | None, steps: int | None, duration_ms: float | None, chosen: str | None, as_json: bool, **options: int
 ) -> None:
-    """Profile a running job with its framework's own profiler. The result joins its run."""
+    """Profile a running job with its framework's own profiler. The profile is stored in the job's run."""
     from rich.console import Console
 
     from otel_framework.report import sentences
@@ -42,18 +56,18 @@ def profile(
         outcomes = client.ask_all(
             ranks, lambda rank: client.profile(address_of(rank), request, tell=lambda now: status.update(states[now]))
         )
-    by_rank = {process.state.rank: outcome for process, outcome in zip(ranks, outcomes, strict=True)}
+    by_rank = {process.snapshot.rank: outcome for process, outcome in zip(ranks, outcomes, strict=True)}
     taken = {(rank, each.name) for rank, each in by_rank.items() if isinstance(each, Outcome)}
     failures = {rank: str(each) for rank, each in by_rank.items() if not isinstance(each, Outcome)}
     stored = (each for process in open_run(str(folder))[0].processes for each in process.profiles)
-    found = sorted((each for each in stored if (each["rank"], each["id"]) in taken), key=lambda each: each["rank"])
+    found = sorted((each for each in stored if (each.rank, each.id) in taken), key=lambda each: each.rank)
     if as_json:
-        click.echo(json.dumps(found, indent=2))
+        click.echo(to_json(found, indent=2))
     elif found:
         show_profile(console := Console(highlight=False), found[0], len(found) - 1)
         console.print(
             plain(f"\nFor more rows, and each step: {sentences.command('report', folder)} -o report.html"),
             soft_wrap=True,
         )
-    if failures := failures | {each["rank"]: each["error"] for each in found if each["error"]}:
+    if failures := failures | {each.rank: each.error for each in found if each.error}:
         raise click.ClickException("; ".join(grouped(failures)))

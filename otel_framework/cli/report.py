@@ -2,16 +2,23 @@ from pathlib import Path
 
 import click
 
-from otel_framework.analysis import wording
+from otel_framework import wording
 from otel_framework.cli.runs import damage_errors, open_run, plain_errors, run_argument
 
 
 @click.command()
 @run_argument
 @click.option(
-    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), default="report.html", show_default=True
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="report.html",
+    show_default=True,
+    help="The file to write.",
 )
-@click.option("--step", "steps", type=int, multiple=True, metavar="N", help="A kept step that must have its waterfall.")
+@click.option(
+    "--step", "steps", type=int, multiple=True, metavar="N", help="Include this kept step's waterfall. May be repeated."
+)
 @damage_errors()
 def report(name: str | None, output: Path, steps: tuple[int, ...]) -> None:
     """Write a run's verdict and charts to one HTML file, which needs no network."""

@@ -5,11 +5,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from otel_framework import settings
+from otel_framework.findings.registry import check_kinds
 from otel_framework.profiling.options import ProfilerError
 from otel_framework.report.sentences import printable
-from otel_framework.runs.reader import Run, RunError, find_run, read_run, unread_captures, with_a_second_look
+from otel_framework.runs.reader import Run, RunError, find_run, read_run, recheck_silent, unread_captures
 
 MANY_PROCESSES = 100
 
@@ -38,12 +40,23 @@ def open_run(name: str | None, *, profiles: bool = True, running_first: bool = F
 
             with suppress(OSError, ValueError, KeyError):  # a folder that is not ours to write, or a damaged record
                 convert(record)
-        return with_a_second_look(read_run(folder, _with_a_bar, profiles=profiles)), folder
+        return rechecked(read_run(folder, _with_a_bar, profiles=profiles)), folder
+
+
+def rechecked(run: Run) -> Run:
+    """Where OTEL_FRAMEWORK_IGNORE is set for this command, it takes the place of the job's setting."""
+    run = recheck_silent(run)
+    if (ignore := settings.load()[0].ignore) is None:
+        return run
+    if problems := check_kinds(ignore):
+        raise click.ClickException(printable(problems[0]))
+    processes = [each._replace(snapshot=replace(each.snapshot, ignored=tuple(ignore))) for each in run.processes]
+    return run._replace(processes=processes)
 
 
 @contextmanager
 def damage_errors() -> Iterator[None]:
-    """The reader checks the outline of a run's files. A wrong value deeper down shows only when it is used."""
+    """The reader checks the types in a run's files. A value that is impossible shows only when it is used."""
     try:
         yield
     except (ValueError, ArithmeticError, LookupError, TypeError, AttributeError, RecursionError) as error:

@@ -2,7 +2,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from otel_framework.analysis import wording
+from otel_framework import wording
 from otel_framework.cli.runs import open_run, run_argument
 from otel_framework.otlp.client import DeliveryError
 from otel_framework.otlp.endpoint import GRPC, LOGS, METRICS, PROTOCOLS, SIGNALS, TRACES, Endpoint, configured, is_set

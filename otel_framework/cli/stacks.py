@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import click
 
-from otel_framework.analysis import wording
+from otel_framework import wording
 from otel_framework.cli.live import address_of, grouped, ranks_option, running_ranks
 from otel_framework.cli.runs import run_argument
 from otel_framework.profiling.client import Client, Silent
@@ -23,10 +23,13 @@ Threads = list[dict[str, str]]
 @ranks_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON: the threads of each rank.")
 def stacks(name: str | None, chosen: str | None, as_json: bool) -> None:
-    """Print the Python stack of every thread of a running job, stuck or not. Ranks that are alike are shown once."""
+    """Print the Python stack of every thread of a running job, stuck or not.
+
+    Ranks with the same stacks are shown once.
+    """
     ranks, client = running_ranks(name, chosen)[0], Client()
     outcomes = client.ask_all(ranks, lambda process: _threads(client, process))
-    by_rank = {process.state.rank: outcome for process, outcome in zip(ranks, outcomes, strict=True)}
+    by_rank = {process.snapshot.rank: outcome for process, outcome in zip(ranks, outcomes, strict=True)}
     found = {rank: threads for rank, threads in by_rank.items() if not isinstance(threads, ProfilerError)}
     if as_json:
         click.echo(json.dumps([{"rank": rank, "threads": threads} for rank, threads in found.items()], indent=2))
@@ -51,12 +54,10 @@ def _threads(client: Client, process: Process) -> Threads:
     try:
         return client.stacks(address_of(process))
     except Silent as error:
-        state = process.state
-        if state.host == socket.gethostname() and (threads := _from_outside(state.pid)):
+        rank = process.snapshot
+        if rank.host == socket.gethostname() and (threads := _from_outside(rank.pid)):
             return threads
-        last = wording.inside(state.standstill.stack if state.standstill else None).replace(
-            ", inside", "; it was last in"
-        )
+        last = wording.inside(rank.stall.stack if rank.stall else None).replace(", inside", "; it was last in")
         raise ProfilerError(
             f"it does not answer, so it is stopped, or in native code that holds the GIL{last}. "
             "With py-spy installed and allowed to attach, this command reads such a process from outside"

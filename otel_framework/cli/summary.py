@@ -1,15 +1,14 @@
-import json
 import time
 from contextlib import nullcontext
-from dataclasses import asdict
 from pathlib import Path
 
 import click
 
 from otel_framework.analysis.summary import Summary, summarize
-from otel_framework.cli.runs import damage_errors, open_run, plain_errors, run_argument
-from otel_framework.runs.layout import FAILED, LOST, RUNNING
-from otel_framework.runs.reader import Run, read_run, with_a_second_look
+from otel_framework.cli.runs import damage_errors, open_run, plain_errors, rechecked, run_argument
+from otel_framework.runs.reader import Run, read_run
+from otel_framework.snapshot.codec import to_json
+from otel_framework.snapshot.process import FAILED, LOST, RUNNING
 
 FOLLOW_SECONDS = 1
 RESTART_SECONDS = 120
@@ -18,14 +17,14 @@ RESTART_SECONDS = 120
 @click.command()
 @run_argument
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
-@click.option("-f", "--follow", is_flag=True, help="Keep it up to date until the job ends.")
+@click.option("-f", "--follow", is_flag=True, help="Keep the summary up to date until the job ends.")
 @damage_errors()
 def summary(name: str | None, as_json: bool, follow: bool) -> None:
-    """Say what is wrong with a run, and where its time goes. It may still be running."""
+    """Say what is wrong with a run, and where its time goes. The job may still be running."""
     run, folder = open_run(name)
     result = summarize(_follow(run, folder, as_json) if follow else run)
     if as_json:
-        click.echo(json.dumps(asdict(result), indent=None if follow else 2, allow_nan=False))
+        click.echo(to_json(result, indent=None if follow else 2, allow_nan=False))
         return
     from rich.console import Console
 
@@ -42,14 +41,14 @@ def _follow(run: Run, folder: Path, as_json: bool) -> Run:
             show(result)
             time.sleep(FOLLOW_SECONDS)
             with plain_errors():
-                run = with_a_second_look(read_run(folder))
+                run = rechecked(read_run(folder))
     return run
 
 
 def _awaits_a_restart(run: Run, result: Summary) -> bool:
-    newest = max((process.state for process in run.processes), key=lambda state: state.updated)
+    newest = max((process.snapshot for process in run.processes), key=lambda snapshot: snapshot.updated)
     return result.status in (FAILED, LOST) and newest.may_restart and time.time() - newest.updated < RESTART_SECONDS
 
 
 def _print_line(result: Summary) -> None:
-    click.echo(json.dumps(asdict(result), allow_nan=False))
+    click.echo(to_json(result, allow_nan=False))

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from otel_framework import names
 from otel_framework.devices import host
@@ -12,10 +14,10 @@ from otel_framework.devices.nvidia import Sample
 from otel_framework.devices.trend import Trend
 from otel_framework.names import Measurement
 from otel_framework.recording.framework import Allocator
-from otel_framework.runs.layout import HOST, WORKERS
+from otel_framework.snapshot.memory import HOST, WORKERS, AllocatorMemory, GpuReading, HostMemory, Memory
 
 FINAL_SAMPLE_SECONDS = 0.4
-LIMIT_SECONDS = 30  # between looks at the room on the host
+LIMIT_SECONDS = 30  # between looks at the memory that is available on the host
 _GPU_FIGURES = {
     names.PROCESS_GPU_MEMORY: "process",
     names.GPU_MEMORY: "used",
@@ -26,7 +28,8 @@ _GPU_FIGURES = {
 }
 _CHANGES = {names.ALLOCATED.name: names.ALLOCATED_CHANGE, names.PROCESS_MEMORY.name: names.RESIDENT_CHANGE}
 
-Attributes = dict[str, Any]
+
+Attributes = dict[str, str | int | float]
 
 
 class _Layers(NamedTuple):
@@ -36,11 +39,12 @@ class _Layers(NamedTuple):
     gpus: Sample
 
 
-class Memory:
+class MemoryMonitor:
     def __init__(self) -> None:
         self._host, self._allocators, self._trend = host.Host(), Allocators(), Trend()
         self._gpus: Gpus | None = None
         self._recent: Attributes = {}
+        self._resident: int | None = None
         self._previous: tuple[int | None, Attributes] = (None, {})  # how many steps there had been, and the reading
         self._in_a_step: _Layers | None = None
         self._limit: int | None = None
@@ -57,10 +61,12 @@ class Memory:
 
     def after_update(self, steps: int, total_steps: int, training_steps: int | None) -> Attributes:
         (earlier, before), now = self._previous, self._read(in_the_loop=True, trained=training_steps)
-        self._previous, changes = (total_steps, now), {}
+        self._previous, changes = (total_steps, now), dict[str, int]()
         if earlier == total_steps - steps:
             comparable = _CHANGES if before.get(names.DEVICE) == now.get(names.DEVICE) else [names.PROCESS_MEMORY.name]
-            changes = {_CHANGES[key]: now[key] - before[key] for key in comparable if key in now and key in before}
+            changes = {
+                _CHANGES[key]: int(now[key]) - int(before[key]) for key in comparable if key in now and key in before
+            }
         self._in_a_step = self._layers()
         if total_steps == steps and self._gpus is not None:
             self._gpus.refresh()  # the job has its rank and its GPU by now
@@ -74,9 +80,17 @@ class Memory:
         found = self._read(in_the_loop=True)
         self._in_a_step = self._layers()
         if gpus := _by_gpu(self._in_a_step.gpus.measurements):
-            gpu = max(gpus, key=lambda each: (each.get("process", 0), each.get("used", 0)))
-            figures = {metric.name: gpu[key] for metric, key in list(_GPU_FIGURES.items())[:3] if key in gpu}
-            found = {**found, names.HW_ID: gpu["id"], **figures}
+            gpu = max(gpus, key=lambda each: (each.process or 0, each.used or 0))
+            sizes = {
+                names.PROCESS_GPU_MEMORY: gpu.process,
+                names.GPU_MEMORY: gpu.used,
+                names.GPU_MEMORY_LIMIT: gpu.limit,
+            }
+            found = {
+                **found,
+                names.HW_ID: gpu.id,
+                **{key.name: size for key, size in sizes.items() if size is not None},
+            }
         return found
 
     def _read(self, *, in_the_loop: bool, trained: int | None = None) -> Attributes:
@@ -93,14 +107,14 @@ class Memory:
             for owner, used in {HOST: resident, WORKERS: workers, **devices}.items():
                 if used is not None:
                     self._trend.add(trained, owner, used)
-        self._recent = found
+        self._recent, self._resident = found, resident
         return found
 
     # From the pipeline, and at the exit
 
     def tick(self) -> None:
         self._host.read_workers()
-        resident = self._read(in_the_loop=False)[names.PROCESS_MEMORY.name]
+        resident = int(self._read(in_the_loop=False)[names.PROCESS_MEMORY.name])
         if time.monotonic() >= self._limit_due:
             self._limit = resident + (self._host.workers or 0) + host.available_memory()
             self._limit_due = time.monotonic() + LIMIT_SECONDS
@@ -122,30 +136,30 @@ class Memory:
         limit = [Measurement(names.PROCESS_LIMIT, self._limit, {})] if self._limit else []
         return [*self._allocators.measurements(), *self._host.measurements(), *limit, *self._layers().gpus.measurements]
 
-    def describe(self) -> dict[str, Any]:
-        """For `process.json`. By its end, a job may have let go of its memory, so then it is as of its last steps."""
+    def snapshot(self) -> Memory:
+        """It reads no device. By its end, a job may have let go of its memory, so then this is as of its last steps."""
         now = self._layers()
         layers = self._in_a_step if self._ended and self._in_a_step else now
-        return {
-            "allocators": [{"framework": key[0], **each._asdict()} for key, each in layers.allocators.items()],
-            "host": {"resident": layers.resident, "workers": layers.workers, "limit": self._limit},
-            "gpus": _by_gpu(layers.gpus.measurements or now.gpus.measurements),
-            "trend": dict(self._trend.points),
-            "absent": self._allocators.absent | now.gpus.absent,
-        }
+        return Memory(
+            tuple(AllocatorMemory(framework, *each) for (framework, _), each in layers.allocators.items()),
+            HostMemory(layers.resident, layers.workers, self._limit),
+            _by_gpu(layers.gpus.measurements or now.gpus.measurements),
+            dict(self._trend.points),
+            self._allocators.absent | now.gpus.absent,
+        )
 
     def _layers(self) -> _Layers:
         gpus = self._gpus.latest() if self._gpus else Sample()
-        return _Layers(self._allocators.latest, self._recent.get(names.PROCESS_MEMORY.name), self._host.workers, gpus)
+        return _Layers(self._allocators.latest, self._resident, self._host.workers, gpus)
 
 
-def _by_gpu(measurements: list[Measurement]) -> list[dict[str, Any]]:
-    found: dict[object, dict[str, Any]] = {}
+def _by_gpu(measurements: list[Measurement]) -> tuple[GpuReading, ...]:
+    found: dict[str, GpuReading] = {}
     for metric, value, about, _ in measurements:
-        identity = {"id": about[names.HW_ID], "name": about[names.HW_NAME], "model": about[names.HW_MODEL]}
-        gpu = found.setdefault(identity["id"], identity)
+        uuid, name, model = (str(about[key]) for key in (names.HW_ID, names.HW_NAME, names.HW_MODEL))
+        gpu = found.setdefault(uuid, GpuReading(uuid, name, model))
         if metric in _GPU_FIGURES:
-            gpu[_GPU_FIGURES[metric]] = value
+            found[uuid] = replace(gpu, **{_GPU_FIGURES[metric]: value})
         elif metric is names.THROTTLED and value:
-            gpu.setdefault("throttled", []).append(about[names.THROTTLE_REASON])
-    return list(found.values())
+            found[uuid] = replace(gpu, throttled=(*gpu.throttled, str(about[names.THROTTLE_REASON])))
+    return tuple(found.values())

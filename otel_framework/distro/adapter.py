@@ -1,8 +1,10 @@
-"""The base class of an instrumentor's adapter."""
+"""The base class of an instrumentor's adapter, and the adapters that are attached."""
 
 from otel_framework.profiling.driver import Profiler
-from otel_framework.recording.framework import BaseFramework
-from otel_framework.recording.hooks import Hooks
+from otel_framework.profiling.options import ProfilerError
+from otel_framework.recording.framework import BaseFramework, frameworks
+from otel_framework.recording.hooks import PROFILER, Hooks
+from otel_framework.snapshot.instrumentation import FrameworkStatus, HookStatus
 
 
 class Framework(BaseFramework):
@@ -15,3 +17,56 @@ class Framework(BaseFramework):
     def profiler(self) -> Profiler | None:
         """A driver of the framework's own profiler, for one capture."""
         return None
+
+
+class Adapters:
+    """The frameworks that are instrumented, each with its hooks."""
+
+    def __init__(self) -> None:
+        self._attached: dict[str, tuple[Framework, Hooks]] = {}
+        self._asynchronous: dict[str, str | None] = {}
+
+    def add(self, framework: Framework, hooks: Hooks) -> None:
+        frameworks[framework.name] = framework
+        self._attached[framework.name] = framework, hooks
+
+    def remove(self, framework: Framework) -> None:
+        if frameworks.pop(framework.name, None) is not None:
+            self._attached.pop(framework.name)[1].patches.undo()
+
+    def forked(self) -> None:
+        for _, hooks in self._attached.values():
+            for hook in hooks.patches.hooks:
+                hook.calls = 0
+
+    def read_devices(self) -> None:
+        """Apart from `statuses`, since a framework may hold a lock for as long as its device is stuck."""
+        self._asynchronous = {name: framework.asynchronous() for name, (framework, _) in list(self._attached.items())}
+
+    def statuses(self) -> tuple[FrameworkStatus, ...]:
+        return tuple(
+            FrameworkStatus(
+                name,
+                framework.version,
+                self._asynchronous.get(name),
+                tuple(sorted(framework.remarks)),
+                tuple(HookStatus(h.purpose, h.target, h.state, h.reason, h.calls) for h in hooks.patches.hooks[:]),
+            )
+            for name, (framework, hooks) in list(self._attached.items())
+        )
+
+    def choose_profiler(self, latest_framework: str | None) -> tuple[str, Profiler]:
+        """The profiler of the framework that runs the steps. Keras's is that of its back end."""
+        if not (attached := dict(self._attached)):
+            raise ProfilerError("the job has imported no supported framework")
+
+        def likelihood(name: str) -> tuple[bool, int, bool]:
+            framework, hooks = attached[name]
+            return name == latest_framework, sum(hook.calls for hook in hooks.patches.hooks), framework.label != name
+
+        name = attached[max(attached, key=likelihood)][0].label
+        if name not in attached or (profiler := attached[name][0].profiler()) is None:
+            raise ProfilerError(f"no instrumentor drives a profiler for {name}")
+        if any(hook.purpose == PROFILER and hook.state == "skipped" for hook in attached[name][1].patches.hooks):
+            raise ProfilerError(f"in this version of {name}, a capture could not give way to the job's own profiler")
+        return name, profiler

@@ -2,8 +2,8 @@
 
 import math
 import pkgutil
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from otel_framework.calls.capture import CallFile
 from otel_framework.calls.choice import read_choice
@@ -12,34 +12,39 @@ from otel_framework.calls.tracer import Tracer
 from otel_framework.distro.adapter import Framework
 from otel_framework.distro.manual import api_roots
 from otel_framework.recording.hooks import Hooks
-from otel_framework.runs.layout import CALLS_FILE, folder_name
+from otel_framework.runs.layout import CALLS_FILE
+from otel_framework.settings import Settings
 
-if TYPE_CHECKING:
-    from otel_framework.distro.session import Session
-
-CALLS_SHARE = 0.25  # of one process's room, for the file that all share; each new worker may bring new shapes
+CALLS_SHARE = 0.25  # of one process's space, for the file that all share; each new worker may bring new shapes
 
 
 class ApiCalls:
-    def __init__(self, session: "Session", directory: Path, problems: list[str]) -> None:
-        chosen, unreadable = read_choice(session.settings.apis, directory)
-        problems += unreadable
-        self.table = Table(session.ensure_started, lambda reason: session.process.aggregator.drop(reason))
+    def __init__(
+        self,
+        settings: Settings,
+        directory: Path,
+        run_folder: Callable[[], Path | None],
+        ensure_started: Callable[[], None],
+        drop: Callable[[str, int], None],
+    ) -> None:
+        """Relative paths in the settings start at `directory`."""
+        chosen, self.problems = read_choice(settings.apis, directory)
+        self.table = Table(ensure_started, lambda reason: drop(reason, 1))
         self.tracer = Tracer(chosen, api_roots(), self.table)
         self.file: CallFile | None = None
-        self._session, self._directory = session, directory
+        self._settings, self._directory, self._run_folder, self._drop = settings, directory, run_folder, drop
         self._place_the_file()
 
     def _place_the_file(self) -> None:
         """A rank may learn its run's id only at its first record."""
-        session, named, path = self._session, self._session.settings.calls_file, None
+        named, path = self._settings.calls_file, None
         if named.lower() not in ("", "none"):
             path = self._directory / named
-        elif not named and session.runs is not None:
-            path = session.runs / folder_name(session.identifier.run_id) / CALLS_FILE
+        elif not named and (run := self._run_folder()) is not None:
+            path = run / CALLS_FILE
         if path is not None and (self.file is None or self.file.path != path):
-            limit = math.inf if named else CALLS_SHARE * session.settings.folder_mib * 2**20
-            self.file = CallFile(path, limit, lambda lines: session.process.aggregator.drop("distinct calls", lines))
+            limit = math.inf if named else CALLS_SHARE * self._settings.folder_mib * 2**20
+            self.file = CallFile(path, limit, lambda lines: self._drop("distinct calls", lines))
 
     def attach(self, framework: Framework, hooks: Hooks, operations_class: str) -> None:
         """In place of `Framework.attach`."""

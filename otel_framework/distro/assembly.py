@@ -1,21 +1,18 @@
 """Puts a pipeline together. Importing this module imports protobuf, which a job may first want to configure."""
 
-import socket
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from otel_framework import diagnostics
+from otel_framework.distro.context import Context
 from otel_framework.distro.export_plan import ExportPlan
 from otel_framework.pipeline.destinations import ExporterDestination, OtlpDestination
+from otel_framework.pipeline.disk_queue import DiskQueue
 from otel_framework.pipeline.export_queue import Destination, ExportQueue
 from otel_framework.pipeline.spans import SpanBuilder
-from otel_framework.pipeline.worker import Pipeline
+from otel_framework.pipeline.worker import Pipeline, Subject
 from otel_framework.runs.layout import folder_name
 from otel_framework.runs.workers import EndedWorkers
 from otel_framework.runs.writer import ProcessFolder
-
-if TYPE_CHECKING:
-    from otel_framework.distro.process import Process
 
 
 def destinations(plan: ExportPlan) -> list[Destination]:
@@ -32,17 +29,17 @@ def destinations(plan: ExportPlan) -> list[Destination]:
     return found
 
 
-def ended_workers(process: "Process") -> EndedWorkers:
-    return EndedWorkers(process.session.settings.folder_mib * 2**20, process.aggregator.drop)
+def ended_workers(context: Context, drop: Callable[[str, int], None]) -> EndedWorkers:
+    return EndedWorkers(context.settings.folder_mib * 2**20, drop)
 
 
-def assemble(process: "Process", to: list[Destination], runs: Path | None) -> Pipeline:
-    settings, plan = process.session.settings, process.session.plan
-    folder, advice = None, ""
-    if runs is not None:
-        name = folder_name(f"{socket.gethostname()}-{process.pid}-{process.instance.hex[:4]}")
-        folder = ProcessFolder(runs / folder_name(process.identity.run_id) / name, settings.folder_mib * 2**20)
+def pipeline(subject: Subject, context: Context, to: list[Destination], name: str) -> Pipeline:
+    """`name` is that of the process's folder."""
+    settings, drop, folder, advice = context.settings, subject.aggregator.drop, None, ""
+    if context.runs is not None:
+        path = context.runs / folder_name(subject.identity.run_id) / folder_name(name)
+        folder = ProcessFolder(path, settings.folder_mib * 2**20, drop)
         advice = ", and `otel-framework send` can deliver the run later"
-    export_queues = [ExportQueue(destination, process.aggregator.drop, advice) for destination in to]
-    spans = SpanBuilder(plan.sampler, plan.inherited)
-    return Pipeline(process, spans, folder, export_queues, settings.metric_interval_ms / 1000)
+    export_queues = [ExportQueue(destination, drop, advice) for destination in to]
+    spans = SpanBuilder(context.plan.sampler, context.plan.inherited)
+    return Pipeline(subject, spans, DiskQueue(folder, drop), export_queues, settings.metric_interval_ms / 1000)

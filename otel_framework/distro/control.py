@@ -4,21 +4,23 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING
 
 from otel_framework import diagnostics
 from otel_framework.distro import launchers
-from otel_framework.distro.adapter import Framework
+from otel_framework.distro.context import Context
+from otel_framework.pipeline.aggregator import StepAggregator
+from otel_framework.pipeline.identity import Identity
 from otel_framework.profiling.options import Options, ProfilerError, Request
 from otel_framework.profiling.server import Server
-from otel_framework.recording.hooks import PROFILER
+from otel_framework.recording.recorder import Recorder
 from otel_framework.runs import layout
+from otel_framework.snapshot.instrumentation import ControlAddress
 
 if TYPE_CHECKING:
-    from otel_framework.distro.process import Process
     from otel_framework.profiling.capture import Capture
     from otel_framework.profiling.captures import Captures
     from otel_framework.profiling.driver import Profiler
@@ -27,8 +29,20 @@ LEAST_STEP_TIMEOUT_SECONDS = 60
 
 
 class Control:
-    def __init__(self, process: "Process") -> None:
-        self._process = process
+    def __init__(
+        self,
+        context: Context,
+        name: str,
+        recorder: Recorder,
+        aggregator: StepAggregator,
+        *,
+        identity: Callable[[], Identity],
+        folder: Callable[[], Path | None],
+        flush: Callable[[], None],
+    ) -> None:
+        """`name` is unique to the process. `identity` starts its pipeline, if nothing has yet."""
+        self._context, self._name, self._recorder, self._aggregator = context, name, recorder, aggregator
+        self._identity, self._process_folder, self._flush = identity, folder, flush
         self._server = Server(self._load_captures)
         self._captures: Captures | None = None
         self._own: Capture | None = None  # that of profiler.start()
@@ -38,23 +52,22 @@ class Control:
 
     def open(self) -> None:
         """The process has turned out to be a rank."""
-        session = self._process.session
         try:
-            self._server.listen_locally(session.temp_folder.socket_path(self._process.instance.hex[:12]))
+            self._server.listen_locally(self._context.temp_folder.socket_path(self._name))
         except OSError as error:
             diagnostics.log.warning("`profile` and `stacks` cannot reach this process: %s", error)
-        if (port := session.settings.profiler_port) is not None and "port" not in self._server.addresses:
-            several = self._process.identity.world_size > 1
+        if (port := self._context.settings.profiler_port) is not None and self.address.port is None:
+            several = self._identity().world_size > 1
             self.start_server(port and port + several * (launchers.local_rank() or 0), None, None)
 
     def start_server(self, port: int, token: str | None, host: str | None) -> int | None:
-        chosen = self._process.session.settings
+        chosen = self._context.settings
         with _warning("start_server"):
-            if "port" in self._server.addresses:
-                raise ProfilerError(f"it is already on port {self._server.addresses['port']}")
-            self._process.ensure_started()
+            if self.address.port is not None:
+                raise ProfilerError(f"it is already on port {self.address.port}")
+            self._identity()
             if not (token := token or chosen.profiler_token):
-                if self._process.session.runs is None:
+                if self._context.runs is None:
                     raise ProfilerError("without a run folder, it needs a token")
                 self._store_token(token := os.urandom(16).hex())
             return self._server.listen_on(host or chosen.profiler_host, port, str(token))
@@ -65,20 +78,21 @@ class Control:
         with open(folder / layout.TOKEN_FILE, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             file.write(token)
 
-    def describe(self) -> dict[str, Any]:
-        return dict(self._server.addresses)
+    @property
+    def address(self) -> ControlAddress:
+        return self._server.address
 
     # profiler.start() and stop()
 
     def start(self, logdir: str | os.PathLike[str], options: Options) -> bool:
         with _warning("start"):
             request = Request(options, time.time())
-            self._process.ensure_started()
+            self._identity()
             self._choose()
             self._own = capture = self._load_captures().take(request, Path(logdir).absolute()).capture
             if not request.delay_s:
                 capture.begin()
-            self._tell("start", capture)
+            self._report_outcome("start", capture)
             return True
         return False
 
@@ -88,13 +102,13 @@ class Control:
                 raise ProfilerError("nothing has been started")
             self._own = None
             capture.stop()
-            self._tell("stop", capture)
+            self._report_outcome("stop", capture)
             if not capture.over.is_set():
                 raise ProfilerError("only the thread that started it can stop it, and will at its next step")
             return capture.output
         return None
 
-    def _tell(self, verb: str, capture: "Capture") -> None:
+    def _report_outcome(self, verb: str, capture: "Capture") -> None:
         for note in capture.notes:
             diagnostics.warn_once(note, f"profiler.{verb}: {note}")
         if capture.error is not None:
@@ -112,7 +126,7 @@ class Control:
         if self._captures is not None:
             self._captures.close()
         self._server.close()
-        if self._captures is not None and self._process.session.runs is None:
+        if self._captures is not None and self._context.runs is None:
             shutil.rmtree(self._folder(), ignore_errors=True)
 
     def forked(self) -> None:
@@ -125,43 +139,25 @@ class Control:
     def _load_captures(self) -> "Captures":
         from otel_framework.profiling.captures import Captures, Host
 
-        process = self._process
         with self._lock:
             self._captures = self._captures or Captures(
                 Host(
-                    process.recorder,
+                    self._recorder,
                     self._choose,
-                    lambda: process.identity,
+                    self._identity,
                     self._folder,
-                    process.user_telemetry.urgent.set,
-                    lambda: max(LEAST_STEP_TIMEOUT_SECONDS, 3 * process.aggregator.pace()[0] / 1e9),
-                    process.session.settings.steps != "none",
+                    self._flush,
+                    lambda: max(LEAST_STEP_TIMEOUT_SECONDS, 3 * self._aggregator.usual_and_longest()[0] / 1e9),
+                    self._context.settings.steps != "none",
                 )
             )
             return self._captures
 
     def _folder(self) -> Path:
-        pipeline = self._process.pipeline
-        if pipeline is not None and pipeline.folder is not None:
-            return pipeline.folder.path
-        return self._process.session.temp_folder.own_folder(f"profiles-{self._process.instance.hex[:12]}")
+        return self._process_folder() or self._context.temp_folder.own_folder(f"profiles-{self._name}")
 
     def _choose(self) -> tuple[str, "Profiler"]:
-        """The profiler of the framework that runs the steps. Keras's is that of its back end."""
-        hooks = dict(self._process.session.hooks)
-        if not hooks:
-            raise ProfilerError("the job has imported no supported framework")
-
-        def likelihood(name: str) -> tuple[bool, int, bool]:
-            calls = sum(hook.calls for hook in hooks[name].patches.hooks)
-            return name == self._process.recorder.latest_framework, calls, hooks[name].framework.label != name
-
-        name = hooks[max(hooks, key=likelihood)].framework.label
-        if name not in hooks or (profiler := cast(Framework, hooks[name].framework).profiler()) is None:
-            raise ProfilerError(f"no instrumentor drives a profiler for {name}")
-        if any(hook.purpose == PROFILER and hook.state == "skipped" for hook in hooks[name].patches.hooks):
-            raise ProfilerError(f"in this version of {name}, ours could not give way to the job's own profiler")
-        return name, profiler
+        return self._context.adapters.choose_profiler(self._recorder.latest_framework)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from typing import Any
 
 from otel_framework.diagnostics import guard
 from otel_framework.failure import Failure
-from otel_framework.runs.layout import EXITED, FAILED, FINISHED, INTERRUPTED, Ending
+from otel_framework.snapshot.process import EXITED, FAILED, FINISHED, INTERRUPTED, Ending
 from otel_framework.stacks import innermost_frame
 
 

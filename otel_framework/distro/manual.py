@@ -44,4 +44,4 @@ def instrument_process() -> None:
         shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
         if shell is not None and not _watching_cells:
             _watching_cells = True
-            shell.events.register("post_run_cell", lambda result: running.process.pause(result.error_in_exec))
+            shell.events.register("post_run_cell", lambda result: running.process.end_cell(result.error_in_exec))

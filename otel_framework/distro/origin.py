@@ -15,7 +15,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from otel_framework import diagnostics, names
 from otel_framework.distro import launchers
 from otel_framework.distro.launchers import digest
-from otel_framework.pipeline.background import start_thread
+from otel_framework.pipeline.background import call_within
 from otel_framework.pipeline.identity import HashedResource, Identity
 from otel_framework.recording.framework import BaseFramework, Placement
 from otel_framework.runs.layout import fresh_run_id
@@ -80,20 +80,20 @@ class Identifier:
 
     def _agree(self, frameworks: list[BaseFramework], instance: uuid.UUID) -> None:
         """On a thread of its own, so that a store that has stopped answering cannot hold up the job."""
-        answers, launch = list[str | None](), launchers.launch()
+        launch = launchers.launch()
         run_id = fresh_run_id() if launch and self._generated == launch.name else self._generated
 
-        def ask() -> None:
+        def ask() -> str | None:
             try:
                 offers = (framework.agree(_STORE_KEY, f"{run_id} {digest(instance)}") for framework in frameworks)
-                answers.append(next(filter(None, offers), None))
+                return next(filter(None, offers), "")
             except Exception as error:
                 diagnostics.log.info("the ranks' store did not answer: %r", error)
+                return None
 
-        if thread := start_thread("run id", ask):
-            thread.join(STORE_SECONDS)
-        self._agreed = (answers[0] or "").split() if answers else []
-        self._may_agree = answers == [None]  # there is no store yet
+        answer = call_within(STORE_SECONDS, "run id", ask)
+        self._agreed = (answer or "").split()
+        self._may_agree = answer == ""  # there is no store yet
 
     def _shared_job(self) -> str:
         """Something that all ranks of a job know, and that another job of the same run does not share."""

@@ -6,30 +6,39 @@ import sys
 import threading
 import time
 import uuid
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
 from opentelemetry.sdk.metrics.export import ScopeMetrics
 
 from otel_framework import clock, diagnostics, names
 from otel_framework.diagnostics import guard
 from otel_framework.distro import launchers
+from otel_framework.distro.context import Context
 from otel_framework.distro.control import Control
+from otel_framework.distro.lifecycle import Lifecycle, ScriptEnd
 from otel_framework.failure import Failure
-from otel_framework.pipeline import events, metrics
+from otel_framework.pipeline import metrics
 from otel_framework.pipeline.aggregator import StepAggregator
 from otel_framework.pipeline.background import start_thread
 from otel_framework.pipeline.identity import Identity
 from otel_framework.pipeline.user_telemetry import UserTelemetry
 from otel_framework.pipeline.watchdog import Watchdog
+from otel_framework.position import Position
 from otel_framework.recording import recorder
 from otel_framework.recording.framework import frameworks
-from otel_framework.runs.layout import FAILED, INTERRUPTED, Ending, ProcessState
+from otel_framework.snapshot.memory import Memory
+from otel_framework.snapshot.process import FAILED, INTERRUPTED, Snapshot, Stage
+from otel_framework.snapshot.totals import Stats, Totals
 from otel_framework.stats._publishing import Publisher
 
 if TYPE_CHECKING:
-    from otel_framework.devices.memory import Memory
-    from otel_framework.distro.session import Session
+    from otel_framework.devices.memory import MemoryMonitor
     from otel_framework.pipeline.export_queue import Destination
+    from otel_framework.pipeline.metric_sources import MetricSource
     from otel_framework.pipeline.worker import Pipeline
     from otel_framework.runs.workers import EndedWorkers
 
@@ -37,65 +46,51 @@ if TYPE_CHECKING:
 class Process:
     identity: Identity
 
-    def __init__(self, session: "Session") -> None:
-        self.session = session
+    def __init__(self, context: Context, on_start: Callable[[], None], *, is_root: bool) -> None:
+        """The root is the first instrumented process of a job. `on_start` is called at the first record."""
+        self.context, self.is_root, self._on_start = context, is_root, on_start
         self.pid, self.instance, self._began = os.getpid(), uuid.uuid4(), clock.uptime()
         self._parent = os.getppid()
-        self._workers: EndedWorkers | None = None
-        self.aggregator = StepAggregator(session.settings.steps)
-        self.user_telemetry = UserTelemetry(self.aggregator.drop, session.providers.readers)
-        self.recorder = recorder.Recorder(self.aggregator, self._prepare, self._first_record, self._resolve_identity)
-        self.recorder.eager = bool(session.settings.apis)
-        self.watchdog = Watchdog(self.recorder, self.aggregator, session.settings.hang_seconds)
+        self.aggregator = StepAggregator(context.settings.steps)
+        self.user_telemetry = UserTelemetry(self.aggregator.drop, context.metric_readers)
+        self.recorder = recorder.Recorder(self.aggregator, self._prepare, self._start_as_rank, self._resolve_identity)
+        self.recorder.eager = bool(context.settings.apis)
+        self.lifecycle = Lifecycle(self.recorder)
         self.stats = Publisher(
-            session.temp_folder.workers_folder, self.ensure_started, self.aggregator.drop, start_thread
+            context.temp_folder.workers_folder, self.ensure_started, self.aggregator.drop, start_thread
         )
-        self.control = Control(self)
-        self.memory: Memory | None = None
+        self.control = Control(
+            context,
+            self.instance.hex[:12],
+            self.recorder,
+            self.aggregator,
+            identity=self._started_identity,
+            folder=lambda: self.folder,
+            flush=self.user_telemetry.urgent.set,
+        )
         self.pipeline: Pipeline | None = None
         self.is_started = False
-        self.ending: Ending | None = None
-        self.announced = False
+        self._watchdog = Watchdog(self.recorder, self.aggregator, context.settings.hang_seconds, self._request_export)
+        self._memory: MemoryMonitor | None = None
+        self._workers: EndedWorkers | None = None
         self._destinations: list[Destination] | None = None
-        self._last_position: recorder.Position | None = None
+        self._stats: Stats = {}
+        self._last_position: Position | None = None
         self._lock = threading.RLock()
 
     @property
     def started(self) -> float:
         return clock.booted() + self._began
 
-    def _prepare(self) -> None:
-        """The slow part of starting: done before the first clock read, so that no step is charged for it."""
-        with self._lock, guard("loading the exporters"):
-            if self._destinations is None:
-                self._destinations = []
-                from otel_framework.distro import assembly
+    @property
+    def folder(self) -> Path | None:
+        return self.pipeline.disk.folder.path if self.pipeline and self.pipeline.disk.folder else None
 
-                self._destinations = assembly.destinations(self.session.plan)
-                self._load_memory()
+    @property
+    def logs_events(self) -> bool:
+        return self.recorder.runs_steps or self.is_root
 
-    def _load_memory(self) -> "Memory":
-        from otel_framework.devices.memory import Memory
-
-        self.recorder.memory_reader = self.memory = self.memory or Memory()
-        return self.memory
-
-    def _first_record(self) -> None:
-        self.ensure_started()
-        with guard("opening the control channel"):
-            self.control.open()
-        with guard("reading memory"):
-            if memory := self._own_memory():
-                memory.before_the_first_step()
-
-    def _own_memory(self) -> "Memory | None":
-        """A worker has none: its parent counts it in."""
-        if self.memory is None or not (self.recorder.runs_steps or self.session.is_root):
-            return None
-        period = self.session.settings.metric_interval_ms / 1000
-        with self._lock:
-            self.memory.start(period, lambda device: self.session.temp_folder.claims(self.identity, device))
-        return self.memory
+    # Starting
 
     def ensure_started(self) -> None:
         """Until its first record, a process has no thread and no folder."""
@@ -107,31 +102,76 @@ class Process:
             self.is_started = True
             self._prepare()
             self._resolve_identity()
-            self.session.watch_for_the_end()
+            self._on_start()
             from otel_framework.distro import assembly
 
-            self.pipeline = assembly.assemble(self, self._destinations or [], self.session.runs)
-            self._workers = assembly.ended_workers(self)
+            self._workers = assembly.ended_workers(self.context, self.aggregator.drop)
+            name = f"{socket.gethostname()}-{self.pid}-{self.instance.hex[:4]}"
+            self.pipeline = assembly.pipeline(self, self.context, self._destinations or [], name)
             self.pipeline.start()
+
+    def _prepare(self) -> None:
+        """The slow part of starting. It comes before the first clock read, so that no step's time includes it."""
+        with self._lock, guard("loading the exporters"):
+            if self._destinations is None:
+                self._destinations = []
+                from otel_framework.distro import assembly
+
+                self._destinations = assembly.destinations(self.context.plan)
+                self._load_memory()
+
+    def _load_memory(self) -> "MemoryMonitor":
+        from otel_framework.devices.memory import MemoryMonitor
+
+        self.recorder.memory_reader = self._memory = self._memory or MemoryMonitor()
+        return self._memory
+
+    def _start_as_rank(self) -> None:
+        self.ensure_started()
+        self._watchdog.start()
+        with guard("opening the control channel"):
+            self.control.open()
+        with guard("reading memory"):
+            if memory := self._own_memory():
+                memory.before_the_first_step()
+
+    def _started_identity(self) -> Identity:
+        self.ensure_started()
+        return self.identity
 
     def _resolve_identity(self) -> None:
         with guard("identifying the process"):
-            attached = list(frameworks.values())
-            self.identity = self.session.identifier.identify(self.instance, attached, is_rank=self.recorder.runs_steps)
+            attached, is_rank = list(frameworks.values()), self.recorder.runs_steps
+            self.identity = self.context.identifier.identify(self.instance, attached, is_rank=is_rank)
 
-    def pause(self, error: BaseException | None) -> None:
-        """A notebook cell has ended: the idle time after it belongs to no step."""
+    def _own_memory(self) -> "MemoryMonitor | None":
+        """A worker reads none, since its parent includes it."""
+        if self._memory is None or not (self.recorder.runs_steps or self.is_root):
+            return None
+        period = self.context.settings.metric_interval_ms / 1000
+        with self._lock:
+            self._memory.start(period, lambda device: self.context.temp_folder.claims(self.identity, device))
+        return self._memory
+
+    def _request_export(self) -> None:
+        if self.pipeline is not None:
+            self.pipeline.request_export()
+
+    # Ending
+
+    def end_cell(self, error: BaseException | None) -> None:
+        """A notebook cell has ended. The idle time after it belongs to no step."""
         with guard("ending a cell"):
             if (buffer := recorder.current_buffer()) is not None and not buffer.blocks:
                 buffer.finish(None if error is None else Failure.of(error), time.perf_counter_ns())
                 self.aggregator.end_of_steps(failed=error is not None)
 
-    def stop_recording(self, ending: Ending, at: int) -> None:
+    def stop_recording(self, end: ScriptEnd) -> None:
         self.control.stop_for_the_exit()
         recorder.activate(None)
-        self._last_position = self.recorder.finish(ending.exception, at)
-        self.aggregator.end_of_steps(failed=ending.status == FAILED)
-        self.watchdog.stop(broken_off=ending.status in (FAILED, INTERRUPTED))
+        self._last_position = self.recorder.finish(end.ending.exception, end.at)
+        self.aggregator.end_of_steps(failed=end.ending.status == FAILED)
+        self._watchdog.stop(broken_off=end.ending.status in (FAILED, INTERRUPTED))
 
     def read_before_exit(self) -> None:
         with guard("reading memory"):
@@ -142,64 +182,55 @@ class Process:
             if memory := self._own_memory():
                 memory.finish()
 
-    def watch(self) -> list[events.Event]:
-        if self.ending is None and self.recorder.runs_steps:
-            with guard("watching the loop"):
-                return self.watchdog.watch()
-        return []
+    # As the pipeline's Subject
 
-    def tick(self) -> list[events.Event]:
-        if self.ending is None:
-            self.session.end_watch.find_main_frame()
+    def tick(self) -> None:
+        self.context.end_watch.find_main_frame()
         self.recorder.drain()
-        with guard("reading memory"):
-            if memory := self._own_memory():
-                memory.tick()
-        if (api_calls := self.session.api_calls) is not None:
-            api_calls.capture(last_chance=self.ending is not None)
-        self._tidy_workers()
-        # A wait for another rank is that rank's news.
-        news = [events.slow_step(slow) for slow in self.aggregator.new_slow_steps() if slow.phase != names.COLLECTIVE]
-        if self.announced or not (self.recorder.runs_steps or self.session.is_root):
-            return news
-        self.announced = True
-        return [events.run_start(), *news]
 
-    def _tidy_workers(self) -> None:
-        leads = self.session.is_root or self.recorder.latest_kind is not None
-        if leads and self._workers and self.pipeline and self.pipeline.folder:
-            with guard("deleting old workers' folders"):
-                self._workers.tidy(self.pipeline.folder.path, self._started_by_me)
+    def take_readings(self) -> None:
+        self.context.adapters.read_devices()
+        if memory := self._own_memory():
+            memory.tick()
 
-    def _started_by_me(self, other: ProcessState) -> bool:
+    def metric_sources(self) -> "list[MetricSource]":
+        from otel_framework.pipeline.metric_sources import MetricSource
+
+        return [
+            MetricSource("the job's own metrics", lambda since: self.user_telemetry.collect_metrics(), True),
+            MetricSource("the job's stats", self._stat_metrics, True),
+            MetricSource("the devices' metrics", self._device_metrics, False),
+        ]
+
+    def _stat_metrics(self, since: int) -> list[ScopeMetrics]:
+        found = self.stats.measurements()
+        self._stats = {names.label(m.metric.name, tuple(m.attributes.items())): (m.value, m.metric.unit) for m in found}
+        scopes = metrics.measured(found, since, metrics.STATS_SCOPE)
+        if self.context.api_calls is not None:
+            scopes += metrics.api_metrics(self.context.api_calls.table.totals(), since)
+        return scopes
+
+    def _device_metrics(self, since: int) -> list[ScopeMetrics]:
+        return metrics.measured(memory.measurements(), since) if (memory := self._own_memory()) else []
+
+    def file_tasks(self) -> dict[str, Callable[[], None]]:
+        tasks: dict[str, Callable[[], None]] = {}
+        if (api_calls := self.context.api_calls) is not None:
+            tasks["call file"] = partial(api_calls.capture, last_chance=self.lifecycle.stage is Stage.ENDED)
+        leads = self.is_root or self.recorder.latest_kind is not None
+        if leads and self._workers and self.folder:
+            tasks["workers"] = partial(self._workers.delete_oldest_folders, self.folder, self._is_own_child)
+        return tasks
+
+    def _is_own_child(self, other: Snapshot) -> bool:
         since_boot = other.started - (other.booted or 0)  # an earlier job in the run may have had this pid
         return (other.parent, other.boot_id) == (self.pid, clock.boot_id()) and since_boot > self._began
 
-    def other_metrics(self, since: int) -> list[ScopeMetrics]:
-        scopes = self.user_telemetry.collect_metrics()
-        with guard("publishing stats"):
-            scopes += metrics.measured(self.stats.measurements(), since, metrics.STATS_SCOPE)
-        if self.session.api_calls is not None:
-            scopes += metrics.api_metrics(self.session.api_calls.table.totals(), since)
-        return scopes
-
-    def readings(self, since: int) -> list[ScopeMetrics]:
-        running = self.ending is None
-        # Not before its first step, since a rank may yet learn its run's id, and would leave a series behind.
-        is_rank = self.recorder.latest_kind is not None or self.watchdog.has_hung
-        flags = {names.ACTIVE: running, names.HUNG: running and self.watchdog.hung} if is_rank else {}
-        found = [names.Measurement(metric, int(flag), {}) for metric, flag in flags.items()]
-        with guard("reading memory"):
-            if memory := self._own_memory():
-                found += memory.measurements()
-        return metrics.measured(found, since)
-
-    def state(self) -> ProcessState:
-        api_calls = self.session.api_calls
-        identity, position = self.identity, self._last_position or self.recorder.position()
+    def snapshot(self, totals: Totals) -> Snapshot:
+        identity, api_calls, slow = self.identity, self.context.api_calls, self.aggregator.slow_step_report()
         multiprocessing, booted = sys.modules.get("multiprocessing.process"), clock.booted()
         starter = getattr(multiprocessing, "_parent_process", None)  # a fork server may stand in between
-        return ProcessState(
+        return Snapshot(
             run_id=identity.run_id,
             job=identity.job,
             attempt=identity.attempt,
@@ -208,24 +239,30 @@ class Process:
             host=socket.gethostname(),
             pid=self.pid,
             program=identity.program,
+            parent=starter.pid if starter else self._parent,
+            runs_steps=self.recorder.runs_steps,
+            may_restart=launchers.may_restart(),
             started=booted + self._began,
             updated=booted + clock.uptime(),
             boot_id=clock.boot_id(),
             booted=booted,
-            parent=starter.pid if starter else self._parent,
+            stage=self.lifecycle.stage,
+            position=self._last_position or self.recorder.position(),
+            stall=self._watchdog.stall,
+            ending=self.lifecycle.ending,
+            totals=replace(totals, stats=self._stats),
+            step_times=self.aggregator.step_times(),
+            slow_steps=slow.unexplained,
+            explained=slow.explained,
+            evaluated_after=slow.evaluated_after,
+            between_steps_s=slow.between_steps_s,
+            memory=self._memory.snapshot() if self._memory else Memory(),
+            apis=api_calls.table.slowest() if api_calls else (),
             workers_stats=self._workers.stats if self._workers else {},
-            runs_steps=self.recorder.runs_steps,
-            position=position and position._asdict(),
-            ending=self.ending,
-            frameworks=self.session.describe_frameworks(),
-            exports=[queue.report() for queue in self.pipeline.export_queues] if self.pipeline else [],
-            apis=api_calls.table.slowest() if api_calls else [],
+            frameworks=self.context.adapters.statuses(),
+            control=self.control.address,
             calls_file=str(api_calls.file.path) if api_calls and api_calls.file else None,
-            memory=self.memory.describe() if self.memory else {},
-            control=self.control.describe(),
-            may_restart=launchers.may_restart(),
-            standstill=self.watchdog.standstill,
-            hang_seconds=self.watchdog.hang_seconds,
-            **self.aggregator.describe(),
-            warnings=list(diagnostics.warned.values()),
+            hang_seconds=self._watchdog.hang_seconds,
+            ignored=tuple(sorted(self.context.settings.ignore or ())),
+            warnings=tuple(diagnostics.warned.values()),
         )

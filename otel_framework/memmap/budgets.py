@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from otel_framework.analysis import wording
+from otel_framework import wording
 from otel_framework.memmap import mapfile
 from otel_framework.memmap.figures import HOST_PEAK, MIB, UNITS, Figures, MapError, in_bytes, parse_key, parse_size
 

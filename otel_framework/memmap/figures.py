@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from fractions import Fraction
 
-from otel_framework.analysis import wording
+from otel_framework import wording
 
 MIB = 2**20
 RESERVED, NVIDIA, TIME = "mem_reserved", "mem_nvidia", "time"  # as PaddlePaddle's CI names them

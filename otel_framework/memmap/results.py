@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 import pytest
 
-from otel_framework.analysis import wording
+from otel_framework import wording
 from otel_framework.memmap import mapfile, tables
 from otel_framework.memmap.figures import Figures, MapError
 

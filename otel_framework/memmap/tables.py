@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from heapq import nlargest
 
-from otel_framework.analysis import wording
+from otel_framework import wording
 from otel_framework.memmap.figures import HOST_PEAK, HOST_RETAINED, MIB, NVIDIA, RESERVED, TIME, UNITS, spelt
 from otel_framework.memmap.mapfile import Map
 from otel_framework.memmap.packing import Packing

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import perf_counter_ns
-from typing import Any
 
 from otel_framework import names
 from otel_framework.diagnostics import guard
@@ -45,7 +44,7 @@ def start_tracing() -> "Traces | None":
 class Traces:
     def __init__(self, running: session.Session) -> None:
         self._session = running
-        self._spans = SpanBuilder(running.plan.sampler, running.plan.inherited)
+        self._spans = SpanBuilder(running.context.plan.sampler, running.context.plan.inherited)
         self._first = True
         running.ensure_started()  # now, or the first test would be charged for it
 
@@ -54,18 +53,20 @@ class Traces:
         """`verdict` is read as the block ends."""
         if self._first:  # importing the tests may have run steps
             self._first = False
-            self._part_the_steps()
+            self._separate_steps()
         suite = name.partition("[")[0].rpartition("::")[0] or name
-        attributes: dict[str, Any] = {names.TEST_NAME: name, names.TEST_SUITE: suite}
+        attributes: dict[str, str | int] = {names.TEST_NAME: name, names.TEST_SUITE: suite}
         span, started = self._spans.new_trace(name, attributes), perf_counter_ns()
         try:
             with enclosing.enclose(span):
                 yield
-                self._part_the_steps()
+                self._separate_steps()
         finally:
             if span.trace_flags.sampled:
                 figures = verdict.figures
-                attributes |= {attribute: in_bytes(figures, key) for key, attribute in _SIZES.items() if key in figures}
+                attributes |= {
+                    attribute: size for key, attribute in _SIZES.items() if (size := in_bytes(figures, key)) is not None
+                }
                 attributes[names.TEST_STATUS] = verdict.status
                 process = self._session.process
                 self._spans.follow_wall_clock()
@@ -82,10 +83,10 @@ class Traces:
                 if buffer.loop.draft is not None and buffer.loop.draft.phase_raised:
                     buffer.finish(failure, perf_counter_ns())
 
-    def _part_the_steps(self) -> None:
+    def _separate_steps(self) -> None:
         """Each test is a job of its own: its first steps are kept, and inferred even if another test marked its own."""
         process = self._session.process
         if process.recorder.runs_steps or frameworks:
-            process.pause(None)
+            process.end_cell(None)
             process.aggregator.reset_limits()
             process.recorder.explicit = False

@@ -7,38 +7,22 @@ exact whatever the load.
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from operator import sub
-from typing import Any
 
 from otel_framework.names import COMPILE, EVAL, OTHER, TRAIN
-from otel_framework.pipeline.histogram import PHASE_BOUNDS, STEP_BOUNDS, Histogram
+from otel_framework.pipeline.aggregates import Aggregates, KindAggregate
+from otel_framework.pipeline.histogram import PHASE_BOUNDS, Histogram
 from otel_framework.pipeline.keep import KeepRule
 from otel_framework.pipeline.kept_steps import KeptSteps
-from otel_framework.pipeline.slow_steps import SlowStepClassifier
+from otel_framework.pipeline.slow_steps import SlowStepClassifier, SlowStepReport
 from otel_framework.pipeline.time_series import StepTimeSeries
 from otel_framework.recording.step import ApiCall, PhaseKey, Span, Step
-from otel_framework.runs.layout import SlowStep
+from otel_framework.snapshot.steps import StepTimes
 
 PHASE_NAMES = 48
 COMPILED_NAMES = 4096
 UNSORTED_STEPS = 256
-
-
-@dataclass(slots=True)
-class KindAggregate:
-    """The totals of one kind of step."""
-
-    steps: int = 0
-    samples: int = 0
-    duration: Histogram = field(default_factory=lambda: Histogram(STEP_BOUNDS))
-    phases: dict[PhaseKey, Histogram] = field(default_factory=lambda: {OTHER: Histogram(PHASE_BOUNDS)})
-    on_device: dict[PhaseKey, Histogram] = field(default_factory=dict)  # of the watched steps
-    compiled: set[str] = field(default_factory=set)
-    recompiles: dict[str, Histogram] = field(default_factory=dict)
-
-    def usual_phases(self) -> dict[PhaseKey, float]:
-        return {key: (each.total + sum(each.waiting)) / (self.steps or 1) for key, each in self.phases.items()}
 
 
 class StepAggregator:
@@ -73,21 +57,19 @@ class StepAggregator:
     def remember_repeats(self, rebuild: Callable[[int], list[Step]]) -> None:
         self.kept.remember_repeats(rebuild)
 
-    def pace(self) -> tuple[int, int]:
-        """The usual step, and the longest."""
+    def usual_and_longest(self) -> tuple[int, int]:
+        """The times of the usual step and of the longest."""
         with self._lock:
             durations = (aggregate.duration for aggregate in self._aggregates.values())
             return max(rule.usual for rule in self._rules.values()), max(max([h.most, *h.waiting]) for h in durations)
 
-    def describe(self) -> dict[str, Any]:
-        """For `process.json`."""
+    def slow_step_report(self) -> SlowStepReport:
         with self._lock:
-            return {**self.slow_steps.describe(), "course": self._time_series.describe()}
+            return self.slow_steps.report()
 
-    def new_slow_steps(self) -> list[SlowStep]:
+    def step_times(self) -> StepTimes:
         with self._lock:
-            news, self.slow_steps.news = self.slow_steps.news, []
-            return news
+            return self._time_series.snapshot()
 
     def until_watched(self, kind: str, number: int) -> int:
         return 0 if self._keep == "all" else self._rules[kind].until_watched(number)
@@ -186,7 +168,7 @@ class StepAggregator:
                 self._dropped[reason] += items
                 self.version += 1
 
-    def snapshot(self) -> tuple[dict[str, KindAggregate], dict[str, int]]:
+    def copy(self) -> Aggregates:
         with self._lock:
             aggregates = {
                 kind: replace(
@@ -198,4 +180,4 @@ class StepAggregator:
                 )
                 for kind, aggregate in self._aggregates.items()
             }
-            return aggregates, dict(self._dropped)
+            return Aggregates(aggregates, dict(self._dropped))

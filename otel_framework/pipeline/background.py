@@ -4,11 +4,14 @@ import signal
 import threading
 from collections.abc import Callable
 from time import perf_counter, sleep
+from typing import TypeVar
 
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 from otel_framework.diagnostics import guard, log
 from otel_framework.stacks import THREAD_PREFIX
+
+T = TypeVar("T")
 
 SLICE_SECONDS = 0.0005
 
@@ -31,6 +34,14 @@ def start_thread(name: str, work: Callable[[], None]) -> threading.Thread | None
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return thread
+
+
+def call_within(seconds: float, name: str, work: Callable[[], T]) -> T | None:
+    """For work that may never return. None if it has not in time; it then goes on by itself."""
+    answers: list[T] = []
+    if thread := start_thread(name, lambda: answers.append(work())):
+        thread.join(seconds)
+    return answers[0] if answers else None
 
 
 class Pacer:

@@ -1,8 +1,8 @@
 """Our log events: a run's start and end, and its findings."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 from time import time_ns
-from typing import Any
+from typing import NamedTuple
 
 from opentelemetry.context import Context
 from opentelemetry.logs import LogRecord, SeverityNumber
@@ -10,15 +10,17 @@ from opentelemetry.sdk.logs import ReadableLogRecord
 from opentelemetry.sdk.resources import Resource
 
 from otel_framework import names
+from otel_framework.findings.detectors import hang
+from otel_framework.findings.finding import Finding
+from otel_framework.findings.tracker import FindingTracker
 from otel_framework.pipeline.identity import OUR_SCOPE
-from otel_framework.runs.layout import FAILED, Ending, SlowStep, Stall
+from otel_framework.snapshot.process import FAILED, Ending, Snapshot
 
 
-@dataclass(frozen=True)
-class Event:
+class Event(NamedTuple):
     name: str
     body: str
-    attributes: dict[str, Any]
+    attributes: Mapping[str, str | int | None]
     severity: str = "INFO"
 
     def record(self, resource: Resource) -> ReadableLogRecord:
@@ -34,30 +36,32 @@ class Event:
         return ReadableLogRecord(record, resource, OUR_SCOPE)
 
 
-def run_start() -> Event:
-    return Event(names.RUN_START, "run started", {})
+class RunEvents:
+    """Follows a process's snapshots, and says what has happened from one to the next."""
+
+    def __init__(self) -> None:
+        self._tracker = FindingTracker()
+        self._started = False
+
+    @property
+    def active_findings(self) -> Mapping[str, int]:
+        return self._tracker.active
+
+    def since_last(self, snapshot: Snapshot) -> list[Event]:
+        events = [] if self._started else [Event(names.RUN_START, "run started", {})]
+        self._started, changes = True, self._tracker.update(snapshot)
+        if snapshot.ending is None and any(finding.kind == hang.KIND for finding in changes.over):
+            events.append(Event(names.RUN_RESUMED, "the hang is over", {}))
+        events += map(_finding, changes.new)
+        return events if snapshot.ending is None else [*events, _run_end(snapshot.ending)]
 
 
-def finding(kind: str, message: str, step: int | None, phase: str | None, stack: str | None = None) -> Event:
-    attributes = {names.FINDING_KIND: kind, names.STEP_NUMBER: step, names.PHASE: phase, names.STEP_STACK: stack}
-    return Event(names.FINDING, message, attributes, "WARN")
+def _finding(finding: Finding) -> Event:
+    where = {names.STEP_NUMBER: finding.step, names.PHASE: finding.phase, names.STEP_STACK: finding.stack}
+    return Event(names.FINDING, finding.message, {names.FINDING_KIND: finding.kind, **where}, "WARN")
 
 
-def slow_step(slow: SlowStep) -> Event:
-    message = f"{slow.kind} step {slow.number} took {slow.seconds:.3f} s; the usual is {slow.usual_s:.3f} s"
-    return finding("slow_step", message, slow.number, slow.phase, slow.stack)
-
-
-def hang(at: Stall) -> Event:
-    message = f"no progress for {at.seconds:.0f} s, in {at.kind} step {at.number}"
-    return finding("hang", message, at.number, at.phase, at.stack)
-
-
-def run_resumed() -> Event:
-    return Event(names.RUN_RESUMED, "the hang is over", {})
-
-
-def run_end(ending: Ending) -> Event:
+def _run_end(ending: Ending) -> Event:
     attributes = {names.RUN_STATUS: ending.status, "process.exit.code": ending.exit_code}
     attributes |= ending.exception.attributes() if ending.exception else {}
     return Event(names.RUN_END, f"run {ending.status}", attributes, "ERROR" if ending.status == FAILED else "INFO")

@@ -10,6 +10,7 @@ from otel_framework import diagnostics
 from otel_framework.otlp.client import DeliveryError
 from otel_framework.pipeline.background import start_thread
 from otel_framework.pipeline.encoding import Batch
+from otel_framework.snapshot.instrumentation import ExportStatus
 
 QUEUE_BYTES = 4 * 2**20
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 15.0
@@ -64,15 +65,9 @@ class ExportQueue:
         since = self._sending_since
         return self.trouble is not None or (since is not None and time.monotonic() - since > 1)
 
-    def report(self) -> dict[str, Any]:
-        return {
-            "signal": self.destination.signal,
-            "to": self.destination.name,
-            "delivered": self._delivered,
-            "undelivered": self._offered - self._delivered,
-            "trouble": self.trouble,
-            "unsupported": self.unsupported,
-        }
+    def status(self) -> ExportStatus:
+        to, undelivered = self.destination, self._offered - self._delivered
+        return ExportStatus(to.signal, to.name, self._delivered, undelivered, self.trouble, self.unsupported)
 
     def close(self) -> None:
         with self._lock:

@@ -2,6 +2,8 @@
 
 from bisect import bisect_left, bisect_right
 
+from otel_framework.snapshot.totals import Distribution
+
 
 def _bounds(per_decade: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(step * 10**power for power in range(3, 11) for step in per_decade if step * 10**power <= 2000 * 10**9)
@@ -44,3 +46,11 @@ class Histogram:
         twin = Histogram(self.bounds)
         twin.counts, twin.total, twin.least, twin.most = self.counts[:], self.total, self.least, self.most
         return twin
+
+    def distribution(self) -> Distribution | None:
+        """In seconds, without the empty buckets at either end. None if it is empty."""
+        if not (count := sum(self.counts)):
+            return None
+        first, last = bisect_left(self.bounds, self.least), bisect_left(self.bounds, self.most)
+        bounds, counts = tuple(bound / 1e9 for bound in self.bounds[first:last]), tuple(self.counts[first : last + 1])
+        return Distribution(count, self.total / 1e9, self.least / 1e9, self.most / 1e9, bounds, counts)

@@ -1,7 +1,7 @@
 """Turns totals and readings into cumulative metrics."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from time import time_ns
 from typing import Any
 
@@ -9,9 +9,10 @@ from opentelemetry.sdk.metrics import export as sdk
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from otel_framework import names
-from otel_framework.pipeline.aggregator import StepAggregator
+from otel_framework.pipeline.aggregates import Aggregates, name_and_parent
 from otel_framework.pipeline.histogram import Histogram
 from otel_framework.pipeline.identity import OUR_SCOPE
+from otel_framework.snapshot.process import Snapshot
 
 STATS_SCOPE = InstrumentationScope(names.STATS_SCOPE, OUR_SCOPE.version)
 _CUMULATIVE = sdk.AggregationTemporality.CUMULATIVE
@@ -54,24 +55,36 @@ class _Points:
         return [sdk.ScopeMetrics(scope, metrics, "")] if metrics else []
 
 
-def step_metrics(aggregator: StepAggregator, since: int) -> list[sdk.ScopeMetrics]:
-    (aggregates, dropped), points = aggregator.snapshot(), _Points(since)
-    for kind, aggregate in aggregates.items():
+def step_metrics(aggregates: Aggregates, since: int, more: Iterable[names.Measurement] = ()) -> list[sdk.ScopeMetrics]:
+    points = _Points(since)
+    for kind, aggregate in aggregates.by_kind.items():
         of_kind = {names.STEP_KIND: kind}
         points.add(names.STEPS, aggregate.steps, of_kind)
         points.add(names.SAMPLES, aggregate.samples, of_kind)
         points.add(names.STEP_DURATION, aggregate.duration, of_kind)
         for metric, phases in ((names.PHASE_DURATION, aggregate.phases), (names.DEVICE_DURATION, aggregate.on_device)):
             for key, histogram in phases.items():
-                parts = [key] if isinstance(key, str) else key
+                name, parent = name_and_parent(key)
                 points.add(
-                    metric, histogram, of_kind | dict(zip((names.PHASE, names.PHASE_PARENT), parts, strict=False))
+                    metric, histogram, {**of_kind, names.PHASE: name} | ({names.PHASE_PARENT: parent} if parent else {})
                 )
         for target, histogram in aggregate.recompiles.items():
             points.add(names.RECOMPILE_DURATION, histogram, {**of_kind, names.PHASE_TARGET: target})
-    for reason, count in dropped.items():
+    for reason, count in aggregates.dropped.items():
         points.add(names.DROPPED, count, {names.DROP_REASON: reason})
+    for measurement in more:
+        points.measured(measurement)
     return points.scopes()
+
+
+def status(snapshot: Snapshot, active_findings: Mapping[str, int]) -> list[names.Measurement]:
+    found = [names.Measurement(names.FINDINGS_ACTIVE, n, {names.FINDING_KIND: k}) for k, n in active_findings.items()]
+    # Not before its first step, since a rank may yet learn its run's id, and would leave a series behind.
+    if snapshot.totals.train.steps or snapshot.totals.eval.steps or "hang" in active_findings:
+        running = snapshot.ending is None
+        flags = {names.ACTIVE: running, names.HUNG: running and bool(active_findings.get("hang"))}
+        found += [names.Measurement(metric, int(flag), {}) for metric, flag in flags.items()]
+    return found
 
 
 def api_metrics(durations: dict[str, Histogram], since: int) -> list[sdk.ScopeMetrics]:

@@ -1,14 +1,15 @@
-"""Tells the steps that took far too long from those that had their reason."""
+"""Picks out the steps that took far too long, and sets aside those that have a known cause."""
 
 from collections import Counter, deque
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from otel_framework.names import CHECKPOINT, COLLECTIVE, COMPILE, DATA, OTHER, TRAIN
 from otel_framework.pipeline.keep import SLOW_FACTOR
 from otel_framework.recording.step import PhaseKey, Step
-from otel_framework.runs.layout import PROFILING, REGULAR, WARM_UP, SlowStep
+from otel_framework.snapshot.steps import PROFILING, REGULAR, WARM_UP, ExplainedSteps, SlowStep
 
 MARGIN_NS = 10**9  # any machine pauses for less
 WARM_UP_STEPS = 3
@@ -20,29 +21,40 @@ AFTERWARDS = "work after the last step"
 NEW_PASS = "starting a pass over the data"
 
 
+class StackSample(NamedTuple):
+    at: int
+    weight: int  # the time that it stands for
+    stack: str
+    phase: str
+
+
+class SlowStepReport(NamedTuple):
+    unexplained: tuple[SlowStep, ...]
+    explained: tuple[ExplainedSteps, ...]
+    evaluated_after: tuple[int, ...]
+    between_steps_s: float
+
+
 class SlowStepClassifier:
     def __init__(self) -> None:
         self.unexplained: list[SlowStep] = []  # the worst
-        self.news: list[SlowStep] = []
-        self.samples: deque[tuple[int, int, str, str]] = deque(
-            maxlen=SAMPLES
-        )  # when, how long, the stack and the phase
+        self.samples: deque[StackSample] = deque(maxlen=SAMPLES)  # from the watchdog
         self.evaluated_after: deque[int] = deque(maxlen=REMEMBERED)  # training steps; other ranks may wait there
-        self.between_ns = 0  # marked steps
-        self._explained: dict[str, dict[str, Any]] = {}
+        self.between_ns = 0  # between marked steps
+        self._explained: dict[str, ExplainedSteps] = {}
         self._earlier: dict[str, deque[float]] = {}  # seconds that each cause has taken
         self._lately: deque[SlowStep] = deque(maxlen=EARLIER)
         self._seen: Counter[str] = Counter()
         self._before: Step | None = None
         self._usual_gap = 0
-        self._pending: tuple[SlowStep, str] | None = None  # judged once it is known what follows it
+        self._pending: tuple[SlowStep, str] | None = None  # classified once it is known what follows it
 
     def close(self, step: Step, usual: int, usual_phases: Callable[[], dict[PhaseKey, float]]) -> str | None:
         """`usual_phases()` gives each phase's mean time, without this step. Returns the stack of a slow step."""
         before, self._before = self._before, step
         changed = before is None or before.kind != step.kind
         if self._pending is not None:
-            self._judge(CHANGEOVER if changed else "")
+            self._classify(CHANGEOVER if changed else "")
         self._seen[step.kind] += 1
         warming = self._seen[step.kind] <= WARM_UP_STEPS
         if before is not None and changed and before.kind == TRAIN:
@@ -59,13 +71,13 @@ class SlowStepClassifier:
         return None
 
     def end(self) -> None:
-        """Of the job, or of a notebook's cell."""
+        """The job, or a notebook's cell, has ended."""
         before, self._before = self._before, None
         if self._pending is not None:
-            self._judge("" if before and before.marked else AFTERWARDS)
+            self._classify("" if before and before.marked else AFTERWARDS)
 
     def _between(self, before: Step, until: int, usual: int, warming: bool) -> None:
-        """The time after a marked block is in no step, but a stall there is that step's."""
+        """The time after a marked block is in no step, but a stall there is reported as that step's."""
         gap, usual_gap = until - before.end, self._usual_gap
         self.between_ns += gap
         self._usual_gap = gap if warming else usual_gap + (min(gap, SLOW_FACTOR * (usual + usual_gap)) - usual_gap) // 4
@@ -74,9 +86,9 @@ class SlowStepClassifier:
             times = (usual + gap) / 1e9, (usual + usual_gap) / 1e9
             cause = PROFILING if before.profiler_delayed else _cause(phase, False, False)
             self._pending = SlowStep(before.kind, before.number, *times, phase, stack), cause
-            self._judge("")
+            self._classify("")
 
-    def _judge(self, occasion: str) -> None:
+    def _classify(self, occasion: str) -> None:
         """`occasion` is what followed the step, if that can explain time outside its phases."""
         assert self._pending is not None
         (slow, cause), self._pending = self._pending, None
@@ -91,15 +103,10 @@ class SlowStepClassifier:
             self._explain(cause, slow)
         elif not self._is_regular(slow):
             self.unexplained = sorted([*self.unexplained, slow], key=lambda each: -each.excess_s)[:REMEMBERED]
-            self.news += [slow] if slow in self.unexplained else []
 
-    def describe(self) -> dict[str, Any]:
-        return {
-            "slow_steps": self.unexplained,
-            "explained": [{"cause": cause, **each} for cause, each in self._explained.items()],
-            "evaluated_after": list(self.evaluated_after),
-            "between_steps_s": self.between_ns / 1e9,
-        }
+    def report(self) -> SlowStepReport:
+        explained = tuple(self._explained.values())
+        return SlowStepReport(tuple(self.unexplained), explained, tuple(self.evaluated_after), self.between_ns / 1e9)
 
     def _describe(self, step: Step, usual: int, usual_phases: dict[PhaseKey, float]) -> SlowStep:
         duration = step.end - step.start
@@ -118,7 +125,7 @@ class SlowStepClassifier:
         return max(seen, key=seen.__getitem__, default=(None, OTHER))
 
     def _is_regular(self, slow: SlowStep) -> bool:
-        """The third alike at an even spacing explains the two before it."""
+        """A third similar step at an even spacing explains the two before it."""
         alike = [
             each
             for each in self._lately
@@ -137,11 +144,10 @@ class SlowStepClassifier:
         return True
 
     def _explain(self, cause: str, slow: SlowStep, every: int | None = None) -> None:
-        known = self._explained.setdefault(cause, {"steps": 0, "seconds": 0.0, "latest": []})
-        known["steps"] += 1
-        known["seconds"] += slow.excess_s
-        known["latest"] = [*known["latest"], replace(slow, stack=None)][-REMEMBERED:]
-        known |= {"every": every, "stack": slow.stack}
+        known = self._explained.get(cause) or ExplainedSteps(cause)
+        latest = (*known.latest, replace(slow, stack=None))[-REMEMBERED:]
+        totals = known.steps + 1, known.seconds + slow.excess_s
+        self._explained[cause] = ExplainedSteps(cause, *totals, latest, every, slow.stack)
 
     def _history(self, cause: str) -> deque[float]:
         return self._earlier.setdefault(cause, deque(maxlen=EARLIER))

@@ -1,8 +1,7 @@
-"""Step time over the whole run, in a bounded number of equal stretches."""
-
-from typing import Any
+"""Step time over the whole run, in a bounded number of equal intervals."""
 
 from otel_framework.pipeline.histogram import STEP_BOUNDS, Histogram
+from otel_framework.snapshot.steps import StepTimes
 
 INTERVALS = 256
 
@@ -35,7 +34,6 @@ class StepTimeSeries(Histogram):
             self._steps, done = self._steps + len(part), done + len(part)
         super().flush()
 
-    def describe(self) -> dict[str, Any]:
+    def snapshot(self) -> StepTimes:
         self.flush()
-        counts = {"first": self.first or 0, "steps": self._steps, "width": self._width}
-        return {**counts, "total_ns": self._totals[:], "worst_ns": self._worst[:]}
+        return StepTimes(self.first or 0, self._steps, self._width, tuple(self._totals), tuple(self._worst))

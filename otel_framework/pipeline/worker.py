@@ -1,36 +1,41 @@
-"""The background thread that moves everything to the run folder and the outboxes."""
+"""The pipeline's thread. It encodes, runs the detectors and fills the destinations' queues.
+
+It waits for no disk, network, device or callback of the job's, so nothing that is stuck can hide a hang.
+"""
 
 import itertools
 import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, Protocol
 
+from msgspec.structs import replace
 from opentelemetry.sdk.metrics.export import ScopeMetrics
 from opentelemetry.sdk.trace import ReadableSpan
 
-from otel_framework.diagnostics import guard
+from otel_framework.diagnostics import guard, warn_once, warned
 from otel_framework.otlp.endpoint import LOGS, METRICS, TRACES
+from otel_framework.pipeline import metrics
 from otel_framework.pipeline.aggregator import StepAggregator
 from otel_framework.pipeline.background import Pacer, start_thread
+from otel_framework.pipeline.disk_queue import DiskQueue
 from otel_framework.pipeline.encoding import Batch, batches, split_metrics, with_resource
-from otel_framework.pipeline.events import Event
+from otel_framework.pipeline.events import RunEvents
 from otel_framework.pipeline.export_queue import ExportQueue
 from otel_framework.pipeline.identity import Identity
 from otel_framework.pipeline.kept_steps import KeptStep
-from otel_framework.pipeline.metrics import step_metrics
+from otel_framework.pipeline.metric_sources import STALL_SECONDS, MetricSource, MetricSources
 from otel_framework.pipeline.spans import SpanBuilder
 from otel_framework.pipeline.user_telemetry import UserTelemetry
-from otel_framework.pipeline.watchdog import PERIOD_SECONDS
 from otel_framework.recording.step import OutsideSteps
-from otel_framework.runs.layout import ProcessState
-from otel_framework.runs.writer import ProcessFolder
+from otel_framework.snapshot.process import Snapshot
+from otel_framework.snapshot.totals import Totals
 
 TICK_SECONDS = 1.5  # a killed job may lack only its last two seconds
+ROUND_SECONDS = 0.25  # between looks at the queues of spans
 DRAIN_SECONDS = 0.1  # for each queue, before the totals get their turn
-USER_METRICS_SHARE = 0.005  # of the time, when they, stats and API metrics are collected between exports
-STALL_SECONDS = 5.0  # at exit, for a hanging disk or a metric callback that never returns
 
 
 class Subject(Protocol):
@@ -40,18 +45,21 @@ class Subject(Protocol):
     aggregator: StepAggregator
     user_telemetry: UserTelemetry
 
-    def watch(self) -> list[Event]:
-        """A look at the loop. Returns any event that cannot wait."""
+    @property
+    def logs_events(self) -> bool:
+        """False for a worker, whose start and end are not the run's."""
 
-    def tick(self) -> list[Event]:
-        """Housekeeping. Returns the events since the last call."""
+    def tick(self) -> None:
+        """Bring the totals up to date. It must not block."""
 
-    def other_metrics(self, since: int) -> list[ScopeMetrics]:
-        """The job's own, its stats and its API calls. It runs the job's callbacks."""
+    def snapshot(self, totals: Totals) -> Snapshot:
+        """It must not block."""
 
-    def readings(self, since: int) -> list[ScopeMetrics]: ...
+    def take_readings(self) -> None: ...
 
-    def state(self) -> ProcessState: ...
+    def metric_sources(self) -> list[MetricSource]: ...
+
+    def file_tasks(self) -> dict[str, Callable[[], None]]: ...
 
 
 class Pipeline:
@@ -59,93 +67,115 @@ class Pipeline:
         self,
         subject: Subject,
         spans: SpanBuilder,
-        folder: ProcessFolder | None,
+        disk: DiskQueue,
         export_queues: list[ExportQueue],
         metric_interval: float,
     ) -> None:
-        self.folder, self.export_queues = folder, export_queues
-        self.latest_metrics: list[Batch] = []
+        self.disk, self.export_queues = disk, export_queues
+        self.snapshot: Snapshot | None = None  # the latest
         self._subject, self._spans, self._metric_interval = subject, spans, metric_interval
-        self._pacer = Pacer()
-        self._since = time.time_ns()
-        self._thread: threading.Thread | None = None
-        self._last_words: Callable[[], list[Event]] | None = None
-        self._user_metrics: list[Batch] = []
-        self._readings: list[Batch] = []
-        self._stored_version = -1
-        self._published = 0
-        self._watch_due = self._state_due = self._user_metrics_due = 0.0
+        self._pacer, self._since, self._events = Pacer(), time.time_ns(), RunEvents()
+        self._sources = MetricSources(
+            subject.metric_sources(), subject.take_readings, self._encode_metrics, self._since
+        )
+        self._lock = threading.RLock()  # held for a round
+        self._finished = self._export_requested = False
+        self._stored_versions = (-1, -1)
+        self._tick_due = 0.0
         # A backend needs two points for a rate, even of a short job.
         self._export_due = time.monotonic() + (min(metric_interval, TICK_SECONDS) if export_queues else metric_interval)
 
     def start(self) -> None:
-        self._thread = start_thread("pipeline", self._run)
+        start_thread("pipeline", self._run)
 
-    def stop(self, last_words: Callable[[], list[Event]], *, export_wait: float) -> None:
-        """Store everything, then give the network a moment. `last_words` is called once the totals are final."""
-        self._last_words = last_words
-        self._pacer.hurry = True
+    def request_export(self) -> None:
+        """Something has happened that cannot wait for the next tick."""
+        self._export_requested = True
         self._subject.user_telemetry.urgent.set()
-        if self._thread is None:
-            self._finish()
-        else:
-            published = None
-            while self._thread.is_alive() and published != self._published:
-                published = self._published
-                self._thread.join(STALL_SECONDS)
+
+    def finish(self, export_wait: float) -> None:
+        """Store everything, then give the network a moment."""
+        self._finished = self._pacer.hurry = self.disk.exiting = True
+        self._lock.acquire(timeout=STALL_SECONDS)  # for good; the pipeline's thread has no more to do
+        with guard("storing the end of the run"):
+            self._queue_file_tasks()
+            self._drain(math.inf)
+            self.disk.flush()  # so that the totals count what could not be written
+            self.disk.drop_stalled()
+            self._sources.collect(export=True, wait=STALL_SECONDS)
+            self._report(export=True)
         for queue in self.export_queues:
             queue.close()
         deadline = time.monotonic() + export_wait
+        self.disk.flush()
         for queue in self.export_queues:
             queue.wait(deadline)
-        if self.export_queues and not (self._thread and self._thread.is_alive()):
-            self._store_state()
+        if self.snapshot is not None and self.export_queues:
+            self.snapshot = self._with_exports(replace(self.snapshot, warnings=tuple(warned.values())))
+            self.disk.put_snapshot(self.snapshot, None)
+            self.disk.flush()
 
     def _run(self) -> None:
         urgent = self._subject.user_telemetry.urgent
-        while self._last_words is None:
+        while not self._finished:
             backlog = False
-            with guard("exporting"):
-                backlog = self._round()
+            with self._lock, guard("exporting"):
+                backlog = not self._finished and self._round()
             if not backlog:
-                urgent.wait(max(0.05, min(self._watch_due, self._state_due, self._export_due) - time.monotonic()))
+                due = min(self._tick_due, self._export_due) - time.monotonic()
+                urgent.wait(max(0.05, min(ROUND_SECONDS, due)))
                 urgent.clear()
-        self._finish()
 
     def _round(self) -> bool:
         """True if more is waiting."""
         now = time.monotonic()
-        if now >= self._watch_due:
-            self._watch_due = now + PERIOD_SECONDS
-            if events := self._subject.watch():
-                self._publish_events(events)
-                self._export_due = now
-        export = now >= self._export_due
-        if export or now >= self._state_due:
-            self._state_due = now + TICK_SECONDS
+        export, self._export_requested = self._export_requested or now >= self._export_due, False
+        if export or now >= self._tick_due:
+            self._tick_due = now + TICK_SECONDS
             if export:
                 self._export_due = now + self._metric_interval
             self._spans.follow_wall_clock()
-            self._publish_events(self._subject.tick())
+            self._sources.collect(export=export)
+            self._subject.tick()
             self._pacer.pause()
-            self._store_state()
-            self._pacer.pause()
-            self._update_metrics(export=export)
+            self._report(export=export)
+            self._queue_file_tasks()
         return self._drain(DRAIN_SECONDS)
 
-    def _finish(self) -> None:
-        assert self._last_words is not None
-        with guard("storing the end of the run"):
-            self._publish_events(self._subject.tick())
-            self._drain(math.inf)
-            self._update_metrics(export=True)
-        with guard("judging the run"):
-            self._publish_events(self._last_words())
-        self._store_state()
+    def _report(self, *, export: bool) -> None:
+        """Take a snapshot, and publish it with its findings and metrics."""
+        subject = self._subject
+        versions, aggregates = (subject.aggregator.version, self._sources.version), subject.aggregator.copy()
+        self.snapshot = snapshot = self._with_exports(subject.snapshot(aggregates.totals()))
+        self._pacer.pause()
+        active = self._events.active_findings
+        if subject.logs_events and (events := self._events.since_last(snapshot)):
+            for batch in self._encode(LOGS, [event.record(subject.identity.resource) for event in events]):
+                self._publish(batch, event=True)
+        export = export or self._events.active_findings != active
+        own, latest = [], None
+        if export or (self.disk.folder is not None and versions != self._stored_versions):
+            status = metrics.status(snapshot, self._events.active_findings) if export else []
+            own = list(self._encode_metrics(metrics.step_metrics(aggregates, self._since, status)))
+            latest, self._stored_versions = own + self._sources.latest(), versions
+        self.disk.put_snapshot(snapshot, latest)
+        for batch in own + self._sources.take_unexported() if export else ():
+            self._publish(batch)
+        for name in self._sources.stalled():
+            message = f"reading {name} has taken over {STALL_SECONDS:.0f} s; everything else is still recorded"
+            if name not in warned:
+                self.disk.put_task(name, partial(warn_once, name, message))
+
+    def _with_exports(self, snapshot: Snapshot) -> Snapshot:
+        return replace(snapshot, exports=tuple(queue.status() for queue in self.export_queues))
+
+    def _queue_file_tasks(self) -> None:
+        for key, work in self._subject.file_tasks().items():
+            self.disk.put_task(key, work)
 
     def _drain(self, seconds: float) -> bool:
+        """Publish spans and log records, for so long from each queue. True if more is waiting."""
         subject, backlog = self._subject, False
-        identity = subject.identity
 
         def for_a_while(items: Iterator[Any]) -> Iterator[Any]:
             nonlocal backlog
@@ -157,75 +187,30 @@ class Pipeline:
                     return
 
         def users(signal: str) -> Iterator[Any]:
-            return (
-                with_resource(signal, item, identity.resource)
-                for item in for_a_while(subject.user_telemetry.take(signal))
-            )
+            items = for_a_while(subject.user_telemetry.take(signal))
+            return (with_resource(signal, item, subject.identity.resource) for item in items)
 
-        steps: Iterator[ReadableSpan] = (
-            span
-            for kept in for_a_while(iter(subject.aggregator.kept.take, None))
-            for span in self._build(kept, identity)
-        )
+        steps = (span for kept in for_a_while(iter(subject.aggregator.kept.take, None)) for span in self._build(kept))
         for signal, items in ((TRACES, itertools.chain(steps, users(TRACES))), (LOGS, users(LOGS))):
-            for batch in self._encode(signal, items, identity):
+            for batch in self._encode(signal, items):
                 self._publish(batch)
         return backlog
 
-    def _build(self, kept: KeptStep | OutsideSteps, identity: Identity) -> Iterable[ReadableSpan]:
-        spans: Iterable[ReadableSpan] = self._spans.build(kept, identity)
+    def _build(self, kept: KeptStep | OutsideSteps) -> Iterable[ReadableSpan]:
+        spans: Iterable[ReadableSpan] = self._spans.build(kept, self._subject.identity)
         if isinstance(kept, KeptStep) and kept.step.on_export is not None:
             kept.step.on_export(spans := list(spans))
         return spans
 
-    def _update_metrics(self, *, export: bool) -> None:
-        subject = self._subject
-        changed = export or subject.aggregator.version != self._stored_version
-        version = subject.aggregator.version
-        started = time.monotonic()
-        if export or started >= self._user_metrics_due:
-            spent = time.thread_time()
-            scopes = subject.other_metrics(self._since)
-            self._user_metrics = list(self._encode(METRICS, split_metrics(scopes), subject.identity))
-            self._user_metrics_due = started + (time.thread_time() - spent) / USER_METRICS_SHARE
-            changed = changed or bool(scopes)
-        if not changed or not (export or self.folder):
-            return
-        own = list(
-            self._encode(METRICS, split_metrics(step_metrics(subject.aggregator, self._since)), subject.identity)
-        )
-        if export:  # in between, process.json has the latest memory
-            self._readings = list(self._encode(METRICS, split_metrics(subject.readings(self._since)), subject.identity))
-        current = self.latest_metrics = own + self._user_metrics + self._readings
-        if self.folder is not None and current and self.folder.replace_latest_metrics([b.line() for b in current]):
-            self._stored_version = version
-        if export:
-            for batch in current:
-                self._publish(batch)
+    def _encode(self, signal: str, objects: Iterable[Any]) -> Iterator[Batch]:
+        return batches(signal, objects, self._subject.identity.resource, self._pacer, self._subject.aggregator.drop)
 
-    def _encode(self, signal: str, objects: Iterable[Any], identity: Identity) -> Iterator[Batch]:
-        return batches(signal, objects, identity.resource, self._pacer, self._subject.aggregator.drop)
+    def _encode_metrics(self, scopes: list[ScopeMetrics]) -> Iterator[Batch]:
+        return self._encode(METRICS, split_metrics(scopes))
 
     def _publish(self, batch: Batch, *, event: bool = False) -> None:
-        folder, aggregator = self.folder, self._subject.aggregator
-        self._published += 1
-        if folder is not None:
-            line, items = batch.line(), batch.items
-            if not (folder.append_event(line, items) if event else folder.append(batch.signal, line, items)):
-                aggregator.drop("disk", items)
-            aggregator.drop("folder size", folder.rotated_items)
-            folder.rotated_items = 0
         for queue in self.export_queues:
             if queue.destination.signal == batch.signal:
                 queue.put(batch)
+        self.disk.put(batch, event=event)
         self._pacer.pause()
-
-    def _publish_events(self, events: list[Event]) -> None:
-        identity = self._subject.identity
-        if events:
-            for batch in self._encode(LOGS, [event.record(identity.resource) for event in events], identity):
-                self._publish(batch, event=True)
-
-    def _store_state(self) -> None:
-        if self.folder is not None:
-            self.folder.replace_state(self._subject.state())

@@ -22,9 +22,11 @@ from otel_framework.profiling.formats import discovery
 from otel_framework.profiling.spans import ProfileSpans
 from otel_framework.profiling.sweep import Sweep
 from otel_framework.profiling.timeline import Timeline
+from otel_framework.profiling.views import profile_of
 from otel_framework.recording.step import PhaseKey, Step
 from otel_framework.runs import layout
 from otel_framework.runs.writer import ProcessFolder
+from otel_framework.snapshot.process import FINISHED, Ending, Snapshot
 
 _RANK = re.compile(r"rank[-_]?(\d{1,6})(?!\d)", re.I)
 
@@ -49,19 +51,34 @@ class _Rank:
             self.folder.append(TRACES, batch.line(), batch.items)
         times = [sweep.first, sweep.last] * bool(sweep.seen) + [t for s in sweep.steps for t in (s.start, s.end)]
         self.times += (min(times), max(times)) if times else ()
-        known = {"rank": self.rank, "started": min(times) / 1e9 if times else None, "file": str(file.absolute())}
-        store_views(self.folder.path, name, timeline, sweep, known)
+        started = min(times) / 1e9 if times else None
+        store_views(self.folder.path, profile_of(timeline, sweep, name, self.rank, started, str(file.absolute())))
 
     def finish(self, world_size: int) -> None:
-        totals = encoded(METRICS, split_metrics(step_metrics(self.aggregator, time.time_ns())), self.resource)
+        aggregates = self.aggregator.copy()
+        totals = encoded(METRICS, split_metrics(step_metrics(aggregates, time.time_ns())), self.resource)
         for batch in totals:
             self.folder.append(METRICS, batch.line(), batch.items)
         self.folder.replace_latest_metrics([batch.line() for batch in totals])
         started, ended = (pick(self.times, default=time.time_ns()) / 1e9 for pick in (min, max))
-        who = self.run_id, "import", 0, self.rank, world_size, socket.gethostname(), os.getpid(), _program(self.source)
-        state = layout.ProcessState(*who, started, ended, True, imported=str(self.source.absolute()))
-        state.ending, state.course = layout.Ending(layout.FINISHED, ended), self.aggregator.describe()["course"]
-        self.folder.replace_state(state)
+        snapshot = Snapshot(
+            run_id=self.run_id,
+            job="import",
+            attempt=0,
+            rank=self.rank,
+            world_size=world_size,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            program=_program(self.source),
+            runs_steps=True,
+            imported=str(self.source.absolute()),
+            started=started,
+            updated=ended,
+            ending=Ending(FINISHED, ended),
+            totals=aggregates.totals(),
+            step_times=self.aggregator.step_times(),
+        )
+        self.folder.replace_snapshot(snapshot)
         if self.folder.failing:
             raise OSError(f"cannot write to {self.folder.path}")
 

@@ -11,10 +11,13 @@ from pathlib import Path
 from time import sleep
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from otel_framework import stacks
 from otel_framework.pipeline.background import start_thread
 from otel_framework.profiling import protocol
 from otel_framework.profiling.options import Options, ProfilerError, Request
+from otel_framework.snapshot.instrumentation import ControlAddress
 
 if TYPE_CHECKING:
     from otel_framework.profiling.captures import Captures, Taken
@@ -27,7 +30,7 @@ EXIT_WAIT_SECONDS = 1
 
 class Server:
     def __init__(self, captures: Callable[[], "Captures"]) -> None:
-        self.addresses: dict[str, Any] = {}  # for `process.json`
+        self.address = ControlAddress()
         self._captures = captures
         self._listeners: list[socket.socket] = []
         self._answering: dict[socket.socket, threading.Thread | None] = {}
@@ -37,21 +40,22 @@ class Server:
         """`path` is in a folder that its owner alone can enter."""
         self._listen(socket.create_server(str(path), family=socket.AF_UNIX), None)
         path.chmod(0o600)
-        self.addresses["socket"] = str(path)
+        self.address = replace(self.address, socket=str(path))
 
     def listen_on(self, host: str, port: int, token: str) -> int:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         self._listen(listener, token)
-        self.addresses |= dict(zip(("host", "port"), listener.getsockname(), strict=False))
-        return int(self.addresses["port"])
+        host, port, *_ = listener.getsockname()
+        self.address = replace(self.address, host=host, port=port)
+        return int(port)
 
     def close(self) -> None:
         for connection in list(self._profiling):
             if thread := self._answering.get(connection):
                 thread.join(EXIT_WAIT_SECONDS)
-        if "socket" in self.addresses:
+        if self.address.socket is not None:
             with suppress(OSError):
-                os.unlink(self.addresses["socket"])
+                os.unlink(self.address.socket)
 
     def forked(self) -> None:
         """A loader worker that held these would keep the port taken, and a client waiting."""
@@ -64,19 +68,19 @@ class Server:
         start_thread("control", lambda: self._accept(listener, token))
 
     def _accept(self, listener: socket.socket, token: str | None) -> None:
-        seats = threading.Semaphore(CLIENTS)
-        while seats.acquire():
+        slots = threading.Semaphore(CLIENTS)
+        while slots.acquire():
             try:
                 connection = listener.accept()[0]
             except OSError:  # out of descriptors, perhaps
-                seats.release()
+                slots.release()
                 sleep(1)
                 continue
             self._answering[connection] = None
-            start_thread("request", partial(self._serve, connection, token, seats))
+            start_thread("request", partial(self._serve, connection, token, slots))
             sleep(LOOK_SECONDS / 5)  # so that a flood takes little from the job
 
-    def _serve(self, connection: socket.socket, token: str | None, seats: threading.Semaphore) -> None:
+    def _serve(self, connection: socket.socket, token: str | None, slots: threading.Semaphore) -> None:
         self._answering[connection] = threading.current_thread()
         line = protocol.Line(connection)
         try:
@@ -88,7 +92,7 @@ class Server:
         finally:
             self._profiling.discard(connection)
             del self._answering[connection]
-            seats.release()
+            slots.release()
 
     def _answer(self, line: protocol.Line, token: str | None) -> None:
         line.send(protocol=protocol.VERSION, challenge=(challenge := os.urandom(16).hex()))

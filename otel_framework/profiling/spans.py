@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import count
-from typing import Any
 
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
@@ -38,7 +37,7 @@ class ProfileSpans:
             frames = [(_context(trace, span), start, end) for trace, span, start, end in step.spans]
             if with_steps:
                 context = self._new(step_trace_id(self._seed, step.number))
-                attributes = {names.STEP_NUMBER: step.number, names.STEP_KEPT: "profiled"}
+                attributes: names.Attributes = {names.STEP_NUMBER: step.number, names.STEP_KEPT: "profiled"}
                 yield self._span(f"{step.kind}.step", context, None, step.start, step.end, attributes)
                 frames = [(context, step.start, step.end)]
             if frames:
@@ -76,11 +75,19 @@ class ProfileSpans:
         return _context(trace_id, step_trace_id(self._seed, "span", next(self._serial)) >> 64 or 1)
 
     def _span(
-        self, name: str, context: SpanContext, parent: SpanContext | None, start: int, end: int, more: dict[str, Any]
+        self, name: str, context: SpanContext, parent: SpanContext | None, start: int, end: int, more: names.Attributes
     ) -> ReadableSpan:
         attributes = {names.PROFILE_ID: self._name, **more}
-        times: dict[str, Any] = {"start_time": max(0, start), "end_time": max(0, end)}
-        return ReadableSpan(name, context, parent, self._resource, attributes, instrumentation_scope=OUR_SCOPE, **times)
+        return ReadableSpan(
+            name,
+            context,
+            parent,
+            self._resource,
+            attributes,
+            instrumentation_scope=OUR_SCOPE,
+            start_time=max(0, start),
+            end_time=max(0, end),
+        )
 
 
 def _context(trace_id: int, span_id: int) -> SpanContext:

@@ -1,11 +1,14 @@
 """What a profile holds, whatever its format. Events wait in a temporary database, so any number fit in memory."""
 
 import sqlite3
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from otel_framework.names import TRAIN
 from otel_framework.profiling.options import ProfilerError
@@ -36,6 +39,14 @@ class Label(NamedTuple):
     type: str  # of an operator; for a kernel, the operator that it belongs to
 
 
+class StepTotals(Struct, frozen=True):
+    """A step that a profiler has added up itself."""
+
+    total_us: float
+    computing_us: float
+    communication_us: float
+
+
 @dataclass
 class ProfiledStep:
     number: int
@@ -62,7 +73,7 @@ class Timeline:
         self.labels: list[Label] = []
         self.tracks: dict[Hashable, int] = {}
         self.track_names: dict[int, str] = {}
-        self.tables: dict[str, list[dict[str, Any]]] = {}  # rows that came added up
+        self.tables: dict[str, list[Any]] = defaultdict(list)  # rows that came added up
         self.given: set[Kind | str] = set()  # by a better source than the one being read
         self._seen: set[Kind | str] = set()
         self._labels: dict[tuple[str, str], int] = {}
@@ -114,16 +125,16 @@ class Timeline:
             step = self.stretches.setdefault(number, ProfiledStep(number, start, start))
             step.start, step.end = min(step.start, start), max(step.end, start + round(duration))
 
-    def add_row(self, table: str, **row: Any) -> None:
-        for figure in (*row.values(), *row.get("parts", {}).values()):
+    def add_row(self, table: str, row: Struct) -> None:
+        for figure in astuple(row):
             if isinstance(figure, int | float) and not abs(figure) < 2**63:
                 raise ValueError(f"its {table} have an impossible figure")
         if table not in self.given:
             self._seen.add(table)
-            self.tables.setdefault(table, []).append(row)
+            self.tables[table].append(row)
 
     def identify(self, kinds: dict[int, Kind]) -> None:
-        """Settle the kind of the unknown events on these tracks. The rest are dropped."""
+        """Decide the kind of the unknown events on these tracks. The rest are dropped."""
         self._store()
         wanted = {track: kind for track, kind in kinds.items() if kind not in self.given}
         self._events.create_function("kind_on", 1, lambda track: int(wanted.get(track, -1)))

@@ -1,13 +1,30 @@
-"""The views of a profile, as the run folder stores them and `summary --json` prints them. Times are microseconds."""
+"""Adds up a profile's events into its views. Times are in microseconds."""
 
 import re
 import statistics
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from otel_framework.names import TRAIN
 from otel_framework.profiling.sweep import PARTS, Sweep, Total
 from otel_framework.profiling.timeline import Kind, Label, Timeline
+from otel_framework.runs.profile import (
+    CollectiveOperation,
+    Communication,
+    InputPipeline,
+    Kernel,
+    Operator,
+    Overview,
+    Part,
+    Profile,
+    Spread,
+    StepWait,
+)
+
+R = TypeVar("R", bound=Struct)
 
 STEPS_LISTED = 1000
 PART_NAMES = {
@@ -21,90 +38,89 @@ PART_NAMES = {
 }
 _SERIAL = re.compile(r"(?<=^hcom_)([a-zA-Z]+)_.*")  # HCCL numbers each call
 
-Row = dict[str, Any]
 
-
-def views(timeline: Timeline, sweep: Sweep) -> Row:
+def profile_of(timeline: Timeline, sweep: Sweep, name: str, rank: int, started: float | None, file: str) -> Profile:
     def rows(*kinds: Kind) -> list[tuple[Label, Total]]:
         return [(timeline.labels[label], total) for (kind, label), total in sweep.totals.items() if kind in kinds]
 
-    tables, kernels = timeline.tables, rows(Kind.KERNEL, Kind.COMMUNICATION)
+    tables, kernels, overview = timeline.tables, rows(Kind.KERNEL, Kind.COMMUNICATION), _overview(timeline, sweep)
     host = rows(Kind.OPERATOR, Kind.HOST_COMMUNICATION, Kind.INPUT_STAGE)
     marks = {label for label, _ in rows(Kind.HOST_COMMUNICATION) if not label.type}  # they are no operators
     on_host = [_operator(*label, "host", total) for label, total in host if label not in marks]
-    on_device = [_operator(label.type, "", "device", total) for label, total in kernels if label.type]
-    on_device = _added(on_device, "name")
-    for row in on_device:
-        row["count"] -= timeline.further_kernels[row["name"]]
-    operators = [*(on_host or tables.get("host operators", [])), *(on_device or tables.get("device operators", []))]
-    exchanges = tables.get("exchanges") or [
-        {"name": label.name, "count": total.count, "total_us": total.time / 1e3}
+    by_operator = _added((_operator(label.type, "", "device", total) for label, total in kernels if label.type), "name")
+    on_device = [replace(row, count=row.count - timeline.further_kernels[row.name]) for row in by_operator]
+    operators = [*(on_host or tables["host operators"]), *(on_device or tables["device operators"])]
+    collectives = tables["exchanges"] or [
+        CollectiveOperation(label.name, total.count, total.time / 1e3)
         for label, total in rows(Kind.COMMUNICATION) or rows(Kind.HOST_COMMUNICATION)
     ]
-    overview = _overview(timeline, sweep)
-    links = _added(tables.get("links", []), "source", "target", "transport", order="time_us")
-    exchanges = _added(({**row, "name": _SERIAL.sub(r"\1", row["name"])} for row in exchanges), "name")
+    operations = _added((replace(row, name=_SERIAL.sub(r"\1", row.name)) for row in collectives), "name")
+    links = _added(tables["links"], "source", "target", "transport", order=lambda row: row.time_us)
     waits = Kind.INPUT_WAIT in sweep.seen
-    return {
-        "overview": overview,
-        "input_pipeline": {
-            "wait_us": sweep.wait / 1e3 if waits else None,
-            "share": sweep.wait / 1e3 / overview["total_us"] if waits and overview["total_us"] else None,
-            "steps": [
-                {"number": step.number, "duration_us": (step.end - step.start) / 1e3, "wait_us": step.wait / 1e3}
+    return Profile(
+        id=name,
+        rank=rank,
+        started=started,
+        file=file,
+        format=", ".join(dict.fromkeys(each.partition(":")[0] for each in timeline.formats)),
+        notes=tuple(timeline.notes),
+        overview=overview,
+        input_pipeline=InputPipeline(
+            sweep.wait / 1e3 if waits else None,
+            sweep.wait / 1e3 / overview.total_us if waits and overview.total_us else None,
+            tuple(
+                StepWait(step.number, (step.end - step.start) / 1e3, step.wait / 1e3)
                 for step in sweep.steps[: STEPS_LISTED * waits]
-            ],
-            "stages": _added((_operator(*label, "host", total) for label, total in rows(Kind.INPUT_STAGE)), "name"),
-        },
-        "operators": _added(operators, "name", "type", "on", order="self_us"),
-        "kernels": _added(
-            (
-                {"name": label.name, "count": total.count, "total_us": total.time / 1e3}
-                | {"min_us": total.least / 1e3, "max_us": total.most / 1e3}
-                for label, total in kernels
             ),
-            "name",
+            _added((_operator(*label, "host", total) for label, total in rows(Kind.INPUT_STAGE)), "name"),
         ),
-        "communication": {"operations": exchanges, "links": links} if exchanges or links else None,
-    }
+        operators=_added(operators, "name", "type", "on", order=lambda row: row.self_us or row.total_us),
+        kernels=_added(
+            (Kernel(label.name, t.count, t.time / 1e3, t.least / 1e3, t.most / 1e3) for label, t in kernels), "name"
+        ),
+        communication=Communication(operations, links) if operations or links else None,
+        dropped_spans=sweep.dropped,
+    )
 
 
-def _operator(name: str, type: str, on: str, total: Total) -> Row:
-    times = {"total_us": total.time / 1e3, "self_us": max(0, total.own) / 1e3}
-    return {"name": name, "type": type or None, "on": on, "count": total.count, **times}
+def _operator(name: str, type: str, on: str, total: Total) -> Operator:
+    return Operator(name, type or None, on, total.count, total.time / 1e3, max(0, total.own) / 1e3)
 
 
-def _overview(timeline: Timeline, sweep: Sweep) -> Row:
+def _overview(timeline: Timeline, sweep: Sweep) -> Overview:
     """The parts add up to the time in steps or, without any, to the whole profile."""
     timed = [step for step in sweep.steps if step.kind == TRAIN] or sweep.steps
     times = [(step.end - step.start) / step.count / 1e3 for step in timed]
     steps, in_steps = sum(step.count for step in timed), sum(step.end - step.start for step in timed) / 1e3
     total = (sum(step.end - step.start for step in sweep.steps) or sweep.last - sweep.first) / 1e3
-    parts = [{"name": PART_NAMES[Kind(kind)], "total_us": sweep.parts[kind] / 1e3} for kind in PARTS]
-    if not sweep.seen and (stated := timeline.tables.get("steps")):
-        times, steps = [row["total_us"] for row in stated], len(stated)
+    parts = [Part(PART_NAMES[Kind(kind)], sweep.parts[kind] / 1e3) for kind in PARTS]
+    if not sweep.seen and (stated := timeline.tables["steps"]):
+        times, steps = [row.total_us for row in stated], len(stated)
         total = in_steps = sum(times)
-        parts = [{"name": name, "total_us": us} for row in stated for name, us in row["parts"].items()]
-    parts.append({"name": "other", "total_us": total - sum(part["total_us"] for part in parts)})  # type: ignore[misc]
-    spread = statistics.stdev(times) if times[1:] else None
-    return {
-        "steps": steps,
-        "eval_steps_between": sum(step.count for step in sweep.steps) - sum(step.count for step in timed),
-        "step_us": {"mean": in_steps / steps, "sd": spread, "min": min(times), "max": max(times)} if times else None,
-        "total_us": total,
-        "parts": [
-            row | {"share": row["total_us"] / total} for row in _added(parts, "name") if row["total_us"] > 0 < total
-        ],
-    }
+        parts = [Part(PART_NAMES[Kind.KERNEL], row.computing_us) for row in stated]
+        parts += [Part(PART_NAMES[Kind.COMMUNICATION], row.communication_us) for row in stated]
+    parts.append(Part("other", total - sum(part.total_us for part in parts)))
+    deviation = statistics.stdev(times) if times[1:] else None
+    return Overview(
+        steps=steps,
+        eval_steps_between=sum(step.count for step in sweep.steps) - sum(step.count for step in timed),
+        step_us=Spread(in_steps / steps, deviation, min(times), max(times)) if times else None,
+        total_us=total,
+        parts=tuple(replace(p, share=p.total_us / total) for p in _added(parts, "name") if p.total_us > 0 < total),
+    )
 
 
-def _added(rows: Iterable[Row], *keys: str, order: str = "total_us") -> list[Row]:
-    """Rows with the same keys as one, the dearest first."""
-    found: dict[tuple[object, ...], Row] = {}
+def _added(rows: Iterable[R], *keys: str, order: Callable[[Any], float] = lambda row: row.total_us) -> tuple[R, ...]:
+    """Rows with the same keys as one, the slowest first."""
+    found: dict[tuple[object, ...], R] = {}
     for row in rows:
-        if (known := found.setdefault(tuple(map(row.get, keys)), row)) is not row:
-            for name, value in row.items():
-                if name not in keys and isinstance(value, int | float) and known.get(name) is not None:
-                    known[name] = {"min_us": min, "max_us": max}.get(name, sum)((known[name], value))
-    rounded = ({key: round(v, 6) if isinstance(v, float) else v for key, v in row.items()} for row in found.values())
-    return sorted(rounded, key=lambda row: -(row[order] or row.get("total_us") or 0))
+        key, figures = tuple(getattr(row, name) for name in keys), {}
+        for name, value in asdict(row).items() if key in found else ():
+            if name not in keys and isinstance(value, int | float) and (known := getattr(found[key], name)) is not None:
+                figures[name] = {"min_us": min, "max_us": max}.get(name, sum)((known, value))
+        found[key] = replace(found.get(key, row), **figures)
+    rounded = (
+        replace(row, **{name: round(value, 6) for name, value in asdict(row).items() if isinstance(value, float)})
+        for row in found.values()
+    )
+    return tuple(sorted(rounded, key=lambda row: -order(row)))

@@ -6,18 +6,13 @@ from typing import NamedTuple
 
 from otel_framework.failure import Failure
 from otel_framework.names import COMPILE, COMPUTE, OTHER, TRAIN
+from otel_framework.position import Position
 from otel_framework.recording.event_buffer import EventBuffer
 from otel_framework.recording.framework import Role, frameworks
 from otel_framework.recording.interfaces import StepSink
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.step_counter import StepCounter
 from otel_framework.recording.timeline import BITS, EVERYTHING, IN_BACKWARD
-
-
-class Position(NamedTuple):
-    kind: str
-    number: int
-    phase: str
 
 
 class ThreadPosition(NamedTuple):
@@ -69,9 +64,9 @@ class Recorder(StepCounter):
         """As `position`, but also between marked steps. None before training, and while a notebook is idle."""
         if (found := self._in_a_step()) or (kind := self.latest_kind) is None:
             return found
-        between = Position(kind, self.next_number[kind] - 1, OTHER)
+        number = self.next_number[kind] - 1
         threads = [
-            ThreadPosition(between._replace(phase=_phase(buffer.loop)), thread.ident, buffer.latest_entry())
+            ThreadPosition(Position(kind, number, _phase(buffer.loop)), thread.ident, buffer.latest_entry())
             for thread, buffer in list(self._buffers.items())
             if buffer.loop.has_counted and buffer.latest_entry() != buffer.loop.finished_at and thread.is_alive()
         ]

@@ -30,9 +30,6 @@ class Hook:
         self.calls = 0
         self._failures = 0
 
-    def describe(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("purpose", "target", "state", "reason", "calls")}
-
     def turn_on(self) -> None:
         self.state, self.reason, self.on = "hooked", "", True
 

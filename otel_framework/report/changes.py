@@ -5,11 +5,11 @@ from itertools import groupby
 from rich.console import Console
 from rich.table import Column, Table
 
-from otel_framework.analysis import wording
+from otel_framework import wording
 from otel_framework.analysis.comparison import API, MEMORY, PHASE, STEP, Change, Comparison
 from otel_framework.report.terminal import plain
 
-TITLES = {STEP: "Step time", PHASE: "Phases of a usual step", API: "APIs, in a step", MEMORY: "Memory"}
+TITLES = {STEP: "Step time", PHASE: "Phases of a usual step", API: "APIs, per step", MEMORY: "Memory"}
 ROWS_SHOWN = 10
 NOTABLE_PERCENT = 5
 
@@ -24,7 +24,7 @@ def show_changes(comparison: Comparison) -> None:
         for change in list(changes)[:ROWS_SHOWN]:
             notable = abs(change.percent or 0) >= NOTABLE_PERCENT
             style = ("red" if (change.percent or 0) > 0 else "green") if notable else ""
-            table.add_row(plain(f"  {change.name}"), *spelt(change), style=style)
+            table.add_row(plain(f"  {change.name}"), *formatted(change), style=style)
     console.print(table)
     for line in comparison.new_findings:
         console.print(plain("New in B: ", "bold red") + plain(line))
@@ -32,11 +32,11 @@ def show_changes(comparison: Comparison) -> None:
         console.print(plain(line, "dim"))
 
 
-def spelt(change: Change) -> list[str]:
+def formatted(change: Change) -> list[str]:
     """A, B, the difference and its percentage."""
-    spell = wording.size if change.section == MEMORY else wording.duration
-    a, b = ("-" if value is None else spell(value) for value in (change.a, change.b))
+    show = wording.size if change.section == MEMORY else wording.duration
+    a, b = ("-" if value is None else show(value) for value in (change.a, change.b))
     if change.a is None or change.b is None:
         return [a, b, "", ""]
-    difference = f"{'-' if change.b < change.a else '+'}{spell(abs(change.b - change.a))}"
+    difference = f"{'-' if change.b < change.a else '+'}{show(abs(change.b - change.a))}"
     return [a, b, difference, "" if change.percent is None else f"{change.percent:+,.0f}%"]

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Iterable
 from statistics import median_low
-from typing import Any
+from typing import NamedTuple
 
-from otel_framework.analysis import wording
-from otel_framework.analysis.stragglers import WAITS, RankTime
+from otel_framework import wording
+from otel_framework.findings.rank_times import WAITS, RankTime
+from otel_framework.snapshot.steps import StepTimes
 
 WIDTH, HEIGHT, LEFT, TOP, BOTTOM = 920, 230, 64, 10, 24
 HEAT_COLUMNS = 128
@@ -20,7 +21,7 @@ class Plot:
 
     width, height, left, floor = WIDTH, HEIGHT, LEFT, HEIGHT - BOTTOM
 
-    def __init__(self, points: Iterable[Point], spell: Callable[[float], str], *, log: bool = False) -> None:
+    def __init__(self, points: Iterable[Point], label: Callable[[float], str], *, log: bool = False) -> None:
         steps, values = zip(*points, strict=True)
         self._first: float
         self._last: float
@@ -34,7 +35,7 @@ class Plot:
             self._low, self._high = 0, max(*values, 1) * 1.1
             unit = 1024 ** int(math.log(self._high, 1024))
             marks = [each * unit for each in _round_numbers(0, self._high / unit)]
-        self.y_ticks = [(self.y(mark), spell(mark)) for mark in marks if self._low <= mark <= self._high]
+        self.y_ticks = [(self.y(mark), label(mark)) for mark in marks if self._low <= mark <= self._high]
         self.x_ticks = [(self.x(n), f"{n:,.0f}") for n in _round_numbers(self._first, self._last) if n == int(n)]
 
     def x(self, step: float) -> float:
@@ -55,19 +56,25 @@ def _round_numbers(low: float, high: float) -> list[float]:
     return [index * spacing for index in range(math.ceil(low / spacing), math.floor(high / spacing) + 1)]
 
 
-def step_time_lines(series: dict[str, Any]) -> tuple[list[Point], list[Point]]:
-    """The mean of each stretch of steps, and its worst."""
+def step_time_lines(series: StepTimes) -> tuple[list[Point], list[Point]]:
+    """The mean of each interval of steps, and its worst."""
     means, worst = [], []
-    for index, (total, most) in enumerate(zip(series["total_ns"], series["worst_ns"], strict=True)):
-        before = index * series["width"]
-        steps = min(series["width"], series["steps"] - before)
-        middle = series["first"] + before + (steps - 1) / 2
+    for index, (total, most) in enumerate(zip(series.total_ns, series.worst_ns, strict=True)):
+        before = index * series.width
+        steps = min(series.width, series.steps - before)
+        middle = series.first + before + (steps - 1) / 2
         means.append((middle, total / steps / 1e9))
         worst.append((middle, most / 1e9))
     return means, worst
 
 
-def heat_map(ranks: list[RankTime]) -> dict[str, Any]:
+class HeatMap(NamedTuple):
+    rows: list[tuple[str, bool, list[tuple[RankTime, str, float]]]]  # a phase, whether it is a wait, and its cells
+    columns: list[RankTime]
+    together: int  # ranks in a column
+
+
+def heat_map(ranks: list[RankTime]) -> HeatMap:
     """A row for each phase. Where ranks must share a column, it shows the one with the most work of its own."""
     together = math.ceil(len(ranks) / HEAT_COLUMNS)
     groups = (ranks[at : at + together] for at in range(0, len(ranks), together))
@@ -80,4 +87,4 @@ def heat_map(ranks: list[RankTime]) -> dict[str, Any]:
         base = min(times) if phase in WAITS else usual[phase]
         heats = [round(min(1, max(0, time - base) / step / FULL_HEAT), 2) for time in times]
         rows.append((phase, phase in WAITS, list(zip(columns, map(wording.duration, times), heats, strict=True))))
-    return {"rows": rows, "columns": columns, "together": together}
+    return HeatMap(rows, columns, together)

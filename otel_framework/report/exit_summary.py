@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from otel_framework.analysis import wording
+from otel_framework import wording
 from otel_framework.analysis.no_steps import NO_FRAMEWORK
 from otel_framework.analysis.summary import Summary
 from otel_framework.report import sentences
@@ -19,7 +19,7 @@ def exit_summary(summary: Summary, run: Path | None) -> str:
         if timed := [(sentences.phase_name(p), p.device_per_step_s) for p in timing.phases if p.device_per_step_s]:
             lines.append(f"On the device: {', '.join(f'{name} {wording.duration(time)}' for name, time in timed)}")
     if summary.apis:
-        slowest = (f"{api['name']} {wording.duration(api['total_s'])}" for api in summary.apis[:APIS_SHOWN])
+        slowest = (f"{api.name} {wording.duration(api.total_s)}" for api in summary.apis[:APIS_SHOWN])
         lines.append(f"Most time in APIs: {', '.join(slowest)}")
     if summary.why_no_steps:
         lines.append(sentences.no_steps(summary))

@@ -1,26 +1,26 @@
 """The three layers of memory, in words."""
 
-from typing import Any
+from otel_framework import wording
+from otel_framework.analysis.summary import MemoryLayers
+from otel_framework.snapshot.memory import GpuReading, HostMemory, Memory
 
-from otel_framework.analysis import wording
 
-
-def rows(memory: dict[str, Any]) -> list[tuple[str, str]]:
+def rows(memory: Memory | MemoryLayers) -> list[tuple[str, str]]:
     found = []
-    for allocator in memory.get("allocators", ()):
-        known = (name for name in ("allocated", "reserved", "peak") if allocator[name] is not None)
-        figures = ", ".join(f"{wording.size(allocator[name])} {name}" for name in known)
-        found.append((f"{allocator['framework']} on {allocator['device']}", figures))
-    host, gpus = memory.get("host", {}), memory.get("gpus", ())
-    places = [(gpu.get("process"), f"on {gpu['name']}") for gpu in gpus]
-    places += [(host.get("resident"), "on the host"), (host.get("workers"), "in loader workers")]
+    for each in memory.allocators or ():
+        sizes = {"allocated": each.allocated, "reserved": each.reserved, "peak": each.peak}
+        figures = ", ".join(f"{wording.size(size)} {name}" for name, size in sizes.items() if size is not None)
+        found.append((f"{each.framework} on {each.device}", figures))
+    host, gpus = memory.host or HostMemory(), memory.gpus or ()
+    places = [(gpu.process, f"on {gpu.name}") for gpu in gpus]
+    places += [(host.resident, "on the host"), (host.workers, "in loader workers")]
     found.append(("this process", ", ".join(f"{wording.size(used)} {place}" for used, place in places if used)))
-    found += [(f"{gpu['name']}, {gpu['model']}", _device(gpu)) for gpu in gpus]
+    found += [(f"{gpu.name}, {gpu.model}", _device(gpu)) for gpu in gpus]
     return [row for row in found if row[1]]
 
 
-def _device(gpu: dict[str, Any]) -> str:
-    parts = [f"{wording.size(gpu['used'])} of {wording.size(gpu['limit'])} used"] if "limit" in gpu else []
-    parts += [f"{wording.share(gpu['busy'])} busy"] if "busy" in gpu else []
-    parts += [f"{gpu[key]:.0f} {unit}" for key, unit in (("watts", "W"), ("celsius", "°C")) if key in gpu]
-    return ", ".join(parts + [f"throttled ({reason})" for reason in gpu.get("throttled", ())])
+def _device(gpu: GpuReading) -> str:
+    parts = [] if gpu.limit is None else [f"{wording.size(gpu.used or 0)} of {wording.size(gpu.limit)} used"]
+    parts += [] if gpu.busy is None else [f"{wording.share(gpu.busy)} busy"]
+    parts += [f"{value:.0f} {unit}" for value, unit in ((gpu.watts, "W"), (gpu.celsius, "°C")) if value is not None]
+    return ", ".join(parts + [f"throttled ({reason})" for reason in gpu.throttled])

@@ -1,30 +1,48 @@
 """`report`: one HTML file that needs no network."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from msgspec import to_builtins
 
-from otel_framework.analysis import wording
-from otel_framework.analysis.summary import Summary, latest_job, summarize
+from otel_framework import wording
+from otel_framework.analysis.jobs import latest_job
+from otel_framework.analysis.summary import Summary, summarize
 from otel_framework.names import TRAIN
 from otel_framework.report import charts, memory, profiles, sentences
-from otel_framework.report.waterfalls import waterfalls
-from otel_framework.runs.layout import SlowStep
-from otel_framework.runs.reader import Process, Run
+from otel_framework.report.waterfalls import StepWaterfall, waterfalls
+from otel_framework.runs.reader import Run
+from otel_framework.snapshot.memory import TrendPoints
+from otel_framework.snapshot.process import Snapshot
+from otel_framework.snapshot.steps import SlowStep
 from otel_framework.version import __version__
 
 MARKS = 100
 PROFILES, PROFILE_ROWS = 8, 100
 
 
+class StepTimeChart(NamedTuple):
+    plot: charts.Plot
+    means: list[charts.Point]
+    band: list[charts.Point]
+    marks: list[tuple[SlowStep, str]]  # each with its cause, if it has one
+    width: int | None  # steps in a point
+
+
+class TrendChart(NamedTuple):
+    plot: charts.Plot
+    lines: dict[str, TrendPoints]
+
+
 def render(run: Run, wanted_steps: Collection[int]) -> tuple[str, set[int]]:
     """The page, and the numbers of the steps that it has waterfalls of."""
-    summary, (ranks, _) = summarize(run), latest_job(run)
-    shown = next(process for process in ranks if process.state.rank == summary.rank)
+    summary, (processes, _) = summarize(run), latest_job(run)
+    ranks = [process.snapshot for process in processes]
+    shown = next(rank for rank in ranks if rank.rank == summary.rank)
     growing = {finding.rank for finding in summary.findings if finding.kind == "memory_growth"}
-    hungriest = next((process for process in ranks if process.state.rank in growing), shown)
-    falls = waterfalls(summary, ranks, wanted_steps)
+    memory_rank = next((rank for rank in ranks if rank.rank in growing), shown)
+    falls = waterfalls(summary, processes, wanted_steps)
     templates = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -32,15 +50,15 @@ def render(run: Run, wanted_steps: Collection[int]) -> tuple[str, set[int]]:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "default": to_builtins}
     page = templates.get_template("page.html").render(
         summary=summary,
-        started=min(process.state.started for process in ranks),
+        started=min(rank.started for rank in ranks),
         step_times=_step_times(summary, shown, ranks, falls.steps),
         heat=charts.heat_map(summary.by_rank) if summary.by_rank[1:] else None,
-        memory_rank=hungriest.state.rank,
-        memory_rows=memory.rows(hungriest.state.memory),
-        trend=_trend(hungriest),
+        memory_rank=memory_rank.rank,
+        memory_rows=memory.rows(memory_rank.memory),
+        trend=_trend(memory_rank),
         falls=falls,
         profiles=[
             (profiles.title(each), profiles.views(each, PROFILE_ROWS), profiles.remarks(each))
@@ -51,33 +69,29 @@ def render(run: Run, wanted_steps: Collection[int]) -> tuple[str, set[int]]:
         sentences=sentences,
         version=__version__,
     )
-    return page, {step["number"] for step in falls.steps}
+    return page, {step.number for step in falls.steps}
 
 
 def _step_times(
-    summary: Summary, shown: Process, ranks: list[Process], kept: list[dict[str, Any]]
-) -> dict[str, Any] | None:
-    if shown.state.course:
-        means, worst = charts.step_time_lines(shown.state.course)
+    summary: Summary, shown: Snapshot, ranks: list[Snapshot], kept: list[StepWaterfall]
+) -> StepTimeChart | None:
+    if shown.step_times:
+        means, worst = charts.step_time_lines(shown.step_times)
     else:  # an early run has only its kept steps
-        means = worst = [(s["number"], s["ranks"][0]["spans"][0][3] / 1e6) for s in kept if s["kind"] == TRAIN]
+        means = worst = [(step.number, step.ranks[0].spans[0].duration / 1e6) for step in kept if step.kind == TRAIN]
     if not means:
         return None
-    alarms = {(each.rank, each.step) for each in summary.findings if each.kind == "slow_step"}
-    marks: list[tuple[SlowStep, str]] = [
-        (slow, "") for p in ranks for slow in p.state.slow_steps if (p.state.rank, slow.number) in alarms
-    ]
+    found = {(each.rank, each.step) for each in summary.findings if each.kind == "slow_step"}
+    marks = [(slow, "") for rank in ranks for slow in rank.slow_steps if (rank.rank, slow.number) in found]
     usual = summary.train.p50_s if summary.train else 0
-    for cause in shown.state.explained:
-        marks += [(slow, cause["cause"]) for slow in cause["latest"] if slow.seconds > 2 * usual]
+    marks += [(slow, cause.cause) for cause in shown.explained for slow in cause.latest if slow.seconds > 2 * usual]
     marks = [mark for mark in marks if mark[0].kind == TRAIN][:MARKS]
     plot = charts.Plot([*means, *worst, *((s.number, s.seconds) for s, _ in marks)], wording.duration, log=True)
-    width = shown.state.course["width"] if shown.state.course else None
-    return {"plot": plot, "means": means, "band": [*worst, *reversed(means)], "marks": marks, "width": width}
+    width = shown.step_times.width if shown.step_times else None
+    return StepTimeChart(plot, means, [*worst, *reversed(means)], marks, width)
 
 
-def _trend(process: Process) -> dict[str, Any] | None:
-    lines = {owner: points for owner, points in process.state.memory.get("trend", {}).items() if points[1:]}
-    if not lines:
+def _trend(rank: Snapshot) -> TrendChart | None:
+    if not (lines := {owner: points for owner, points in rank.memory.trend.items() if points[1:]}):
         return None
-    return {"plot": charts.Plot((point for points in lines.values() for point in points), wording.size), "lines": lines}
+    return TrendChart(charts.Plot((point for points in lines.values() for point in points), wording.size), lines)

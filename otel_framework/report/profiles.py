@@ -1,10 +1,22 @@
 """A profile's views as titled tables of text, which the terminal and the page both draw."""
 
+from collections.abc import Callable, Sequence
 from itertools import groupby
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-from otel_framework.analysis import wording
+from otel_framework import wording
+from otel_framework.runs.profile import (
+    CollectiveOperation,
+    Communication,
+    InputPipeline,
+    Kernel,
+    Link,
+    Operator,
+    Overview,
+    Part,
+    Profile,
+)
 
 MODERATELY, HIGHLY = 0.05, 0.2  # input-bound, as TensorFlow's profiler counts
 
@@ -17,75 +29,75 @@ class View(NamedTuple):
     more: int = 0
 
 
-def newest_first(profiles: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    requests = [list(ranks) for _, ranks in groupby(profiles, itemgetter("id"))]
+def newest_first(profiles: list[Profile]) -> list[Profile]:
+    requests = [list(ranks) for _, ranks in groupby(profiles, attrgetter("id"))]
     return [profile for ranks in reversed(requests) for profile in ranks]
 
 
-def title(profile: dict[str, Any]) -> str:
-    overview = profile["overview"]
-    length = (
-        wording.count(overview["steps"], "step")
-        if overview["steps"]
-        else overview["total_us"] and _time(overview["total_us"])
-    )
-    started = profile["started"] and profile["started"] > 10**8 and wording.moment(profile["started"])
-    return ", ".join(filter(None, [f"rank {profile['rank']}", length, started, profile["format"]]))
+def title(profile: Profile) -> str:
+    overview = profile.overview
+    whole = _time(overview.total_us) if overview.total_us else ""
+    length = wording.count(overview.steps, "step") if overview.steps else whole
+    started = wording.moment(profile.started) if profile.started and profile.started > 10**8 else ""
+    return ", ".join(filter(None, [f"rank {profile.rank}", length, started, profile.format]))
 
 
-def remarks(profile: dict[str, Any]) -> list[str]:
-    lines = [*filter(None, [profile["error"]]), *profile["notes"]]
-    if dropped := profile["dropped_spans"]:
-        lines.append(f"The tables are complete, but {wording.count(dropped, 'event')} got no span.")
-    return [*lines, f"Native file: {profile['file']}"]
+def remarks(profile: Profile) -> list[str]:
+    lines = [*filter(None, [profile.error]), *profile.notes]
+    if dropped := profile.dropped_spans:
+        lines.append(f"The tables are complete, but {wording.count(dropped, 'event')} did not become spans.")
+    return [*lines, f"Native file: {profile.file}"]
 
 
-def views(profile: dict[str, Any], most_rows: int) -> list[View]:
-    def view(title: str, remark: str, rows: list[dict[str, Any]], by: str, **columns: Any) -> View:
-        """`columns` turn a row into each cell, and `by` is the key that the bars show."""
-        longest = max((row[by] or 0 for row in rows), default=0) or 1
-        cells = [(tuple(cell(row) for cell in columns.values()), (row[by] or 0) / longest) for row in rows[:most_rows]]
+def views(profile: Profile, most_rows: int) -> list[View]:
+    def view(title: str, remark: str, rows: Sequence[Any], by: str, **columns: Callable[[Any], str]) -> View:
+        """`columns` turn a row into each cell, and `by` is the field that the bars show."""
+        lengths = [getattr(row, by) or 0 for row in rows]
+        longest = max(lengths, default=0) or 1
+        shown = zip(rows[:most_rows], lengths, strict=False)
+        cells = [(tuple(cell(row) for cell in columns.values()), length / longest) for row, length in shown]
         headings = tuple(name.replace("_", " ") for name in columns)
         return View(title, remark, headings, tuple(cells), max(0, len(rows) - most_rows))
 
-    def time(key: str) -> Any:
-        return lambda row: _time(row.get(key))
+    def time(field: str) -> Callable[[Any], str]:
+        return lambda row: _time(getattr(row, field))
 
-    overview, pipeline, kernels = profile["overview"], profile["input_pipeline"], profile["kernels"]
-    counted = {"count": lambda row: f"{row['count']:,}", "in_all": time("total_us")}
+    overview, pipeline, kernels = profile.overview, profile.input_pipeline, profile.kernels
+    counted = {"count": lambda row: f"{row.count:,}", "total": time("total_us")}
     steps = (
-        {"a_step": lambda row: _time(row["total_us"] / overview["steps"])}
-        if overview["steps"] and not overview["eval_steps_between"]
+        {"per_step": lambda row: _time(row.total_us / overview.steps)}
+        if overview.steps and not overview.eval_steps_between
         else {}
     )
-    shares = {**steps, "in_all": time("total_us"), "share": lambda row: wording.share(row["share"])}
+    shares = {**steps, "total": time("total_us"), "share": lambda row: wording.share(row.share)}
     found = [
-        view("Overview", _step_time(overview), overview["parts"], "share", **shares, part=_name),
+        view("Overview", _step_time(overview), overview.parts, "share", **shares, part=_name),
         view(
             "Input pipeline",
             _input(pipeline),
-            pipeline["stages"],
+            pipeline.stages,
             "self_us",
             **counted,
             own=time("self_us"),
             stage=_name,
         ),
     ]
-    for on in [on for on in ("host", "device") if any(row["on"] == on for row in profile["operators"])] or [""]:
-        rows = [row for row in profile["operators"] if row["on"] == on]
-        by = "self_us" if any(row["self_us"] is not None for row in rows) else "total_us"  # msprof's totals have none
+    for on in [on for on in ("host", "device") if any(row.on == on for row in profile.operators)] or [""]:
+        rows = [row for row in profile.operators if row.on == on]
+        by = "self_us" if any(row.self_us is not None for row in rows) else "total_us"  # msprof's totals have none
         own = {"own": time(by)} if (on, by) == ("host", "self_us") else {}
         heading = f"Operators on the {on}" if on else "Operators"
         found.append(view(heading, _sum(rows, "self_us", "call"), rows, by, **counted, **own, operator=_name))
-    spread = {"each": lambda row: _time(row["total_us"] / row["count"]), "most": time("max_us")}
+    spread = {"each": lambda row: _time(row.total_us / row.count), "most": time("max_us")}
     found.append(
         view("Kernels", _sum(kernels, "total_us", "launch"), kernels, "total_us", **counted, **spread, kernel=_name)
     )
-    exchanges, links = (profile["communication"] or {}).get("operations"), (profile["communication"] or {}).get("links")
+    communication = profile.communication or Communication((), ())
+    exchanges, links = communication.operations, communication.links
     if exchanges:
         known = (
             {"waiting": time("wait_us"), "in_transit": time("transit_us"), "sent": _size}
-            if "bytes" in exchanges[0]
+            if exchanges[0].bytes is not None
             else {}
         )
         remark = _sum(exchanges, "total_us", "call")
@@ -99,7 +111,7 @@ def views(profile: dict[str, Any], most_rows: int) -> list[View]:
                 links,
                 "time_us",
                 **columns,
-                link="{source} to {target}, {transport}".format_map,
+                link="{0.source} to {0.target}, {0.transport}".format,
             )
         )
     return found
@@ -109,39 +121,37 @@ def _time(microseconds: float | None) -> str:
     return "" if microseconds is None else wording.duration(microseconds / 1e6)
 
 
-def _size(row: dict[str, Any]) -> str:
-    return wording.size(row["bytes"])
+def _size(row: CollectiveOperation | Link) -> str:
+    return wording.size(row.bytes or 0)
 
 
-def _rate(link: dict[str, Any]) -> str:
-    return f"{wording.size(link['bytes'] / link['time_us'] * 1e6)}/s" if link["time_us"] else ""
+def _rate(link: Link) -> str:
+    return f"{wording.size(link.bytes / link.time_us * 1e6)}/s" if link.time_us else ""
 
 
-def _name(row: dict[str, Any]) -> str:
-    kind = row.get("type") or ""
-    return str(row["name"]) + (f" ({kind})" if kind.lower() not in row["name"].lower() and kind != "Dataset" else "")
+def _name(row: Part | Operator | Kernel | CollectiveOperation) -> str:
+    kind = (row.type or "") if isinstance(row, Operator) else ""
+    return row.name + (f" ({kind})" if kind.lower() not in row.name.lower() and kind != "Dataset" else "")
 
 
-def _sum(rows: list[dict[str, Any]], key: str, noun: str) -> str:
+def _sum(rows: Sequence[Operator | Kernel | CollectiveOperation], key: str, noun: str) -> str:
     if not rows:
         return "none was recorded"
-    total = sum(row[key] or 0 for row in rows)
-    return wording.count(sum(row["count"] for row in rows), noun) + (f", {_time(total)}" if total else "")
+    total = sum(getattr(row, key) or 0 for row in rows)
+    return wording.count(sum(row.count for row in rows), noun) + (f", {_time(total)}" if total else "")
 
 
-def _step_time(overview: dict[str, Any]) -> str:
-    if not (step := overview["step_us"]):
-        return "no step is marked, so this is the whole profile" if overview["parts"] else "the profile has no timeline"
-    spread = f", from {_time(step['min'])} to {_time(step['max'])}" if overview["steps"] > 1 else ""
-    if between := overview["eval_steps_between"]:
+def _step_time(overview: Overview) -> str:
+    if not (step := overview.step_us):
+        return "no step is marked, so this is the whole profile" if overview.parts else "the profile has no timeline"
+    spread = f", from {_time(step.min)} to {_time(step.max)}" if overview.steps > 1 else ""
+    if between := overview.eval_steps_between:
         spread += f"; the tables also hold {wording.count(between, 'evaluation step')}"
-    return f"a step takes {_time(step['mean'])}{spread}"
+    return f"a step takes {_time(step.mean)}{spread}"
 
 
-def _input(pipeline: dict[str, Any]) -> str:
-    if (share := pipeline["share"]) is None:
+def _input(pipeline: InputPipeline) -> str:
+    if (share := pipeline.share) is None:
         return "no wait for input was recorded"
     verdict = "highly" if share >= HIGHLY else "moderately" if share >= MODERATELY else "not"
-    return (
-        f"{verdict} input-bound; {wording.share(share)} of the time ({_time(pipeline['wait_us'])}) is a wait for input"
-    )
+    return f"{verdict} input-bound; {wording.share(share)} of the time ({_time(pipeline.wait_us)}) is a wait for input"

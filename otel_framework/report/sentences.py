@@ -3,12 +3,12 @@
 import re
 import shlex
 from pathlib import Path
-from typing import Any
 
-from otel_framework.analysis import wording
-from otel_framework.analysis.finding import Finding
-from otel_framework.analysis.summary import PhaseTime, Summary, Timing
-from otel_framework.runs import layout
+from otel_framework import wording
+from otel_framework.analysis.summary import PhaseTime, StatTotal, Summary, Timing
+from otel_framework.findings.finding import Finding
+from otel_framework.snapshot.instrumentation import ApiTotals, ArgumentTotals, ExportStatus
+from otel_framework.snapshot.process import EXITED, FAILED, FINISHED, INTERRUPTED, LOST, RUNNING, Stage
 
 MARK_STEPS = """\
 To mark steps yourself:
@@ -25,19 +25,23 @@ def printable(text: str) -> str:
 
 def outcome(summary: Summary) -> str:
     status, where = summary.status, summary.position
-    at = f" at {where['kind']} step {where['number']:,}" if where else ""
+    at = f" at {where.kind} step {where.number:,}" if where else ""
     if summary.imported:
         return "imported"
-    if status == layout.RUNNING and any(finding.kind == "hang" for finding in summary.findings):
+    if status == RUNNING and any(finding.kind == "hang" for finding in summary.findings):
         return "running, but hung"
-    if status in (layout.RUNNING, layout.LOST):
-        at += f" ({where['phase']})" if where else ""
-        return f"running{at}" if status == layout.RUNNING else f"lost{at}: killed, or its machine went away"
-    if status == layout.FAILED:
+    if status == RUNNING and summary.stage is Stage.AFTER_LAST_STEP:
+        return "running, after its last step"
+    if status == RUNNING and summary.stage is Stage.STARTING and not where:
+        return "running, before its first step"
+    if status in (RUNNING, LOST):
+        at += f" ({where.phase})" if where else ""
+        return f"running{at}" if status == RUNNING else f"lost{at}: killed, or its machine went away"
+    if status == FAILED:
         return f"failed with exit status {summary.exit_code}"
-    if status == layout.EXITED:
+    if status == EXITED:
         return "ended by SystemExit"
-    return f"interrupted{at}" if status == layout.INTERRUPTED else status
+    return f"interrupted{at}" if status == INTERRUPTED else status
 
 
 def counts(summary: Summary) -> str:
@@ -68,22 +72,24 @@ def phase_name(phase: PhaseTime) -> str:
 
 
 def stats(summary: Summary) -> list[tuple[str, str]]:
-    def shown(value: Any, unit: str) -> str:
+    def shown(value: float | str, unit: str) -> str:
         if isinstance(value, str):
             return value
         figure = f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
-        return wording.size(value) if unit == "By" else f"{figure} {'' if unit == '1' else unit.strip('{}')}"
+        if unit.startswith("{"):  # it names what is counted
+            return f"{figure} {unit.strip('{}') if value == 1 else wording.plural(unit.strip('{}'))}"
+        return wording.size(value) if unit == "By" else f"{figure} {'' if unit == '1' else unit}"
 
-    def described(stat: dict[str, Any]) -> str:
-        total, least, most = (shown(stat[key], stat["unit"]).strip() for key in ("value", "least", "most"))
+    def described(stat: StatTotal) -> str:
+        total, least, most = (shown(value, stat.unit).strip() for value in (stat.value, stat.least, stat.most))
         each = least if least == most else f"{least} to {most}"
-        return total if stat["processes"] == 1 else f"{each} in each of {stat['processes']:,} processes; {total} in all"
+        return total if stat.processes == 1 else f"{each} in each of {stat.processes:,} processes; {total} in all"
 
-    return [(stat["name"], described(stat)) for stat in summary.stats]
+    return [(stat.name, described(stat)) for stat in summary.stats]
 
 
-def api_figures(row: dict[str, Any]) -> tuple[str, str, str]:
-    return f"{row['calls']:,}", wording.duration(row["total_s"] / row["calls"]), wording.duration(row["total_s"])
+def api_figures(row: ApiTotals | ArgumentTotals) -> tuple[str, str, str]:
+    return f"{row.calls:,}", wording.duration(row.total_s / row.calls), wording.duration(row.total_s)
 
 
 def finding_title(finding: Finding, summary: Summary) -> str:
@@ -97,16 +103,16 @@ def grouped(findings: list[Finding]) -> list[tuple[Finding, str]]:
     for finding in findings:
         groups.setdefault((finding.kind, finding.step, finding.phase, finding.stack), []).append(finding)
     return [
-        (first, f"Likewise {wording.ranks(each.rank or 0 for each in rest)}." if rest else "")
+        (first, f"The same is true of {wording.ranks(each.rank or 0 for each in rest)}." if rest else "")
         for first, *rest in groups.values()
     ]
 
 
 def all_is_well(summary: Summary) -> str:
     if summary.imported:
-        return "A profile is too short for most findings; its views are below."
-    well = summary.status in (layout.FINISHED, layout.RUNNING, layout.EXITED)
-    return "No problem found." if well else "No problem found in the steps before that."
+        return "A profile is too short for most findings. Its tables are below."
+    well = summary.status in (FINISHED, RUNNING, EXITED)
+    return "No problem found." if well else "No problem found in the steps that were recorded."
 
 
 def no_steps(summary: Summary) -> str:
@@ -116,22 +122,24 @@ def no_steps(summary: Summary) -> str:
 
 def caveats(summary: Summary) -> list[str]:
     lines = list(summary.notes)
+    if summary.ignored:
+        lines.append(f"Found, but left out because of OTEL_FRAMEWORK_IGNORE: {', '.join(summary.ignored)}.")
     if summary.explained:
-        lines.append(f"Slow for a reason: {'; '.join(summary.explained)}.")
+        lines.append(f"Slow steps with a known cause, which are not findings: {'; '.join(summary.explained)}.")
     if summary.train and on_device(summary.train):
-        lines.append("Device times are means of the watched steps. All others are host times.")
+        lines.append("Device times are means over a sample of the steps. All other times are host times.")
     elif summary.asynchronous and summary.train:
-        lines.append(f"These are host times: {summary.asynchronous} works on after a call returns.")
+        lines.append(f"These are host times: {summary.asynchronous} may still be working after a call has returned.")
     if summary.dropped:
         reasons = ", ".join(f"{count:,} ({reason})" for reason, count in summary.dropped.items())
-        lines.append(f"Detail dropped: {reasons}. The totals are exact.")
-    if summary.status != layout.RUNNING and (late := undelivered(summary)):
-        lines.append(f"Not all {' and '.join(sorted({e['signal'] for e in late}))} reached {late[0]['to']}.")
+        lines.append(f"Some spans, points or log records were dropped: {reasons}. The totals are exact.")
+    if summary.status != RUNNING and (late := undelivered(summary)):
+        lines.append(f"Not all {' and '.join(sorted({e.signal for e in late}))} reached {late[0].to}.")
     return lines
 
 
-def undelivered(summary: Summary) -> list[dict[str, str]]:
-    return [export for export in summary.exports if export["undelivered"] and not export["unsupported"]]
+def undelivered(summary: Summary) -> list[ExportStatus]:
+    return [export for export in summary.exports if export.undelivered and not export.unsupported]
 
 
 def command(verb: str, run: Path) -> str:
@@ -146,7 +154,7 @@ def command(verb: str, run: Path) -> str:
 def send_advice(summary: Summary, run: Path) -> str | None:
     if not summary.exports:
         return f"To see the steps in Jaeger: {command('send', run)} --endpoint http://localhost:4318"
-    late = [export for export in undelivered(summary) if export["to"].startswith("http")]
-    if late and summary.status != layout.RUNNING:
-        return f"To deliver it: {command('send', run)} --endpoint {shlex.quote(late[0]['to'])}"
+    late = [export for export in undelivered(summary) if export.to.startswith("http")]
+    if late and summary.status != RUNNING:
+        return f"To deliver the rest: {command('send', run)} --endpoint {shlex.quote(late[0].to)}"
     return None

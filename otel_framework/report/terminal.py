@@ -1,18 +1,18 @@
 """`summary`, drawn with rich."""
 
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from otel_framework.analysis import wording
+from otel_framework import wording
 from otel_framework.analysis.summary import Summary, Timing
 from otel_framework.names import COMPUTE
 from otel_framework.report import memory, profiles, sentences
-from otel_framework.runs import layout
+from otel_framework.runs.profile import Profile
+from otel_framework.snapshot.process import EXITED, FINISHED, RUNNING
 
 BAR_WIDTH = 24
 FINDINGS_SHOWN = 5
@@ -29,7 +29,7 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def show_summary(console: Console, summary: Summary, run: Path) -> None:
-    style = {layout.FINISHED: "green", layout.RUNNING: "cyan", layout.EXITED: ""}.get(summary.status, "red")
+    style = {FINISHED: "green", RUNNING: "cyan", EXITED: ""}.get(summary.status, "red")
     console.print(
         plain(f"{summary.program}, run {summary.run_id}: ", "bold") + plain(sentences.outcome(summary), style)
     )
@@ -63,7 +63,7 @@ def show_summary(console: Console, summary: Summary, run: Path) -> None:
         console.print(plain(f"For charts: {sentences.command('report', run)} -o report.html"), soft_wrap=True)
 
 
-def show_profile(console: Console, profile: dict[str, Any], others: int) -> None:
+def show_profile(console: Console, profile: Profile, others: int) -> None:
     console.print(plain("Profile: ", "bold") + plain(profiles.title(profile)))
     for view in profiles.views(profile, PROFILE_ROWS):
         console.print(plain(f"\n{view.title}: ", "bold") + plain(view.remark))
@@ -84,10 +84,10 @@ def show_profile(console: Console, profile: dict[str, Any], others: int) -> None
 
 def _show_verdict(console: Console, summary: Summary) -> None:
     groups = sentences.grouped(summary.findings)
-    for finding, likewise in groups[:FINDINGS_SHOWN]:
+    for finding, other_ranks in groups[:FINDINGS_SHOWN]:
         console.print(plain(f"{sentences.finding_title(finding, summary)}: ", "bold red") + plain(finding.message))
         frames = dict.fromkeys(wording.own_frames(finding.stack) + (finding.stack or "").splitlines()[-1:])
-        details = [*list(frames)[-STACK_LINES_SHOWN:], likewise, finding.advice and f"Try: {finding.advice}"]
+        details = [*list(frames)[-STACK_LINES_SHOWN:], other_ranks, finding.advice and f"Try: {finding.advice}"]
         for line in filter(None, details):
             console.print(Padding.indent(plain(line), 2))
     if len(groups) > FINDINGS_SHOWN:
@@ -99,10 +99,10 @@ def _show_verdict(console: Console, summary: Summary) -> None:
 
 
 def _show_ranks(console: Console, summary: Summary) -> None:
-    """The slowest, and the quickest to set them against."""
+    """The slowest ranks, and the fastest to compare them with."""
     ordered = sorted(summary.by_rank, key=lambda each: -each.own_s)
     shown = ordered if len(ordered) <= RANKS_SHOWN else [*ordered[: RANKS_SHOWN - 1], ordered[-1]]
-    which = "" if shown is ordered else f"; the {RANKS_SHOWN - 1} slowest of {len(ordered):,}, and the quickest"
+    which = "" if shown is ordered else f"; the {RANKS_SHOWN - 1} slowest of {len(ordered):,}, and the fastest"
     console.print(plain("\nRanks: ", "bold") + plain(f"a usual step{which}"))
     wait = "compute and wait" if any(COMPUTE in each.phases for each in shown) else "wait"
     figures = (Column(heading, justify="right", no_wrap=True) for heading in ("rank", "steps", "own work", wait))
@@ -119,8 +119,8 @@ def _show_timing(console: Console, title: str, timing: Timing) -> None:
     console.print(plain(f"\n{title}: ", "bold") + plain(sentences.rates(timing)))
     console.print(plain(f"Step time: {sentences.percentiles(timing)}"))
     device = sentences.on_device(timing)
-    headings = ("on the device", "on the host") if device else ("a step",)
-    figures = (Column(heading, justify="right", no_wrap=True) for heading in (*headings, "in all", "share"))
+    headings = ("on the device", "on the host") if device else ("per step",)
+    figures = (Column(heading, justify="right", no_wrap=True) for heading in (*headings, "total", "share"))
     table = Table(Column("phase", overflow="fold"), *figures, "", box=None, header_style="dim", padding=(0, 0, 0, 2))
     mark = "#" if console.options.ascii_only else "█"
     for phase in timing.phases:
@@ -151,17 +151,17 @@ def _show_stats(console: Console, summary: Summary) -> None:
 
 
 def _show_apis(console: Console, summary: Summary) -> None:
-    console.print(plain("\nAPIs: ", "bold") + plain("host time, with that of the calls inside"))
-    columns = (Column(heading, justify="right", no_wrap=True) for heading in ("calls", "each", "in all"))
+    console.print(plain("\nAPIs: ", "bold") + plain("host time of each, including the calls that it makes"))
+    columns = (Column(heading, justify="right", no_wrap=True) for heading in ("calls", "each", "total"))
     name = Column("", no_wrap=True, max_width=max(20, console.width - 34))
     table = Table(*columns, name, box=None, header_style="dim", padding=(0, 0, 0, 2))
     for api in summary.apis[:APIS_SHOWN]:
-        table.add_row(*sentences.api_figures(api), plain(api["name"]))
-        for each in api["arguments"][:ARGUMENTS_SHOWN]:
-            alone = each["calls"] == api["calls"]
+        table.add_row(*sentences.api_figures(api), plain(api.name))
+        for each in api.arguments[:ARGUMENTS_SHOWN]:
+            alone = each.calls == api.calls
             table.add_row(
                 *(("",) * 3 if alone else sentences.api_figures(each)),
-                plain(f"  {wording.arguments(each['text'])}"),
+                plain(f"  {wording.arguments(each.text)}"),
                 style="dim",
             )
     console.print(table)

@@ -1,45 +1,70 @@
 """The kept steps that go into the report, within its size."""
 
 import heapq
-import json
 from collections import defaultdict
 from collections.abc import Collection
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from otel_framework import names
-from otel_framework.analysis import wording
+from msgspec import Struct
+
+from otel_framework import names, wording
 from otel_framework.analysis.summary import Summary
 from otel_framework.runs.kept_steps import KeptStep, StoredSpan, kept_steps
 from otel_framework.runs.reader import Process
+from otel_framework.snapshot.codec import to_json
 
 BYTES = 1_200_000
 RANKS = 8
 GAP = 0.05  # of a step: a longer time between phases gets a row
 SLIVER = 0.002  # of a step: a shorter operator or kernel gets none
 DETAIL_CHARS = 200
-_TELLING = ("failed", "profiled", "before_failure", "slow", "last", "first")
+_NOTABLE = ("failed", "profiled", "before_failure", "slow", "last", "first")
+
+
+class Row(NamedTuple):
+    """Times are in microseconds from the step's start."""
+
+    depth: int
+    name: str
+    start: int
+    duration: int
+    detail: str
+    error: str
+
+
+class RankWaterfall(Struct, frozen=True):
+    rank: int
+    kept: str | None
+    stack: str
+    spans: list[Row]
+
+
+class StepWaterfall(Struct, frozen=True):
+    kind: str
+    number: int
+    ranks: list[RankWaterfall]
 
 
 class Waterfalls(NamedTuple):
-    steps: list[dict[str, Any]]
+    steps: list[StepWaterfall]
     kept: int  # in the run, on the ranks that are shown
     ranks: list[int]
 
 
 def waterfalls(summary: Summary, ranks: list[Process], wanted: Collection[int]) -> Waterfalls:
-    by_rank = {process.state.rank: process for process in ranks}
+    by_rank = {process.snapshot.rank: process for process in ranks}
     blamed = [finding.rank for finding in summary.findings if finding.rank is not None][: RANKS // 2]
     shown = list(dict.fromkeys([*blamed, summary.rank, *by_rank]))[:RANKS]
     found = {finding.step for finding in summary.findings}
-    chosen: list[tuple[tuple[int, ...], int, int, tuple[str, int], dict[str, Any]]] = []
+    chosen: list[tuple[tuple[int, ...], int, int, tuple[str, int], RankWaterfall]] = []
     size, seen, order = 0, set(), count()
     for rank in shown:
         for step in kept_steps(folder) if (folder := by_rank[rank].folder) else ():
             drawn = _drawn(step, rank)
             # The lowest set bit thins the others evenly over the run.
-            worth = step.number in wanted, step.number in found, drawn["kept"] in _TELLING, step.number & -step.number
-            heapq.heappush(chosen, (worth, next(order), weight := len(json.dumps(drawn)), step[:2], drawn))
+            worth = step.number in wanted, step.number in found, drawn.kept in _NOTABLE, step.number & -step.number
+            heapq.heappush(chosen, (worth, next(order), weight := len(to_json(drawn)), step[:2], drawn))
             seen.add(step[:2])
             size += weight
             while size > BYTES:
@@ -48,26 +73,26 @@ def waterfalls(summary: Summary, ranks: list[Process], wanted: Collection[int]) 
     for *_, key, drawn in sorted(chosen, key=lambda each: each[1]):
         by_step[key].append(drawn)
     in_order = sorted(by_step, key=lambda key: (key[0] != names.TRAIN, key[1]))
-    return Waterfalls([{"kind": k, "number": n, "ranks": by_step[k, n]} for k, n in in_order], len(seen), shown)
+    return Waterfalls([StepWaterfall(*key, by_step[key]) for key in in_order], len(seen), shown)
 
 
-def _drawn(step: KeptStep, rank: int) -> dict[str, Any]:
+def _drawn(step: KeptStep, rank: int) -> RankWaterfall:
     root, length = step.root, (step.root.end - step.root.start) // 1000
-    rows: list[tuple[tuple[int, ...], list[Any]]] = []  # each with its place in the tree
+    rows: list[tuple[tuple[int, ...], Row]] = []  # each with its place in the tree
     places: dict[str, tuple[int, ...]] = {root.parent: ()}
     for index, (depth, span) in enumerate(step.spans):
         start, duration = (span.start - root.start) // 1000, (span.end - span.start) // 1000
         if span.parent in places and (duration >= SLIVER * length or names.PROFILE_KIND not in span.attributes):
             places[span.id] = (*places[span.parent], start, index)
-            rows.append((places[span.id], [depth, span.name, start, duration, _detail(span), span.error]))
+            rows.append((places[span.id], Row(depth, span.name, start, duration, _detail(span), span.error)))
     busy_until = 0
-    for start, duration in [*sorted((row[2], row[3]) for _, row in rows if row[0] == 1), (length, 0)]:
+    for start, duration in [*sorted((row.start, row.duration) for _, row in rows if row.depth == 1), (length, 0)]:
         if start - busy_until > GAP * length:
-            rows.append(((*places[root.id], busy_until), [1, names.OTHER, busy_until, start - busy_until, "", ""]))
+            rows.append(((*places[root.id], busy_until), Row(1, names.OTHER, busy_until, start - busy_until, "", "")))
         busy_until = max(busy_until, start + duration)
     spans = [row for _, row in sorted(rows, key=lambda each: each[0])]
     stack = "\n".join(wording.own_frames(root.attributes.get(names.STEP_STACK)))
-    return {"rank": rank, "kept": root.attributes.get(names.STEP_KEPT), "stack": stack, "spans": spans}
+    return RankWaterfall(rank, root.attributes.get(names.STEP_KEPT), stack, spans)
 
 
 def _detail(span: StoredSpan) -> str:

@@ -9,9 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from otel_framework.runs import layout, reader
+from otel_framework.snapshot.process import Snapshot
+from otel_framework.snapshot.totals import Stats, add_stats
 
 KEPT_FOLDERS = 128
-WORK_SECONDS = 0.3  # at a time; the totals must not wait for longer
+WORK_SECONDS = 0.3  # at a time; the other writes wait meanwhile
 LISTING_SHARE = 0.01  # of the time; a run of many ranks may be on a slow file system
 _UNREADABLE = (OSError, reader.RunError, *reader.DAMAGE)
 # What occurs once in each item of a file. Inside a string, the quotes would be escaped.
@@ -19,17 +21,17 @@ _ITEM_MARKS = {"traces": b'"startTimeUnixNano":', "metrics": b'"timeUnixNano":',
 
 
 class EndedWorkers:
-    """Together they get as much room as one process. The oldest go, and their parent takes over their totals."""
+    """Together they get as much space as one process. The oldest go, and their parent takes over their totals."""
 
     def __init__(self, limit_bytes: float, drop: Callable[[str, int], None]) -> None:
-        self.stats: dict[str, tuple[float, str]] = {}
+        self.stats: Stats = {}
         self._limit_bytes, self._drop = limit_bytes, drop
-        self._judged: set[str] = set()
+        self._inspected: set[str] = set()
         self._kept: deque[tuple[Path, int]] = deque()
         self._size = 0
         self._due = 0.0
 
-    def tidy(self, own: Path, is_mine: Callable[[layout.ProcessState], bool]) -> None:
+    def delete_oldest_folders(self, own: Path, is_mine: Callable[[Snapshot], bool]) -> None:
         """`own` is the parent's folder."""
         if (started := time.monotonic()) < self._due:
             return
@@ -37,37 +39,38 @@ class EndedWorkers:
         with suppress(*_UNREADABLE):
             present = {name for name in os.listdir(own.parent) if name.startswith(host) and name != own.name}
             self._due = started + (time.monotonic() - started) / LISTING_SHARE
-            self._judged &= present
-            for name in sorted(present - self._judged, key=lambda name: (len(name), name)):
-                with suppress(*_UNREADABLE):  # it has no state yet
-                    self._judge(own.parent / name, is_mine)
+            self._inspected &= present
+            for name in sorted(present - self._inspected, key=lambda name: (len(name), name)):
+                with suppress(*_UNREADABLE):  # it has no snapshot yet
+                    self._inspect(own.parent / name, is_mine)
                 while len(self._kept) > KEPT_FOLDERS or self._size > self._limit_bytes:
                     self._delete_oldest()
                 if time.monotonic() > started + WORK_SECONDS:
                     return
 
-    def _judge(self, folder: Path, is_mine: Callable[[layout.ProcessState], bool]) -> None:
-        if is_mine(state := reader.read_state(folder / layout.STATE_FILE)):
-            if reader.is_alive(state):
+    def _inspect(self, folder: Path, is_mine: Callable[[Snapshot], bool]) -> None:
+        if is_mine(snapshot := reader.read_snapshot(folder / layout.SNAPSHOT_FILE)):
+            if reader.is_alive(snapshot):
                 return
-            totals = reader.read_totals(state, folder, [])
+            totals = reader.with_latest_totals(snapshot, folder, []).totals
             if not (totals.train.steps or totals.eval.steps):  # else it is a job in its own right
                 size = sum(file.stat().st_size for file in folder.rglob("*"))
                 self._kept.append((folder, size))
                 self._size += size
-        self._judged.add(folder.name)
+        self._inspected.add(folder.name)
 
     def _delete_oldest(self) -> None:
         folder, size = self._kept.popleft()
         self._size -= size
-        state_file = folder / layout.STATE_FILE
-        totals, items = reader.read_totals(reader.read_state(state_file), folder, []), _items(folder)
-        state_file.unlink()  # first, so that no reader finds half of the folder
+        snapshot_file = folder / layout.SNAPSHOT_FILE
+        snapshot, items = reader.with_latest_totals(reader.read_snapshot(snapshot_file), folder, []), _items(folder)
+        totals, stats = snapshot.totals, add_stats(snapshot.totals.stats, snapshot.workers_stats)
+        snapshot_file.unlink()  # first, so that no reader finds half of the folder
         shutil.rmtree(folder, ignore_errors=True)
         for reason, count in (*totals.dropped.items(), ("folder size", items)):
             self._drop(reason, count)
-        self.stats = layout.sum_stats(self.stats, totals.stats)
-        self._drop("stats", len(totals.stats.keys() - self.stats.keys()))
+        self.stats = add_stats(self.stats, stats)
+        self._drop("stats", len(stats.keys() - self.stats.keys()))
 
 
 def _items(folder: Path) -> int:

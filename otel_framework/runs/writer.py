@@ -1,16 +1,19 @@
 """Writes one process's subfolder. A failing disk costs one warning, and the detail of that moment."""
 
 import errno
-import json
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from logging import LogRecord
 from pathlib import Path
+
+from msgspec import to_builtins
 
 from otel_framework import diagnostics
 from otel_framework.runs import layout
+from otel_framework.snapshot.codec import to_json
+from otel_framework.snapshot.process import READER_FIELDS, Snapshot
 
 SHARES = {"traces": 0.6, "metrics": 0.3, "logs": 0.1}
 SEGMENTS = 8
@@ -61,16 +64,15 @@ class _Segment:
 
 
 class ProcessFolder:
-    def __init__(self, path: Path, limit_bytes: float) -> None:
+    def __init__(self, path: Path, limit_bytes: float, drop: Callable[[str, int], None] = lambda *_: None) -> None:
+        """`drop` is told why items were not stored or were deleted, and how many."""
         self.path = path
         self.failing = False
-        self.rotated_items = 0
-        self._limit_bytes = limit_bytes
-        self._created = False
+        self._limit_bytes, self._drop = limit_bytes, drop
         self._events_bytes = 0
         self._segments = {signal: deque([_Segment(0)]) for signal in SHARES}
 
-    def append(self, signal: str, line: bytes, items: int) -> bool:
+    def append(self, signal: str, line: bytes, items: int) -> None:
         segments, limit = self._segments[signal], self._limit_bytes * SHARES[signal]
         with self._disk():
             if segments[-1].size and segments[-1].size + len(line) > limit / SEGMENTS:
@@ -80,41 +82,47 @@ class ProcessFolder:
             _append(self._create() / layout.segment_name(signal, segments[-1].index), line)
             segments[-1].size += len(line)
             segments[-1].items += items
-            return True
-        return False
+            return
+        self._drop("disk", items)
 
-    def append_event(self, line: bytes, items: int) -> bool:
+    def append_event(self, line: bytes, items: int) -> None:
         if self._events_bytes + len(line) > EVENTS_BYTES:
-            return self.append("logs", line, items)
+            self.append("logs", line, items)
+            return
         with self._disk():
             _append(self._create() / layout.EVENTS_FILE, line)
             self._events_bytes += len(line)
-            return True
-        return False
+            return
+        self._drop("disk", items)
+
+    def append_log(self, records: list[LogRecord]) -> None:
+        with self._disk():
+            diagnostics.write_log(self._create() / layout.LOG_FILE, records)
 
     def replace_latest_metrics(self, lines: list[bytes]) -> bool:
         return self._replace(layout.LATEST_METRICS_FILE, b"".join(lines))
 
-    def replace_state(self, state: layout.ProcessState) -> None:
-        if (run := layout.folder_name(state.run_id)) != self.path.parent.name:
+    def replace_snapshot(self, snapshot: Snapshot) -> None:
+        if (run := layout.folder_name(snapshot.run_id)) != self.path.parent.name:
             self._move(self.path.parents[1] / run / self.path.name)
-        self.failing = not self._replace(layout.STATE_FILE, json.dumps(vars(state), default=asdict).encode() + b"\n")
+        stored = to_json({key: value for key, value in to_builtins(snapshot).items() if key not in READER_FIELDS})
+        self.failing = not self._replace(layout.SNAPSHOT_FILE, stored.encode() + b"\n")
 
     def _move(self, path: Path) -> None:
         """A rank may learn its run's id after its first record."""
         with self._disk():
-            if self._created:
+            if self.path.exists():
                 path.parent.mkdir(exist_ok=True)
                 self.path.rename(path)
                 with suppress(OSError):
                     self.path.parent.rmdir()
-            self.path, self._created = path, False
+            self.path = path
 
     def _delete_oldest(self, signal: str) -> None:
         segments = self._segments[signal]
         (self.path / layout.segment_name(signal, segments[0].index)).unlink(missing_ok=True)
         oldest = segments.popleft()
-        self.rotated_items += oldest.items
+        self._drop("folder size", oldest.items)
         if not segments:
             segments.append(_Segment(oldest.index + 1))
 
@@ -126,11 +134,11 @@ class ProcessFolder:
             except OSError as error:
                 if error.errno not in FULL or not path.exists():
                     raise
-                self._squeeze_in(path, content)
+                self._replace_in_place(path, content)
             return True
         return False
 
-    def _squeeze_in(self, path: Path, content: bytes) -> None:
+    def _replace_in_place(self, path: Path, content: bytes) -> None:
         """Stale totals would say that the job had vanished. If they have grown, the oldest detail makes room."""
         try:
             _overwrite(path, content)
@@ -139,13 +147,11 @@ class ProcessFolder:
             if not stored or len(content) <= path.stat().st_size:  # then this disk never writes in place
                 raise
             self._delete_oldest(stored[0])
-            self._squeeze_in(path, content)
+            self._replace_in_place(path, content)
 
     def _create(self) -> Path:
-        if not (self._created and self.path.exists()):  # someone may have deleted it to clear a disk
+        if not self.path.exists():  # also if someone has deleted it to clear a disk
             self.path.mkdir(parents=True, exist_ok=True)
-            self._created = True
-            diagnostics.log_to(self.path / layout.LOG_FILE)
         return self.path
 
     @contextmanager

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from otel_framework.runs.layout import Ending
+from otel_framework.snapshot.process import Ending
 from support.runs import lockstep, write_run
 
 

@@ -152,22 +152,3 @@ def test_a_run_is_stored_even_if_no_thread_can_start(job, receiver):
     traced = job.run(script, warnings=1, OTEL_EXPORTER_OTLP_ENDPOINT=receiver.http)
     assert "no thread could be started" in traced.warnings[0] and "otel-framework send" in traced.warnings[0]
     assert job.summary()["steps"] == 3
-
-
-def test_a_record_that_comes_while_the_log_file_opens_is_kept(job):
-    script = """
-        from logging import makeLogRecord
-        from otel_framework import diagnostics
-        (backlog,) = diagnostics.log.handlers
-
-        class Early:
-            def __str__(self):
-                backlog.handle(makeLogRecord({"msg": "a late record"}))
-                return "an early record"
-
-        backlog.records.append(makeLogRecord({"msg": Early()}))
-        train(1)
-    """
-    job.run(script)
-    (log,) = job.runs.glob("*/*/diagnostics.log")
-    assert "an early record" in log.read_text() and "a late record" in log.read_text()

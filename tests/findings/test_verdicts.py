@@ -4,18 +4,18 @@ import time
 
 import pytest
 
-from otel_framework import diagnostics
 from otel_framework.analysis.summary import summarize
 from otel_framework.failure import Failure
-from otel_framework.runs.layout import Ending, Stall
 from otel_framework.runs.reader import read_run
+from otel_framework.snapshot.memory import HostMemory, Memory
+from otel_framework.snapshot.process import Ending
+from otel_framework.snapshot.steps import Stall
 from support.runs import USUAL, lockstep, write_run
 
 
 @pytest.fixture
 def judge(tmp_path):
-    yield lambda ranks, state=lambda rank: {}: summarize(read_run(write_run(tmp_path / "run", ranks, state)))
-    diagnostics.leave_log_file()
+    return lambda ranks, state=lambda rank: {}: summarize(read_run(write_run(tmp_path / "run", ranks, state)))
 
 
 def told(summary):
@@ -61,7 +61,7 @@ def test_a_wait_that_is_hidden_in_the_backward_pass(judge):
 def test_a_wait_for_a_rank_that_evaluates_alone_is_no_finding(judge):
     evaluating = [*[USUAL] * 30, *[{"kind": "eval", "forward": 0.1}] * 90, *[USUAL] * 30]
     waiting = [*[USUAL] * 30, USUAL | {"collective": 9}, *[USUAL] * 29]
-    stuck = {"standstill": Stall(True, 200, "train", 60, "collective", "")}
+    stuck = {"stall": Stall(True, 200, "train", 60, "collective", "")}
     assert told(judge([evaluating, waiting], lambda rank: {"ending": None} | (stuck if rank else {}))) == []
 
 
@@ -77,7 +77,7 @@ def test_a_stall_is_one_finding_on_the_rank_that_caused_it(judge):
         ({0: {"forward": 20}, 1: {"backward": 2}}, "warm-up: 22.2 s in 2 steps"),
         ({n: {"checkpoint": 3} for n in (20, 55, 70)}, "checkpoints"),
         ({40: {"compile": 9}}, "compiling"),
-        ({n: {"other": 2} for n in (19, 39, 59, 79)}, "regular work in other, every 20 steps"),
+        ({n: {"other": 2} for n in (19, 39, 59, 79)}, "regular work outside the known phases, every 20 steps"),
         ({99: {"other": 30}}, "work after the last step"),
     ],
 )
@@ -124,7 +124,7 @@ def failed(message, seconds_ago=0, kind="RuntimeError"):
 
 
 def vanished(seconds_ago=60):
-    return {"ending": None, "updated": time.time() - seconds_ago, "memory": {"host": {"resident": 2**33}}}
+    return {"ending": None, "updated": time.time() - seconds_ago, "memory": Memory(host=HostMemory(2**33))}
 
 
 PEER = "[gloo/transport/tcp/pair.cc:544] Connection closed by peer"
@@ -148,9 +148,7 @@ def test_the_first_rank_to_fail_is_found_whatever_the_clocks_say(judge, states, 
 
 def test_a_hung_job_that_was_killed_is_a_hang(judge):
     def state(rank):
-        return vanished() | {
-            "standstill": Stall(rank != 1, 200, "train", 20, "data" if rank == 1 else "collective", "")
-        }
+        return vanished() | {"stall": Stall(rank != 1, 200, "train", 20, "data" if rank == 1 else "collective", "")}
 
     summary = judge(lockstep(3, 20), state)
     assert told(summary) == [("hang", 1, 20, "data"), ("hang", 0, 20, "collective"), ("hang", 2, 20, "collective")]

@@ -28,6 +28,7 @@ from otel_framework.profiling.options import ProfilerError
 from otel_framework.profiling.server import Server
 from otel_framework.report import profiles
 from otel_framework.runs.reader import read_run
+from otel_framework.snapshot.codec import to_json
 
 RUN_FILES = ("process.json", "metrics-latest.jsonl", "traces-000000.jsonl", "profiles/0.views.json")
 NEXT_FILE = b"\f"
@@ -70,10 +71,10 @@ def _profile(name):
         (file := folder / name).write_bytes(data)
         with suppress(ProfilerError):
             run = importing.import_run(file, [[file]], folder, int)
-            summary = strict_json(json.dumps(asdict(summarize(read_run(run)))))
-            (profile,) = summary["profiles"]
+            (profile,) = (summary := summarize(read_run(run))).profiles
+            assert strict_json(to_json(summary))
             assert profiles.title(profile) and profiles.views(profile, 100)
-            assert not summary["notes"]
+            assert not summary.notes
             shutil.rmtree(run)
 
     return target

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from otel_framework.pipeline.histogram import STEP_BOUNDS, Histogram
 from otel_framework.pipeline.time_series import INTERVALS, StepTimeSeries
-from otel_framework.runs.totals import Distribution
 
 
 @given(st.lists(st.integers(0, 10**13) | st.sampled_from(STEP_BOUNDS), min_size=1))
@@ -28,8 +27,8 @@ def test_a_percentile_is_within_a_bucket_of_the_truth(durations):
     histogram = Histogram(STEP_BOUNDS)
     histogram.waiting += durations
     histogram.flush()
-    stored = Distribution(len(durations), 0, histogram.least, histogram.most, STEP_BOUNDS, histogram.counts)
-    assert stored.quantile(0.5) == pytest.approx(sorted(durations)[len(durations) // 2], rel=0.15)
+    stored = histogram.distribution()
+    assert stored.quantile(0.5) == pytest.approx(sorted(durations)[len(durations) // 2] / 1e9, rel=0.15)
 
 
 @given(st.lists(st.lists(st.integers(1, 10**9), max_size=400), max_size=6))
@@ -38,7 +37,7 @@ def test_the_time_series_keeps_each_intervals_total_and_worst(parts):
     for part in parts:
         series.waiting += part * 9
         series.flush()
-    found = series.describe()
-    intervals = [durations[at : at + found["width"]] for at in range(0, len(durations), found["width"])]
-    assert (found["total_ns"], found["worst_ns"]) == (list(map(sum, intervals)), list(map(max, intervals)))
+    found = series.snapshot()
+    intervals = [durations[at : at + found.width] for at in range(0, len(durations), found.width)]
+    assert (found.total_ns, found.worst_ns) == (tuple(map(sum, intervals)), tuple(map(max, intervals)))
     assert len(intervals) <= INTERVALS

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from otel_framework.profiling.sweep import Sweep
 from otel_framework.profiling.timeline import Kind, Timeline
-from otel_framework.profiling.views import views
+from otel_framework.profiling.views import profile_of
 from support.job import wait_until
 
 TASKS = [
@@ -57,7 +57,7 @@ def test_each_moment_of_a_step_goes_to_the_first_part_that_is_active(events):
     active = [{kind for kind, start, duration in events if start <= now < start + duration} for now in moments]
     assert sweep.parts == [sum(min(now, default=None) == kind for now in active) for kind in range(len(sweep.parts))]
     assert sweep.wait == sum(step.wait for step in sweep.steps) == sum(Kind.INPUT_WAIT in now for now in active)
-    assert views(timeline, sweep)["overview"]["total_us"] == 0.035
+    assert profile_of(timeline, sweep, "", 0, None, "").overview.total_us == 0.035
     timeline.close()
 
 

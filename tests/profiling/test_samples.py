@@ -9,11 +9,13 @@ import struct
 from collections import Counter
 from contextlib import closing
 
+import msgspec
 import pytest
 from click.testing import CliRunner
 
 from otel_framework.cli import main
 from otel_framework.report.profiles import views
+from otel_framework.runs.profile import Profile
 from support.job import ROOT
 
 SAMPLES = ROOT.parent / "shared" / "samples"
@@ -116,8 +118,9 @@ def test_msprofs_text_agrees_with_its_own_totals(imported):
 
 
 def test_totals_without_own_times_have_no_such_column_and_bars_of_their_total(imported):
-    (host,) = [view for view in views(imported("msprof/level1_text"), 10) if view.title == "Operators on the host"]
-    assert (host.headings, host.rows[0][1]) == (("count", "in all", "operator"), 1)
+    profile = msgspec.convert(imported("msprof/level1_text"), Profile)
+    (host,) = [view for view in views(profile, 10) if view.title == "Operators on the host"]
+    assert (host.headings, host.rows[0][1]) == (("count", "total", "operator"), 1)
 
 
 def test_msprofs_databases_and_timeline(imported):

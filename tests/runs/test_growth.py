@@ -1,6 +1,7 @@
 """What would grow for as long as a job runs."""
 
 import json
+from collections import Counter
 
 import pytest
 
@@ -56,11 +57,13 @@ def test_a_child_that_trains_is_no_worker(job):
 
 
 def test_events_past_their_room_are_rotated(tmp_path):
-    folder, lines = ProcessFolder(tmp_path, 2**20), [b"%01023d\n" % index for index in range(3000)]
-    assert all(folder.append_event(line, 1) for line in lines)
+    dropped, lines = Counter(), [b"%01023d\n" % index for index in range(3000)]
+    folder = ProcessFolder(tmp_path, 2**20, lambda reason, items: dropped.update({reason: items}))
+    for line in lines:
+        folder.append_event(line, 1)
     kept = [line for file in tmp_path.iterdir() for line in file.read_bytes().splitlines(True)]
     assert size(tmp_path) <= EVENTS_BYTES + 2**20 / 10
-    assert (min(kept), max(kept), len(kept) + folder.rotated_items) == (lines[0], lines[-1], len(lines))
+    assert (min(kept), max(kept), len(kept) + dropped["folder size"]) == (lines[0], lines[-1], len(lines))
 
 
 def test_warnings_that_never_repeat_come_to_an_end(job):

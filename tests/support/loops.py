@@ -50,4 +50,4 @@ def infer(program, keep="auto", *, batch=10**9, failed=False, spent=lambda index
     buffer.drain()
     aggregator.end_of_steps(failed=failed)
     assert not diagnostics.warned
-    return aggregator.snapshot()[0], [item for item in iter(aggregator.kept.take, None) if isinstance(item, KeptStep)]
+    return aggregator.copy().by_kind, [item for item in iter(aggregator.kept.take, None) if isinstance(item, KeptStep)]

@@ -2,7 +2,6 @@
 
 import random
 import time
-from dataclasses import replace
 from itertools import count
 
 from opentelemetry.sdk.resources import Resource
@@ -15,8 +14,8 @@ from otel_framework.pipeline.identity import Identity
 from otel_framework.pipeline.metrics import step_metrics
 from otel_framework.pipeline.spans import SpanBuilder
 from otel_framework.recording.step import StepDraft
-from otel_framework.runs.layout import Ending, ProcessState
 from otel_framework.runs.writer import ProcessFolder
+from otel_framework.snapshot.process import Ending, Snapshot
 
 USUAL = {"data": 0.002, "forward": 0.03, "backward": 0.06, "collective": 0.004, "optimizer": 0.01}
 
@@ -54,9 +53,33 @@ def aggregator_of(steps, keep="auto"):
     return aggregator
 
 
-def write_run(folder, ranks, state=lambda rank: {}, keep="auto"):
-    """`ranks` is as from `lockstep`, and `state` replaces fields of a rank's process.json."""
-    pacer, now = Pacer(), time.time()
+def snapshot_of(steps, rank=0, world_size=1, **fields):
+    """`steps` is one rank's list from `lockstep`, or its aggregator. `fields` replace the snapshot's."""
+    aggregator, now = steps if isinstance(steps, StepAggregator) else aggregator_of(steps), time.time()
+    slow = aggregator.slow_step_report()
+    known = {
+        "run_id": "run",
+        "job": "job",
+        "attempt": 0,
+        "host": f"node{rank // 8}",
+        "pid": 1,
+        "program": "train",
+        "runs_steps": True,
+        "started": now - 60,
+        "updated": now,
+        "ending": Ending("finished", now, 0),
+        "totals": aggregator.copy().totals(),
+        "step_times": aggregator.step_times(),
+        "slow_steps": slow.unexplained,
+        "explained": slow.explained,
+        "evaluated_after": slow.evaluated_after,
+    }
+    return Snapshot(rank=rank, world_size=world_size, **known | fields)
+
+
+def write_run(folder, ranks, fields=lambda rank: {}, keep="auto"):
+    """`ranks` is as from `lockstep`, and `fields` gives those to replace in a rank's snapshot."""
+    pacer = Pacer()
     pacer.hurry = True
     for rank, steps in enumerate(ranks):
         aggregator, store = aggregator_of(steps, keep), ProcessFolder(folder / f"node-{rank}", 2**27)
@@ -65,14 +88,8 @@ def write_run(folder, ranks, state=lambda rank: {}, keep="auto"):
         kept = (span for step in iter(aggregator.kept.take, None) for span in spans.build(step, identity))
         for batch in batches("traces", kept, identity.resource, pacer, aggregator.drop):
             store.append("traces", batch.line(), batch.items)
-        totals = batches(
-            "metrics", split_metrics(step_metrics(aggregator, 0)), identity.resource, pacer, aggregator.drop
-        )
+        metrics = split_metrics(step_metrics(aggregator.copy(), 0))
+        totals = batches("metrics", metrics, identity.resource, pacer, aggregator.drop)
         store.replace_latest_metrics([batch.line() for batch in totals])
-        known = ProcessState(
-            folder.name, "job", 0, rank, len(ranks), f"node{rank // 8}", 1, "train", now - 60, now, True
-        )
-        store.replace_state(
-            replace(known, **{"ending": Ending("finished", now, 0), **aggregator.describe(), **state(rank)})
-        )
+        store.replace_snapshot(snapshot_of(aggregator, rank, len(ranks), **{"run_id": folder.name} | fields(rank)))
     return folder

@@ -8,6 +8,7 @@ from typing import Any
 
 from otel_framework.profiling.options import ProfilerError
 from otel_framework.profiling.timeline import Timeline
+from otel_framework.runs.profile import CollectiveOperation, Link
 
 MOST_BYTES = 2**27
 _TIMES, _BANDWIDTH = "Communication Time Info", "Communication Bandwidth Info"
@@ -62,15 +63,15 @@ def add_exchange(timeline: Timeline, name: str, megabytes: dict[str, float], *mi
         # SDMA is the sum of the links inside a node, which have rows of their own.
         megabytes = {way: float(mb) for way, mb in megabytes.items()}
         inside = max(megabytes.get("SDMA", 0), sum(mb for way, mb in megabytes.items() if way not in ("SDMA", "RDMA")))
-        times = dict(zip(("total_us", "wait_us", "transit_us"), map(_microseconds, milliseconds), strict=True))
+        total, wait, transit = map(_microseconds, milliseconds)
         size = round((inside + megabytes.get("RDMA", 0)) * 1e6)
-        timeline.add_row("exchanges", name=name.partition("@")[0], count=1, **times, bytes=size)
+        timeline.add_row("exchanges", CollectiveOperation(name.partition("@")[0], 1, total, wait, transit, size))
 
 
 def add_link(timeline: Timeline, name: str, source: str, target: str, way: str, megabytes: float, ms: float) -> None:
     if not name.startswith("Total Op Info") and not _A_SAMPLE.search(name):
-        ends = {"source": int(source), "target": int(target), "transport": str(way)}
-        timeline.add_row("links", **ends, bytes=round(float(megabytes) * 1e6), time_us=_microseconds(ms))
+        size = round(float(megabytes) * 1e6)
+        timeline.add_row("links", Link(int(source), int(target), str(way), size, _microseconds(ms)))
 
 
 def _microseconds(milliseconds: float) -> float:

@@ -8,7 +8,8 @@ from itertools import chain
 from pathlib import Path
 
 from otel_framework.profiling.options import ProfilerError
-from otel_framework.profiling.timeline import Kind, Timeline
+from otel_framework.profiling.timeline import Kind, StepTotals, Timeline
+from otel_framework.runs.profile import Operator
 
 TITLE_LINES = 20
 _ABSENT = ("", "n/a", "na", "-", "null", "none")
@@ -113,12 +114,8 @@ def _task(row: _Row, timeline: Timeline) -> None:
 def _totals(on: str, name: str, count: str, time: str, unit: int = 1) -> Callable[[_Row, Timeline], None]:
     def add(row: _Row, timeline: Timeline) -> None:
         total = row.number(time) * unit
-        figures = {
-            "count": int(row.exact(count)),
-            "total_us": total,
-            "self_us": total if unit > 1 or on == "device" else None,
-        }
-        timeline.add_row(f"{on} operators", name=row.name(name), type=None, on=on, **figures)
+        own = total if unit > 1 or on == "device" else None
+        timeline.add_row(f"{on} operators", Operator(row.name(name), None, on, int(row.exact(count)), total, own))
 
     return add
 
@@ -128,8 +125,7 @@ def _step(row: _Row, timeline: Timeline) -> None:
 
 
 def add_step_totals(timeline: Timeline, computing: float, exposed: float, free: float) -> None:
-    parts = {"device compute": computing, "communication": exposed}
-    timeline.add_row("steps", total_us=round(computing + exposed + free, 6), parts=parts)
+    timeline.add_row("steps", StepTotals(round(computing + exposed + free, 6), computing, exposed))
 
 
 _TABLES: dict[str, Table] = {

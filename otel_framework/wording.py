@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from itertools import groupby
 
-RUNS_NAMED = 6
+from otel_framework.names import OTHER
+
+RANGES_NAMED = 6
 _LIBRARY = re.compile(r'/(site|dist)-packages/|/lib/python3|"<frozen ')
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)')
 
@@ -33,18 +35,21 @@ def share(part: float) -> str:
     return "<1%" if 0 < part < 0.005 else f"{part:.0%}"
 
 
+def plural(noun: str) -> str:
+    return noun + ("es" if noun.endswith(("ss", "ch")) else "" if noun.endswith("s") else "s")
+
+
 def count(amount: int, noun: str) -> str:
-    plural = "" if amount == 1 else "es" if noun.endswith(("s", "ch")) else "s"
-    return f"{amount:,} {noun}{plural}"
+    return f"{amount:,} {noun if amount == 1 else plural(noun)}"
 
 
 def moment(seconds: float) -> str:
     return f"{datetime(1970, 1, 1) + timedelta(seconds=seconds):%Y-%m-%d %H:%M} UTC"
 
 
-def arguments(spelt: str) -> str:
+def arguments(text: str) -> str:
     """`Tensor([8, 3],"float32")` as `float32[8, 3]`."""
-    return re.sub(r'Tensor\((\[[^]]*\]),"([^"]*)"\)', r"\2\1", spelt).removesuffix(", ")
+    return re.sub(r'Tensor\((\[[^]]*\]),"([^"]*)"\)', r"\2\1", text).removesuffix(", ")
 
 
 def ranks(numbers: Iterable[int]) -> str:
@@ -52,7 +57,17 @@ def ranks(numbers: Iterable[int]) -> str:
     ordered = sorted(numbers)
     runs = [[rank for _, rank in run] for _, run in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0])]
     parts = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs]
-    return f"rank{'s' * (len(ordered) > 1)} {', '.join(parts[:RUNS_NAMED])}{' and more' * (len(parts) > RUNS_NAMED)}"
+    return (
+        f"rank{'s' * (len(ordered) > 1)} {', '.join(parts[:RANGES_NAMED])}{' and more' * (len(parts) > RANGES_NAMED)}"
+    )
+
+
+def in_phase(phase: str) -> str:
+    return "outside the known phases" if phase == OTHER else f"in the {phase} phase"
+
+
+def unconfirmed(device: str) -> str:
+    return f" Unconfirmed: this is host time, and {device} may have been busy meanwhile."
 
 
 def own_frames(stack: str | None) -> list[str]:

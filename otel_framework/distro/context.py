@@ -1,0 +1,28 @@
+"""What is set up once for a job, and passes unchanged to a forked child."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+
+from otel_framework.distro.adapter import Adapters
+from otel_framework.distro.ending import EndWatch
+from otel_framework.distro.export_plan import ExportPlan
+from otel_framework.distro.origin import Identifier
+from otel_framework.distro.temp_folder import TempFolder
+from otel_framework.settings import Settings
+
+if TYPE_CHECKING:
+    from otel_framework.distro.api_calls import ApiCalls
+
+
+class Context(NamedTuple):
+    settings: Settings
+    plan: ExportPlan
+    runs: Path | None  # where run folders go
+    identifier: Identifier
+    temp_folder: TempFolder
+    adapters: Adapters
+    end_watch: EndWatch
+    metric_readers: list[InMemoryMetricReader]  # of the job's own metrics
+    api_calls: "ApiCalls | None"

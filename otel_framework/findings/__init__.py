@@ -1,0 +1,1 @@
+"""What is wrong with a job. The same detectors run inside the job and over a stored run."""

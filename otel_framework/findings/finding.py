@@ -1,0 +1,57 @@
+"""A finding, and the detector that makes it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from otel_framework.snapshot.process import Snapshot
+
+
+class Finding(Struct, frozen=True):
+    """One thing that is wrong with a job. Its fields are a promise, since `summary --json` prints them."""
+
+    kind: str
+    message: str
+    advice: str | None = None
+    rank: int | None = None
+    step: int | None = None
+    phase: str | None = None
+    stack: str | None = None
+    evidence: Mapping[str, str | float | None] | None = None
+
+
+Find = Callable[[Sequence[Snapshot]], Iterable[Finding]]
+
+
+def run_has_grown(first_seen: Snapshot, now: Snapshot) -> bool:
+    """By a tenth, so that what a job does only as it warms up is not logged."""
+    return now.totals.train.steps > 1.1 * first_seen.totals.train.steps
+
+
+def at_once(first_seen: Snapshot, now: Snapshot) -> bool:
+    return True
+
+
+class Detector(NamedTuple):
+    kind: str
+    order: int  # of its findings in a summary; the lower, the likelier to be the cause of the others
+    when: str  # its row in the docs' table of findings
+    # A pure function of one snapshot for each known rank, in order. In a job, it gets only the process's own.
+    find: Find
+    # A log event cannot be taken back, so a running job logs a finding only once this holds too.
+    is_confirmed: Callable[[Snapshot, Snapshot], bool] = run_has_grown
+    # False for a finding that only the other ranks' snapshots can bear out. A job never logs that.
+    is_local: Callable[[Finding], bool] = lambda finding: True
+
+
+def for_each_rank(find: Callable[[Snapshot], Finding | None], severity: Callable[[Snapshot], float]) -> Find:
+    """For a detector that looks at one snapshot at a time. The worst rank comes first."""
+
+    def find_in_all(ranks: Sequence[Snapshot]) -> list[Finding]:
+        found = [(finding, rank) for rank in ranks if (finding := find(rank))]
+        if found[1:]:
+            found.sort(key=lambda pair: -severity(pair[1]))
+        return [finding for finding, _ in found]
+
+    return find_in_all

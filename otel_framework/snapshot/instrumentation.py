@@ -1,0 +1,50 @@
+"""The state of our own parts in a process: hooks, traced APIs, exports and the control channel."""
+
+from msgspec import Struct
+
+
+class HookStatus(Struct, frozen=True):
+    purpose: str
+    target: str
+    state: str  # `waiting`, `hooked` or `skipped`
+    reason: str
+    calls: int
+
+
+class FrameworkStatus(Struct, frozen=True):
+    name: str
+    version: str
+    asynchronous: str | None = None  # what runs the work after the host has moved on, such as `cuda`
+    remarks: tuple[str, ...] = ()
+    hooks: tuple[HookStatus, ...] = ()
+
+
+class ArgumentTotals(Struct, frozen=True):
+    text: str
+    calls: int
+    total_s: float
+
+
+class ApiTotals(Struct, frozen=True):
+    name: str
+    arguments: tuple[ArgumentTotals, ...]  # those that took the most time
+    calls: int
+    total_s: float
+
+
+class ExportStatus(Struct, frozen=True):
+    signal: str
+    to: str
+    delivered: int
+    undelivered: int
+    trouble: str | None = None  # why the last attempt failed
+    unsupported: bool = False  # the destination does not take this signal
+
+
+class ControlAddress(Struct, frozen=True, omit_defaults=True):
+    socket: str | None = None
+    host: str | None = None
+    port: int | None = None
+
+    def __bool__(self) -> bool:
+        return self.socket is not None or self.port is not None

@@ -1,0 +1,98 @@
+"""The snapshot of one process."""
+
+from enum import Enum
+
+from msgspec import Struct, field
+
+from otel_framework.failure import Failure
+from otel_framework.position import Position
+from otel_framework.snapshot.instrumentation import ApiTotals, ControlAddress, ExportStatus, FrameworkStatus
+from otel_framework.snapshot.memory import Memory
+from otel_framework.snapshot.steps import ExplainedSteps, SlowStep, Stall, StepTimes
+from otel_framework.snapshot.totals import Stats, Totals
+
+FORMAT = 1
+RUNNING, FINISHED, FAILED, INTERRUPTED, EXITED, LOST = "running", "finished", "failed", "interrupted", "exited", "lost"
+READER_FIELDS = ("lost", "silent_s")
+
+
+class Stage(Enum):
+    """How far a process is through its life. `distro.lifecycle` says when it moves from one to the next."""
+
+    STARTING = "starting"
+    STEPPING = "stepping"
+    AFTER_LAST_STEP = "after_last_step"
+    ENDED = "ended"
+
+
+class Ending(Struct, frozen=True):
+    status: str
+    time: float
+    exit_code: int | None = None
+    exception: Failure | None = None
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    """Times are seconds since the epoch."""
+
+    # Who it is
+    run_id: str
+    job: str  # shared by the ranks of one job, and by nothing else in the run
+    attempt: int
+    rank: int
+    world_size: int
+    host: str
+    pid: int
+    program: str
+    parent: int | None = None  # the pid of the process that started it
+    runs_steps: bool = False  # False for a loader worker or a launcher, which is no rank
+    may_restart: bool = False
+    imported: str | None = None  # the file that it was made from
+
+    # Where it is in its life
+    started: float
+    updated: float
+    boot_id: str | None = None
+    booted: float | None = None  # by the same setting of the clock as the other times
+    stage: Stage | None = None
+    position: Position | None = None
+    stall: Stall | None = field(default=None, name="standstill")
+    ending: Ending | None = None
+
+    # What it has measured
+    totals: Totals = Totals()
+    step_times: StepTimes | None = field(default=None, name="course")
+    slow_steps: tuple[SlowStep, ...] = ()  # the worst of those that nothing explains
+    explained: tuple[ExplainedSteps, ...] = ()
+    evaluated_after: tuple[int, ...] = ()  # the latest training steps that evaluation followed
+    between_steps_s: float | None = None  # between marked steps
+    memory: Memory = Memory()
+    apis: tuple[ApiTotals, ...] = ()  # those that took the most time
+    workers_stats: Stats = field(default_factory=dict)  # of the workers whose folders it has deleted
+
+    # How it is being recorded
+    frameworks: tuple[FrameworkStatus, ...] = ()
+    exports: tuple[ExportStatus, ...] = ()
+    control: ControlAddress = ControlAddress()
+    calls_file: str | None = None
+    hang_seconds: float | None = None
+    ignored: tuple[str, ...] = ()  # kinds of finding
+    warnings: tuple[str, ...] = ()
+    format: int = FORMAT
+
+    # Only a reader can know these. It fills them in, so that a detector needs no clock. They are not stored.
+    lost: bool = False  # the process is gone, and left no ending
+    silent_s: float = 0.0  # since `updated`
+
+    @property
+    def status(self) -> str:
+        return self.ending.status if self.ending else LOST if self.lost else RUNNING
+
+    @property
+    def asynchronous(self) -> str | None:
+        """What ran the work after the host had moved on, which makes host time mislead."""
+        return next(filter(None, (framework.asynchronous for framework in self.frameworks)), None)
+
+    @property
+    def last_seen(self) -> float:
+        return self.ending.time if self.ending else self.updated

@@ -1,0 +1,50 @@
+"""Single steps that stood out, and step time over the run."""
+
+from msgspec import Struct
+
+WARM_UP, REGULAR, PROFILING = "warm-up", "regular work", "profiling"  # some of the causes that explain a slow step
+
+
+class SlowStep(Struct, frozen=True):
+    kind: str
+    number: int
+    seconds: float
+    usual_s: float  # 0 during warm-up
+    phase: str  # the one that grew the most
+    stack: str | None
+
+    @property
+    def excess_s(self) -> float:
+        return self.seconds - self.usual_s
+
+
+class ExplainedSteps(Struct, frozen=True):
+    """The slow steps that had one known cause."""
+
+    cause: str
+    steps: int = 0
+    seconds: float = 0.0  # beyond their usual time
+    latest: tuple[SlowStep, ...] = ()
+    every: int | None = None  # steps between them, for regular work
+    stack: str | None = None  # of the latest
+
+
+class Stall(Struct, frozen=True):
+    """A step that is overdue."""
+
+    hung: bool
+    seconds: float  # since a phase last began or ended
+    kind: str
+    number: int
+    phase: str
+    stack: str | None
+
+
+class StepTimes(Struct, frozen=True):
+    """The time of the training steps, in intervals of `width` steps."""
+
+    first: int  # a resumed job does not count from 0
+    steps: int
+    width: int
+    total_ns: tuple[int, ...]
+    worst_ns: tuple[int, ...]

@@ -1,0 +1,96 @@
+"""The exact totals of a process's steps, and its stats. Times are in seconds."""
+
+import math
+from collections.abc import Mapping
+
+from msgspec import Struct, field
+
+from otel_framework.names import DATA
+
+MOST_STATS = 8000  # a process's own and its workers', each with a peak
+
+Stats = Mapping[str, tuple[int | float, str]]  # each value with its unit, by the series' label
+
+
+class Distribution(Struct, frozen=True):
+    """A histogram of durations. Empty buckets at either end may be left out."""
+
+    count: int
+    total: float
+    least: float
+    most: float
+    bounds: tuple[float, ...]
+    counts: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        finite = math.isfinite(self.total + self.least + self.most + sum(self.bounds))
+        if not finite or len(self.counts) != len(self.bounds) + 1 or sum(self.counts) != self.count:
+            raise ValueError("not a histogram of durations")
+
+    def quantile(self, share: float) -> float:
+        """Interpolated inside its bucket, so off by at most the bucket's width."""
+        wanted, seen = share * self.count, 0
+        edges = [self.least, *self.bounds, self.most]
+        for index, count in enumerate(self.counts):
+            if count and seen + count >= wanted:
+                low, high = max(edges[index], self.least), min(edges[index + 1], self.most)
+                return low + (high - low) * (wanted - seen) / count
+            seen += count
+        return self.most
+
+
+class PhaseTotals(Struct, frozen=True):
+    name: str
+    parent: str | None  # `data`, for a phase that the user marked inside a fetch
+    host: Distribution
+    device: Distribution | None = None  # of the watched steps only
+
+    @property
+    def waits_for_data(self) -> bool:
+        return DATA in (self.name, self.parent)
+
+
+class KindTotals(Struct, frozen=True):
+    """The steps of one kind."""
+
+    steps: int = 0
+    samples: int | None = None
+    duration: Distribution | None = None
+    phases: tuple[PhaseTotals, ...] = ()
+    recompiles: Mapping[str, Distribution] = field(default_factory=dict)  # by function
+
+    @property
+    def has_device_times(self) -> bool:
+        return any(phase.device for phase in self.phases)
+
+    def phase(self, name: str) -> PhaseTotals | None:
+        return next((each for each in self.phases if (each.name, each.parent) == (name, None)), None)
+
+    def usual_phases(self) -> list[tuple[PhaseTotals, float]]:
+        """Each phase's mean, without its worst step: compiling or one stall is not how the loop usually runs."""
+        steps = self.duration.count - 1 if self.duration else 0
+        return [(each, (each.host.total - each.host.most) / steps) for each in self.phases] if steps else []
+
+    def device_seconds(self, phase: PhaseTotals) -> float | None:
+        """The phase's mean time on the device, in a watched step."""
+        watched = max((each.device.count for each in self.phases if each.device), default=0)
+        return phase.device.total / watched if phase.device else None
+
+
+class Totals(Struct, frozen=True):
+    train: KindTotals = KindTotals()
+    eval: KindTotals = KindTotals()
+    dropped: Mapping[str, int] = field(default_factory=dict)  # by reason
+    stats: Stats = field(default_factory=dict)
+
+    @property
+    def seconds_in_steps(self) -> float:
+        return sum(kind.duration.total for kind in (self.train, self.eval) if kind.duration)
+
+
+def add_stats(known: Stats, more: Stats) -> Stats:
+    found = dict(known)
+    for name, (value, unit) in more.items():
+        if name in found or len(found) < MOST_STATS:
+            found[name] = (found[name][0] if name in found else 0) + value, unit
+    return found
