@@ -65,7 +65,7 @@ def from_logs(folder: Path, output: Path) -> None:
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(name: str, output: Path, command: tuple[str, ...]) -> None:
     """Measure any command into a map. Its output and exit status are passed on."""
-    from otel_framework.memmap.command import end_like, measure
+    from otel_framework.memmap.command import exit_like, measure
 
     with _plain_errors():
         if not name.strip():
@@ -79,7 +79,7 @@ def run(name: str, output: Path, command: tuple[str, ...]) -> None:
     if status >= 0:  # a command that was killed may not have reached its peak
         with _plain_errors(status or 1):
             mapfile.merge(output, {name: figures})
-    end_like(status)
+    exit_like(status)
 
 
 @memmap.command()
@@ -114,13 +114,13 @@ def pack(file: Path, size: str, key: str, listed: TextIO | None, form: str, as_j
             if not tests or any("\0" in name for name in tests):
                 raise MapError(f"{listed.name} is not a list of tests in UTF-8")
         packed = packing.pack(tests, key, budget)
-        account = list(tables.account(packed, key, budget))
+        summary = list(tables.summary(packed, key, budget))
         if as_json or form == "json":
             lines = [json.dumps({"key": key, "budget": budget, **asdict(packed)}, indent=2)]
         elif form == "table":
-            lines, account = [*tables.groups(packed, tests, key), *account], []
+            lines, summary = [*tables.groups(packed, tests, key), *summary], []
         else:
             lines = selections.pytest_lines(packed) if form == "pytest" else selections.ctest_lines(packed)
     click.echo("\n".join(lines), color=True)  # or it would take escape codes out of names
-    for line in account:
+    for line in summary:
         click.echo(line, err=True)

@@ -16,7 +16,7 @@ class Reserved(NamedTuple):
     on_a_device: bool
     own_peak: int
     inherited: int  # what earlier tests have left
-    given_back: int  # since the peak
+    released_since_peak: int  # since the peak
 
 
 class Allocators:
@@ -30,9 +30,9 @@ class Allocators:
     def begin(self) -> None:
         self._start = self._without_caches()
         self._inherited = {key: min(held, self._inherited.get(key, 0)) for key, held in self._start.items()}
-        self._ask(lambda reserves: reserves.reset_peaks())
+        self._call_each(lambda reserves: reserves.reset_peaks())
 
-    def fullest(self) -> Reserved | None:
+    def highest_peak(self) -> Reserved | None:
         """The host's allocator counts only where no device is in use."""
         found = []
         for key, (held, peak) in self._read().items():
@@ -47,20 +47,20 @@ class Allocators:
         self._inherited = {key: max(0, self._inherited.get(key, 0) + more) for key, more in kept.items()}
 
     def _without_caches(self) -> dict[tuple[str, str], int]:
-        self._ask(lambda reserves: reserves.empty_cache())
+        self._call_each(lambda reserves: reserves.empty_cache())
         return {key: held for key, (held, _) in self._read().items()}
 
     def _read(self) -> dict[tuple[str, str], tuple[int, int]]:
-        answers = self._ask(lambda reserves: reserves.read())
+        answers = self._call_each(lambda reserves: reserves.read())
         return {(module, device): sizes for module, answer in answers.items() for device, sizes in answer.items()}
 
-    def _ask(self, question: Callable[[Reserves], T]) -> dict[str, T]:
+    def _call_each(self, action: Callable[[Reserves], T]) -> dict[str, T]:
         answers = {}
         for module, path in self._paths.items():
             if sys.modules.get(module) is not None:
                 try:
                     reserves = self._loaded.get(module) or self._loaded.setdefault(module, pkgutil.resolve_name(path)())
-                    answers[module] = question(reserves)
+                    answers[module] = action(reserves)
                 except Exception as error:  # such as a device that a test has broken; its figure is then absent
                     diagnostics.reraise_if_from_signal_handler(error)
         return answers

@@ -9,7 +9,7 @@ from otel_framework import wording
 from otel_framework.memmap import mapfile
 from otel_framework.memmap.figures import HOST_PEAK, MIB, UNITS, Figures, MapError, in_bytes, parse_key, parse_size
 
-NOISE = 20 * MIB  # growth that no percentage fails on
+MIN_ALLOWED_GROWTH = 20 * MIB  # growth that no percentage fails on
 
 
 class Limit(NamedTuple):
@@ -17,7 +17,7 @@ class Limit(NamedTuple):
     size: int
     saved: int | None = None  # where it comes from a saved map
 
-    def breach(self, figures: Figures) -> str | None:
+    def violation(self, figures: Figures) -> str | None:
         if (actual := in_bytes(figures, self.key)) is None or actual <= self.size:
             return None
         over = f"{wording.size(actual)}, {wording.size(actual - self.size)} over"
@@ -29,14 +29,14 @@ class Limit(NamedTuple):
 class Budgets:
     def __init__(self, options: Iterable[str], baseline: Path | None, growth: str | None) -> None:
         pairs = (option.rpartition("=") for option in options)
-        self._everyones = {parse_key(key or HOST_PEAK): parse_size(size) for key, _, size in pairs}
+        self._default_limits = {parse_key(key or HOST_PEAK): parse_size(size) for key, _, size in pairs}
         if growth is not None and baseline is None:
             raise MapError("--otel-memory-growth needs --otel-memory-baseline")
         self._saved = mapfile.read(baseline) if baseline else {}
         self._share, self._margin = _allowance("10%" if growth is None else growth)
 
     def limits(self, name: str, marked: Mapping[str, int]) -> list[Limit]:
-        found = [Limit(key, size) for key, size in {**self._everyones, **marked}.items()]
+        found = [Limit(key, size) for key, size in {**self._default_limits, **marked}.items()]
         for key in UNITS if name in self._saved else ():
             if (saved := in_bytes(self._saved[name], key)) is not None:
                 found.append(Limit(key, saved + max(int(self._share * saved), self._margin), saved))
@@ -52,7 +52,7 @@ def read_marker(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, i
 
 def _allowance(text: str) -> tuple[float, int]:
     if percent := re.fullmatch(r"\s*(\d{1,9}(\.\d*)?)\s*%\s*", text):
-        return float(percent[1]) / 100, NOISE
+        return float(percent[1]) / 100, MIN_ALLOWED_GROWTH
     try:
         return 0, parse_size(text)
     except MapError:

@@ -32,7 +32,7 @@ def measure(command: Sequence[str]) -> tuple[int, Figures]:
             _on_signals(process.send_signal)
             for number in early:
                 process.send_signal(number)
-            printed = read_lines(_passed_on(process.stdout or ()), "", [])
+            printed = read_lines(_echo_lines(process.stdout or ()), "", [])
         seconds = time.perf_counter() - started
         figures = {key: printed[key] for key in printed.keys() & {RESERVED}} | meter.peaks()
     if HOST_PEAK in figures:
@@ -52,7 +52,7 @@ def _on_signals(pass_on: Callable[[int], None]) -> None:
             signal.signal(number, lambda number, _: None if number in _FROM_THE_TERMINAL else pass_on(number))
 
 
-def _passed_on(lines: Iterable[bytes]) -> Iterator[str]:
+def _echo_lines(lines: Iterable[bytes]) -> Iterator[str]:
     with suppress(BrokenPipeError):  # the command then finds its own pipe closed
         for line in lines:
             sys.stdout.buffer.write(line)
@@ -60,7 +60,7 @@ def _passed_on(lines: Iterable[bytes]) -> Iterator[str]:
             yield line.decode(errors="replace")
 
 
-def end_like(status: int) -> NoReturn:
+def exit_like(status: int) -> NoReturn:
     """By the same signal too, since ctest tells a crash from a failure."""
     if status < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would overwrite the command's

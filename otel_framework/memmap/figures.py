@@ -25,7 +25,7 @@ def in_bytes(figures: Mapping[str, float], key: str) -> int | None:
     return math.ceil(figures[key] * UNITS[key]) if key in figures else None
 
 
-def spelt(figures: Mapping[str, float], key: str) -> str:
+def format_figure(figures: Mapping[str, float], key: str) -> str:
     if key not in figures:
         return "-"
     return wording.duration(figures[key]) if key == TIME else wording.size(figures[key] * UNITS[key])

@@ -17,12 +17,16 @@ class GpuUse:
 
     def begin(self) -> None:
         self.level = self._peak = 0
-        self._unsaid = self._strangers = False
+        self._usage_unknown = self._unmatched_pids = False
 
     @property
     def peak(self) -> int | None:
         """Zero only if none of the GPUs' processes can be ours. In a container, they go by the host's PIDs."""
-        return None if self._unsaid or not (self._peak or (self._handles and not self._strangers)) else self._peak
+        return (
+            None
+            if self._usage_unknown or not (self._peak or (self._handles and not self._unmatched_pids))
+            else self._peak
+        )
 
     def sample(self, pids: Collection[int]) -> None:
         self.level = 0
@@ -30,13 +34,13 @@ class GpuUse:
             try:
                 processes = nvml.nvmlDeviceGetComputeRunningProcesses(handle)
             except nvml.NVMLError:
-                self._strangers = True
+                self._unmatched_pids = True
                 continue
             if not processes:
                 continue
             ours = [each.usedGpuMemory for each in processes if each.pid in pids]
-            self._unsaid |= None in ours
-            if not (ours or self._strangers):
-                self._strangers = not all(access(f"/proc/{each.pid}", F_OK) for each in processes)
+            self._usage_unknown |= None in ours
+            if not (ours or self._unmatched_pids):
+                self._unmatched_pids = not all(access(f"/proc/{each.pid}", F_OK) for each in processes)
             self.level = max(self.level, sum(filter(None, ours)))
         self._peak = max(self._peak, self.level)

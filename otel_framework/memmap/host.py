@@ -18,7 +18,7 @@ from typing import NamedTuple
 READ_BYTES = 2**14
 NEGLIGIBLE = 2**18
 SEARCH_SECONDS = 0.1  # between searches for children, while no process has started anywhere
-WALKING_SHARE = 0.1  # of one core, for each forked child: what it shares is found by walking its pages
+PAGE_WALK_SHARE = 0.1  # of one core, for each forked child: what it shares is found by walking its pages
 _FORKED_WITHOUT_EXEC = 0x40
 _STATUS = re.compile(rb"\n(VmRSS|VmHWM|RssFile):\s*(\d+)")
 _SHARED = re.compile(rb"\nShared_(?:Clean|Dirty):\s*(\d+)")
@@ -31,7 +31,7 @@ class _Status(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Member:
+class _Process:
     forked: bool = False
     resident: int = 0
     peak: int = 0
@@ -39,7 +39,7 @@ class _Member:
     shared_due: float = 0.0
 
 
-class Family:
+class ProcessTree:
     def __init__(self, *, with_self: bool) -> None:
         """Raises OSError where there is no /proc."""
         self._pid, self._with_self = os.getpid(), with_self
@@ -47,7 +47,7 @@ class Family:
         self.pids = [self._pid]
         self.start = self.level = self.peak = 0
         self.resets_work = False  # a sandbox may not allow them
-        self._members: dict[int, _Member] = {}
+        self._processes: dict[int, _Process] = {}
         self._parents: dict[int, int] = {}  # of each descendant
         self._newest_pid, self._search_due = b"", 0.0
 
@@ -55,42 +55,42 @@ class Family:
         """An earlier peak would hide a lower spike between two samples, unless it is `reset`."""
         self.sample()
         if reset:
-            stale = [pid for pid, each in self._members.items() if each.peak > each.resident + NEGLIGIBLE]
+            stale = [pid for pid, each in self._processes.items() if each.peak > each.resident + NEGLIGIBLE]
             self.resets_work = self.resets_work or _reset_peak(self._pid)
             if sum(map(_reset_peak, stale)):
                 self.sample()
         self.start = self.peak = self.level
 
     def sample(self) -> None:
-        parents, members, level, most = self._descendants(), {}, 0, 0
+        parents, processes, level, peak = self._descendants(), {}, 0, 0
         self.pids = [self._pid, *parents]
         for pid in self.pids if self._with_self else parents:
             with suppress(OSError):  # it has ended
-                member, status = self._look_at(pid, parents.get(pid))
+                process, status = self._read_process(pid, parents.get(pid))
                 # A peak that has not moved may be from long ago, when the others held less.
-                most += max(0, (status.resident if status.peak == member.peak else status.peak) - member.shared)
-                level += max(0, status.resident - member.shared)
-                member.resident, member.peak, members[pid] = status.resident, status.peak, member
-        self._members, self.level, self.peak = members, level, max(self.peak, most)
+                peak += max(0, (status.resident if status.peak == process.peak else status.peak) - process.shared)
+                level += max(0, status.resident - process.shared)
+                process.resident, process.peak, processes[pid] = status.resident, status.peak, process
+        self._processes, self.level, self.peak = processes, level, max(self.peak, peak)
 
-    def _look_at(self, pid: int, parent: int | None) -> tuple[_Member, _Status]:
-        member = self._members.get(pid)
-        if member is None or member.forked:
+    def _read_process(self, pid: int, parent: int | None) -> tuple[_Process, _Status]:
+        process = self._processes.get(pid)
+        if process is None or process.forked:
             forked = parent is not None and _is_a_fork(pid)
-            member = member if member and forked else _Member(forked)
+            process = process if process and forked else _Process(forked)
         if parent is None:
-            return member, self._own_status()
-        if not member.forked:
-            return member, _status(pid)
-        if monotonic() >= member.shared_due:
+            return process, self._own_status()
+        if not process.forked:
+            return process, _status(pid)
+        if monotonic() >= process.shared_due:
             spent = thread_time()
-            member.shared = 1024 * sum(map(int, _SHARED.findall(_read(f"/proc/{pid}/smaps_rollup"))))
-            member.shared_due = monotonic() + (thread_time() - spent) / WALKING_SHARE
+            process.shared = 1024 * sum(map(int, _SHARED.findall(_read(f"/proc/{pid}/smaps_rollup"))))
+            process.shared_due = monotonic() + (thread_time() - spent) / PAGE_WALK_SHARE
         before, status, after = _status(parent), _status(pid), _status(parent)
         # Between vfork and exec, it shows its parent's memory as its own. A real fork starts with no file pages.
         if before.of_files <= status.of_files <= after.of_files:
             raise ProcessLookupError
-        return member, status
+        return process, status
 
     def _own_status(self) -> _Status:
         try:

@@ -15,7 +15,7 @@ import pynvml
 from otel_framework.diagnostics import guard
 from otel_framework.memmap.figures import HOST_PEAK, HOST_RETAINED, MIB, NVIDIA, RESERVED, Figures
 from otel_framework.memmap.gpus import GpuUse
-from otel_framework.memmap.host import Family, has_children
+from otel_framework.memmap.host import ProcessTree, has_children
 from otel_framework.pipeline.background import start_thread
 
 if TYPE_CHECKING:
@@ -23,50 +23,54 @@ if TYPE_CHECKING:
 
 IDLE_PERIOD, CHILDREN_PERIOD, GPU_PERIOD = 0.005, 0.002, 0.01  # seconds
 SAMPLING_SHARE = 0.2  # of one core, at most
-WORTH_COLLECTING = 4 * MIB  # a full collection takes far longer than a small test
-MOST_GARBAGE = 16 * MIB  # that imports, shared fixtures and small tests may leave between collections
+GC_AFTER_TEST_BYTES = 4 * MIB  # a full collection takes far longer than a small test
+GC_BETWEEN_TESTS_BYTES = 16 * MIB  # that imports, shared fixtures and small tests may leave between collections
 
 
 class Meter:
-    def __init__(self, allocators: "Allocators | None" = None, *, with_self: bool = True, gentle: bool = False) -> None:
-        """A `gentle` one changes nothing in the process, and so can only sample the host."""
-        self.pid, self._allocators, self._gentle = os.getpid(), allocators, gentle
-        self._host: Family | None = None
+    def __init__(
+        self, allocators: "Allocators | None" = None, *, with_self: bool = True, passive: bool = False
+    ) -> None:
+        """A `passive` one changes nothing in the process, and so can only sample the host."""
+        self.pid, self._allocators, self._passive = os.getpid(), allocators, passive
+        self._host: ProcessTree | None = None
         self._gpus: GpuUse | None = None
         self._host_lock, self._gpu_lock, self._closed = threading.Lock(), threading.Lock(), threading.Event()
         self._gpus_due = 0.0
-        self._collects, self._tidy_level = with_self and not gentle, 0
+        self._collects, self._level_after_gc = with_self and not passive, 0
         self._trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", lambda keep: None)
         with suppress(OSError):
-            self._host = Family(with_self=with_self)
-            self._repeat("test memory", self._watch_the_host)
-        if not gentle:
+            self._host = ProcessTree(with_self=with_self)
+            self._repeat("test memory", self._poll_host)
+        if not passive:
             with suppress(pynvml.NVMLError):
                 self._gpus = GpuUse()
-                self._repeat("test GPUs", self._watch_the_gpus)
+                self._repeat("test GPUs", self._poll_gpus)
 
     def begin(self) -> None:
         self._gpus_due = 0.0
-        self._begin_on_the_host()
+        self._begin_host()
         if self._collects and self._host is not None:
-            if self._host.level > self._tidy_level + MOST_GARBAGE:  # collected during the test, it would hide as much
+            if (
+                self._host.level > self._level_after_gc + GC_BETWEEN_TESTS_BYTES
+            ):  # collected during the test, it would hide as much
                 self._collect()
-                self._begin_on_the_host()
-            self._tidy_level = min(self._tidy_level, self._host.level)
+                self._begin_host()
+            self._level_after_gc = min(self._level_after_gc, self._host.level)
         if self._allocators is not None:
             self._allocators.begin()
         if self._gpus is not None:
             with self._gpu_lock:
                 self._gpus.begin()
 
-    def so_far(self) -> tuple[int, int]:
+    def host_usage(self) -> tuple[int, int]:
         """The host's peak and level, above the start."""
-        self._sample_the_host()
+        self._sample_host()
         return (self._host.peak - self._host.start, self._host.level - self._host.start) if self._host else (0, 0)
 
-    def go_on_from(self, peak: int, level: int, *, afresh: bool) -> None:
-        """What has happened on the host since `so_far` is not the test's; `afresh` starts the devices again too."""
-        self.begin() if afresh else self._begin_on_the_host()
+    def resume_from(self, peak: int, level: int, *, reset_devices: bool) -> None:
+        """Discards host usage since `host_usage()` returned these values, and optionally restarts the GPU peaks."""
+        self.begin() if reset_devices else self._begin_host()
         if self._host is not None:
             with self._host_lock:
                 self._host.start -= level
@@ -75,28 +79,28 @@ class Meter:
     def peaks(self) -> Figures:
         """Since `begin`."""
         figures: Figures = {}
-        self._sample_the_host()
-        if reserved := self._allocators and self._allocators.fullest():
+        self._sample_host()
+        if reserved := self._allocators and self._allocators.highest_peak():
             figures[RESERVED] = reserved.own_peak
         if monotonic() >= self._gpus_due:  # a budget's check may have asked the driver just now
-            self._watch_the_gpus()
+            self._poll_gpus()
             self._gpus_due = monotonic() + GPU_PERIOD
         if self._gpus is not None and (used := self._gpus.peak) is not None:
             if not (reserved and reserved.on_a_device):
                 figures[NVIDIA] = math.ceil(used / MIB)
             elif used:  # or the driver is hiding a process that plainly uses a GPU
-                used = max(used, self._gpus.level + reserved.given_back) - reserved.inherited
+                used = max(used, self._gpus.level + reserved.released_since_peak) - reserved.inherited
                 figures[NVIDIA] = math.ceil(max(used, reserved.own_peak) / MIB)
         if self._host is not None:
             figures[HOST_PEAK] = self._host.peak - self._host.start
         return figures
 
-    def end(self, let_go: Callable[[], None]) -> Figures:
-        """`let_go` drops what the runner still holds of the test."""
+    def end(self, release_test: Callable[[], None]) -> Figures:
+        """`release_test` drops what the runner still holds of the test."""
         figures, kept = self.peaks(), self._allocators.kept() if self._allocators else {}
-        if self._collects and max([self._retained(), *kept.values()]) > WORTH_COLLECTING:
+        if self._collects and max([self._retained(), *kept.values()]) > GC_AFTER_TEST_BYTES:
             # Garbage and free heap are no leak, and the next test would reuse them unseen.
-            let_go()
+            release_test()
             self._collect()
             kept = self._allocators.kept() if self._allocators else {}
         if self._allocators is not None:
@@ -109,42 +113,42 @@ class Meter:
     def _collect(self) -> None:
         gc.collect()
         self._trim_heap(0)
-        self._sample_the_host()
-        self._tidy_level = self._host.level if self._host else 0
+        self._sample_host()
+        self._level_after_gc = self._host.level if self._host else 0
 
-    def _begin_on_the_host(self) -> None:
+    def _begin_host(self) -> None:
         if self._host is not None:
             with self._host_lock:
-                self._host.begin(reset=not self._gentle)
+                self._host.begin(reset=not self._passive)
 
     def _retained(self) -> int:
         return max(0, self._host.level - self._host.start) if self._host else 0
 
-    def _sample_the_host(self) -> None:
+    def _sample_host(self) -> None:
         if self._host is not None:
             with self._host_lock:
                 self._host.sample()
 
-    def _watch_the_host(self) -> float:
+    def _poll_host(self) -> float:
         children = has_children()
         if children or not (self._host and self._host.resets_work):
-            self._sample_the_host()
+            self._sample_host()
         return CHILDREN_PERIOD if children else IDLE_PERIOD
 
-    def _watch_the_gpus(self) -> float:
+    def _poll_gpus(self) -> float:
         if self._gpus is not None:
             with self._gpu_lock:
                 self._gpus.sample(self._host.pids if self._host else [self.pid])
         return GPU_PERIOD
 
-    def _repeat(self, name: str, look: Callable[[], float]) -> None:
-        """`look` returns the seconds until the next."""
+    def _repeat(self, name: str, poll: Callable[[], float]) -> None:
+        """`poll` returns the seconds until the next."""
 
         def run() -> None:
             pause = IDLE_PERIOD
             while not self._closed.wait(pause):
                 spent = thread_time()
                 with guard(f"sampling {name}"):
-                    pause = max(look(), (thread_time() - spent) / SAMPLING_SHARE)
+                    pause = max(poll(), (thread_time() - spent) / SAMPLING_SHARE)
 
         start_thread(name, run)

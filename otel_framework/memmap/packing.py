@@ -14,7 +14,7 @@ from otel_framework.memmap.figures import NVIDIA, RESERVED, TIME, Figures, in_by
 # Tried in turn: the share of the tests, the largest, that are placed for room alone, and the share of spare groups.
 ATTEMPTS = ((0, 0), (0, 0.01), (1 / 8, 0), (1 / 2, 0))
 ROUNDS = 200  # of trades between groups
-TRADING_EFFORT = 300_000  # rounds times tests; counted and not timed, so that every machine packs alike
+REBALANCING_EFFORT = 300_000  # rounds times tests; counted and not timed, so that every machine packs alike
 PARTNERS = 8  # tests that one is compared with for a swap
 
 
@@ -26,13 +26,13 @@ class Test(NamedTuple):
 
 @dataclass(slots=True)
 class Group:
-    room: int
+    free: int
     time: float = 0.0
     tests: list[Test] = field(default_factory=list)
 
     def add(self, test: Test) -> None:
         self.tests.append(test)
-        self.room -= test.size
+        self.free -= test.size
         self.time += test.time
 
 
@@ -67,7 +67,7 @@ def pack(tests: Mapping[str, Figures], key: str, budget: int) -> Packing:
         if _spread(fitting[tight:], attempt):
             groups = attempt
             break
-    _even_out(groups, min(ROUNDS, TRADING_EFFORT // (len(fitting) or 1)))
+    _balance_times(groups, min(ROUNDS, REBALANCING_EFFORT // (len(fitting) or 1)))
     longest_first = (sorted(group.tests, key=lambda test: (-test.time, test.name)) for group in groups if group.tests)
     packing.groups = [[test.name for test in group] for group in longest_first]
     return packing
@@ -76,22 +76,22 @@ def pack(tests: Mapping[str, Figures], key: str, budget: int) -> Packing:
 def _best_fit(largest_first: list[Test], budget: int) -> list[Group]:
     """Each test goes where it leaves the least room."""
     groups: list[Group] = []
-    rooms: list[tuple[int, int]] = []
+    by_free_bytes: list[tuple[int, int]] = []
     for test in largest_first:
-        if (place := bisect_left(rooms, (test.size, 0))) < len(rooms):
-            _, index = rooms.pop(place)
+        if (place := bisect_left(by_free_bytes, (test.size, 0))) < len(by_free_bytes):
+            _, index = by_free_bytes.pop(place)
         else:
             index = len(groups)
             groups.append(Group(budget))
         groups[index].add(test)
-        insort(rooms, (groups[index].room, index))
+        insort(by_free_bytes, (groups[index].free, index))
     return groups
 
 
 def _spread(largest_first: list[Test], groups: list[Group]) -> bool:
     """Each test goes to the quickest group that has room. False if one is left over."""
     quickest: list[tuple[float, int]] = []
-    full = [(-group.room, index) for index, group in enumerate(groups)]  # until the tests get smaller
+    full = [(-group.free, index) for index, group in enumerate(groups)]  # until the tests get smaller
     heapify(full)
     for test in largest_first:
         while full and -full[0][0] >= test.size:
@@ -101,45 +101,45 @@ def _spread(largest_first: list[Test], groups: list[Group]) -> bool:
             return False
         _, index = heappop(quickest)
         groups[index].add(test)
-        heappush(full, (-groups[index].room, index))
+        heappush(full, (-groups[index].free, index))
     return True
 
 
-def _even_out(groups: list[Group], rounds: int) -> None:
-    """Slow groups trade with quick ones: the slowest with the quickest, and in every other round by chance."""
-    chance, half = random.Random(0), len(groups) // 2
+def _balance_times(groups: list[Group], rounds: int) -> None:
+    """Slow groups trade with quick ones: the slowest with the quickest, and in every other round by rng."""
+    rng, half = random.Random(0), len(groups) // 2
     for group in groups:
         group.tests.sort()
     for number in range(rounds):
         groups.sort(key=attrgetter("time"), reverse=True)
-        partners = chance.sample(groups, half) if number % 2 else groups[::-1]
+        partners = rng.sample(groups, half) if number % 2 else groups[::-1]
         for slow, other in zip(groups[:half], partners, strict=False):
-            _trade(slow, other)
+            _rebalance(slow, other)
     groups.sort(key=attrgetter("time"), reverse=True)
 
 
-def _trade(slow: Group, quick: Group) -> None:
+def _rebalance(slow: Group, quick: Group) -> None:
     """Move or swap tests wherever that narrows the gap and both still fit. Their lists stay in order of size."""
     for test in sorted(slow.tests, key=attrgetter("time"), reverse=True):
         if (gap := slow.time - quick.time) <= 0:
             return
-        first = bisect_left(quick.tests, test.size - quick.room, key=attrgetter("size"))
-        last = bisect_right(quick.tests, test.size + slow.room, key=attrgetter("size"))
-        offers = quick.tests[first : last : (last - first) // PARTNERS + 1]
-        if test.size <= quick.room:
-            offers.append(_NOTHING)
-        best = min(offers, key=lambda offer: abs(gap - 2 * (test.time - offer.time)), default=test)
+        first = bisect_left(quick.tests, test.size - quick.free, key=attrgetter("size"))
+        last = bisect_right(quick.tests, test.size + slow.free, key=attrgetter("size"))
+        candidates = quick.tests[first : last : (last - first) // PARTNERS + 1]
+        if test.size <= quick.free:
+            candidates.append(_NO_TEST)
+        best = min(candidates, key=lambda candidate: abs(gap - 2 * (test.time - candidate.time)), default=test)
         if 0 < test.time - best.time < gap:
             _move(test, slow, quick)
-            if best is not _NOTHING:
+            if best is not _NO_TEST:
                 _move(best, quick, slow)
 
 
-_NOTHING = Test(0, 0, "")
+_NO_TEST = Test(0, 0, "")
 
 
 def _move(test: Test, source: Group, target: Group) -> None:
     del source.tests[bisect_left(source.tests, test)]
     insort(target.tests, test)
-    source.room, source.time = source.room + test.size, source.time - test.time
-    target.room, target.time = target.room - test.size, target.time + test.time
+    source.free, source.time = source.free + test.size, source.time - test.time
+    target.free, target.time = target.free - test.size, target.time + test.time

@@ -44,11 +44,11 @@ def start(config: pytest.Config, *, measures: bool, exports: bool) -> None:
         raise pytest.UsageError(f"otel-framework: {error}") from None
     traces = start_tracing() if session.running() or (exports and exporter_names(TRACES)) else None
     if measures or traces:
-        config.pluginmanager.register(Tests(budgets, traces, gentle=not measures), NAME)
+        config.pluginmanager.register(Tests(budgets, traces, passive=not measures), NAME)
 
 
 @dataclass
-class _Run:
+class _TestRun:
     """One test, from its set-up to its teardown."""
 
     item: pytest.Item
@@ -61,10 +61,10 @@ class _Run:
 
 
 class Tests:
-    def __init__(self, budgets: Budgets, traces: Traces | None, *, gentle: bool) -> None:
-        self._budgets, self._traces, self._gentle = budgets, traces, gentle
+    def __init__(self, budgets: Budgets, traces: Traces | None, *, passive: bool) -> None:
+        self._budgets, self._traces, self._passive = budgets, traces, passive
         self._meter: Meter | None = None
-        self._run: _Run | None = None
+        self._run: _TestRun | None = None
         self._verdict = Verdict()
         self._calling = False  # so a report is a subtest's
 
@@ -76,9 +76,9 @@ class Tests:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
-        self._run = run = _Run(item, _name(item))
+        self._run = run = _TestRun(item, _name(item))
         self._verdict.status, self._verdict.failure = SKIP, None  # a plugin may be running it again
-        with self._off_the_clock():
+        with self._untimed():
             self._begin()
         yield
         marked: dict[str, int] = {}
@@ -94,10 +94,10 @@ class Tests:
         """What tests share is not charged to the one that happens to come first, or last."""
         if fixturedef.scope == "function" or self._meter is None or self._run is None:
             return (yield)
-        before, value = self._meter.so_far(), (yield)
+        before, value = self._meter.host_usage(), (yield)
         fixturedef.addfinalizer(self._end)  # the last in, so the first to run
-        with self._off_the_clock():
-            self._meter.go_on_from(*before, afresh=self._run.stage == "setup")
+        with self._untimed():
+            self._meter.resume_from(*before, reset_devices=self._run.stage == "setup")
         return value
 
     @pytest.hookimpl(wrapper=True)
@@ -125,7 +125,7 @@ class Tests:
         if self._meter is not None:
             self._meter.close()
 
-    def _note(self, run: _Run, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
+    def _note(self, run: _TestRun, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
         verdict = self._verdict
         run.seconds += report.duration
         if call.when == "setup":
@@ -143,9 +143,9 @@ class Tests:
             verdict.figures = figures = {**(run.figures or {}), TIME: round(seconds, 6)}
             if verdict.status == PASS and report.passed:
                 self._enforce(run, figures, report)
-            if run.ran and not self._gentle:
+            if run.ran and not self._passive:
                 unchecked = [limit.key for limit in run.limits if limit.key not in figures]
-                grew = any(limit.saved is not None and limit.breach(figures) for limit in run.limits)
+                grew = any(limit.saved is not None and limit.violation(figures) for limit in run.limits)
                 setattr(report, ATTRIBUTE, Result(name=run.name, figures=figures, unchecked=unchecked, grew=grew))
 
     def _note_failure(self, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
@@ -155,13 +155,13 @@ class Tests:
             self._verdict.failure = Failure.of(error)
             self._traces.raised(self._verdict.failure)
 
-    def _enforce(self, run: _Run, figures: Figures, report: pytest.TestReport) -> None:
-        if message := "\n".join(filter(None, (limit.breach(figures) for limit in run.limits))):
+    def _enforce(self, run: _TestRun, figures: Figures, report: pytest.TestReport) -> None:
+        if message := "\n".join(filter(None, (limit.violation(figures) for limit in run.limits))):
             report.outcome, report.longrepr = "failed", message
             vars(report).pop("wasxfail", None)  # or pytest would not count it
 
     @contextmanager
-    def _off_the_clock(self) -> Iterator[None]:
+    def _untimed(self) -> Iterator[None]:
         """pytest would charge the test for our work, which may be a whole garbage collection."""
         started = perf_counter()
         with guard("measuring a test"):
@@ -171,14 +171,14 @@ class Tests:
 
     def _begin(self) -> None:
         if self._meter is None or self._meter.pid != os.getpid():  # pytest-forked gives each test a process
-            self._meter = Meter(None if self._gentle else Allocators(), gentle=self._gentle)
+            self._meter = Meter(None if self._passive else Allocators(), passive=self._passive)
         self._meter.begin()
 
     def _end(self) -> None:
         run = self._run
         if run is not None and run.stage == "teardown" and run.figures is None and self._meter is not None:
-            with self._off_the_clock():
-                run.figures = self._meter.end(lambda: _let_go(run.item))
+            with self._untimed():
+                run.figures = self._meter.end(lambda: _release_test(run.item))
 
 
 def _name(item: pytest.Item) -> str:
@@ -187,7 +187,7 @@ def _name(item: pytest.Item) -> str:
     return ungrouped if ungrouped.endswith(item.name) else item.nodeid
 
 
-def _let_go(item: pytest.Item) -> None:
+def _release_test(item: pytest.Item) -> None:
     """pytest keeps a test's fixtures until its last report, and a failed one's frames until the next test is called."""
     if arguments := getattr(item, "funcargs", None):
         arguments.update(dict.fromkeys(arguments.keys() - {"request"}))

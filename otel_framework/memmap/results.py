@@ -32,7 +32,7 @@ class Results:
         self._measured: mapfile.Map = {}
         self._stored: mapfile.Map = {}
         self._unchecked: Counter[str] = Counter()
-        self._last_word = ""
+        self._final_message = ""
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         result: Result | None = getattr(report, ATTRIBUTE, None)
@@ -51,18 +51,18 @@ class Results:
         if self._file is not None:
             try:
                 mapfile.merge(self._file, self._stored)
-                self._last_word = f"{wording.count(len(self._stored), 'test')} written to {self._file}"
+                self._final_message = f"{wording.count(len(self._stored), 'test')} written to {self._file}"
             except MapError as error:
-                self._last_word = f"ERROR: the map was not written: {error}"
+                self._final_message = f"ERROR: the map was not written: {error}"
                 session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
 
     def pytest_terminal_summary(self, terminalreporter: "TerminalReporter") -> None:
-        lines = tables.heaviest_and_leakiest(self._measured)
+        lines = tables.top_tests(self._measured)
         for key, tests in self._unchecked.items():
             lines.append(
                 f"{key} could not be measured in {wording.count(tests, 'test')}, so its limit was not checked."
             )
-        if lines := [*lines, *filter(None, [self._last_word])]:
+        if lines := [*lines, *filter(None, [self._final_message])]:
             terminalreporter.section("memory")
             for line in lines:
                 terminalreporter.line(line)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from heapq import nlargest
 
 from otel_framework import wording
-from otel_framework.memmap.figures import HOST_PEAK, HOST_RETAINED, MIB, NVIDIA, RESERVED, TIME, UNITS, spelt
+from otel_framework.memmap.figures import HOST_PEAK, HOST_RETAINED, MIB, NVIDIA, RESERVED, TIME, UNITS, format_figure
 from otel_framework.memmap.mapfile import Map
 from otel_framework.memmap.packing import Packing
 from otel_framework.report.sentences import printable
@@ -14,14 +14,14 @@ _HEADINGS = {HOST_PEAK: "host peak", HOST_RETAINED: "retained", NVIDIA: "GPU", R
 _RANKINGS = {NVIDIA: "heaviest on the GPU", HOST_PEAK: "heaviest", HOST_RETAINED: "leakiest"}
 
 
-def heaviest_and_leakiest(tests: Map) -> list[str]:
+def top_tests(tests: Map) -> list[str]:
     keys = [key for key in _HEADINGS if any(key in figures for figures in tests.values())]
     rows, notes = [], []
     for key, title in _RANKINGS.items():
         notable = ((figures[key], name) for name, figures in tests.items() if figures.get(key, 0) * UNITS[key] >= MIB)
         if ranked := nlargest(TESTS_SHOWN, notable):
             rows.append([*map(_HEADINGS.__getitem__, keys), title])
-            rows += [[*(spelt(tests[name], each) for each in keys), f"  {name}"] for _, name in ranked]
+            rows += [[*(format_figure(tests[name], each) for each in keys), f"  {name}"] for _, name in ranked]
         elif key in keys and key != NVIDIA:
             notes.append(f"No test {'took' if key == HOST_PEAK else 'retained'} as much as 1 MiB of host memory.")
     return [*_aligned(rows), *notes]
@@ -32,28 +32,36 @@ def groups(packing: Packing, tests: Map, key: str) -> list[str]:
     for number, names in enumerate(packing.groups[:GROUPS_SHOWN], 1):
         known = (each for each in (key, TIME) if all(each in tests[name] for name in names))
         totals = {each: sum(tests[name][each] for name in names) for each in known}
-        rows.append([str(number), f"{len(names):,}", spelt(totals, key), spelt(totals, TIME), _some(names)])
+        rows.append(
+            [
+                str(number),
+                f"{len(names):,}",
+                format_figure(totals, key),
+                format_figure(totals, TIME),
+                _first_names(names),
+            ]
+        )
     hidden = len(packing.groups) - GROUPS_SHOWN
     return [*_aligned(rows), *([f"and {wording.count(hidden, 'more group')}"] if hidden > 0 else [])]
 
 
-def account(packing: Packing, key: str, budget: int) -> Iterator[str]:
+def summary(packing: Packing, key: str, budget: int) -> Iterator[str]:
     """What became of every test."""
     packed = wording.count(sum(map(len, packing.groups)), "test")
     if packing.groups:
         yield f"{packed} in {wording.count(len(packing.groups), 'group')}, each within {wording.size(budget)} of {key}."
-    for names, fate in (
+    for names, label in (
         (packing.no_gpu, "No GPU, to run together"),
         (packing.unknown, f"Unknown, with no {key}, each to run alone"),
         (packing.too_large, "Too large for the budget, each to run alone"),
     ):
         if names:
-            yield printable(f"{fate}: {wording.count(len(names), 'test')} ({_some(names)}).")
+            yield printable(f"{label}: {wording.count(len(names), 'test')} ({_first_names(names)}).")
     if not (packing.groups or packing.no_gpu or packing.too_large):
         yield f"No test has {key}; --key chooses another figure."
 
 
-def _some(names: list[str]) -> str:
+def _first_names(names: list[str]) -> str:
     return ", ".join(names[:NAMES_SHOWN]) + ", ..." * (len(names) > NAMES_SHOWN)
 
 

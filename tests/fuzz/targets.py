@@ -106,8 +106,8 @@ def memory_map(data, folder):
     with suppress(MapError):
         tests = mapfile.read(file)
         packed = packing.pack(tests, NVIDIA, 2**33)
-        lines = [*map_tables.groups(packed, tests, NVIDIA), *map_tables.account(packed, NVIDIA, 2**33)]
-        assert "".join([*lines, *map_tables.heaviest_and_leakiest(tests)]).encode()
+        lines = [*map_tables.groups(packed, tests, NVIDIA), *map_tables.summary(packed, NVIDIA, 2**33)]
+        assert "".join([*lines, *map_tables.top_tests(tests)]).encode()
         mapfile.merge(file, {})
         assert strict_json(file.read_bytes()).keys() == tests.keys()
         assert selections.pytest_lines(packed) and selections.ctest_lines(packed)

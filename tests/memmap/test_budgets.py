@@ -83,8 +83,8 @@ def test_growth_fails_and_does_not_become_the_baseline(suite):
 def test_the_growth_that_is_allowed(tmp_path, growth, mib):
     (tmp_path / "map").write_text('{"t": {"mem_nvidia": 1000, "time": 1}}')
     (limit,) = Budgets([], tmp_path / "map", growth).limits("t", {})
-    assert limit.breach({"mem_nvidia": mib}) is None and limit.breach({}) is None
-    assert "1 MiB over" in limit.breach({"mem_nvidia": mib + 1})
+    assert limit.violation({"mem_nvidia": mib}) is None and limit.violation({}) is None
+    assert "1 MiB over" in limit.violation({"mem_nvidia": mib + 1})
 
 
 @pytest.mark.parametrize(
