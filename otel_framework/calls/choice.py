@@ -29,13 +29,13 @@ def read_choice(setting: str, directory: Path) -> tuple[list[str], list[str]]:
             chosen += item.split()
             continue
         try:
-            chosen += _listed(directory / os.path.expanduser(item))
+            chosen += _read_api_list(directory / os.path.expanduser(item))
         except (OSError, ValueError) as error:
             problems.append(f"{APIS}: cannot use {item} ({' '.join(str(error).split()):.200})")
     return list(dict.fromkeys(name if "." in name else name.lower() for name in chosen)), problems
 
 
-def _listed(path: Path) -> list[str]:
+def _read_api_list(path: Path) -> list[str]:
     import yaml
 
     if path.stat().st_size > FILE_BYTES:

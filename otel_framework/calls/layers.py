@@ -4,7 +4,7 @@ import threading
 from time import perf_counter_ns
 from typing import Any
 
-from otel_framework.calls.lines import Speller
+from otel_framework.calls.lines import ArgumentFormatter
 from otel_framework.calls.table import Api, Signature, Table
 from otel_framework.calls.wrappers import UNFLUSHED_CALLS, record
 from otel_framework.failure import Failure
@@ -49,8 +49,8 @@ class Layers:
             return ()
         _, paths, outer = models[-1]
         path = paths.get(id(model)) or f"{outer}.{type(model).__name__}"
-        api, speller = self._table.api(path, captured=False), Speller(self._describe)
-        signature = self._table.signature(api, speller.arguments(args[1:], kwargs), speller.device)
+        api, formatter = self._table.api(path, captured=False), ArgumentFormatter(self._describe)
+        signature = self._table.signature(api, formatter.arguments(args[1:], kwargs), formatter.device)
         models.append((id(model), paths, path))
         return api, signature, perf_counter_ns()
 

@@ -34,15 +34,18 @@ class Call:
     kwargs: dict[str, Any]
 
 
-class Speller:
+class ArgumentFormatter:
     """Writes one call's arguments. `describe` knows a framework's values, and runs none of the job's code."""
 
     def __init__(self, describe: Callable[[Any], Tensor | Named | None] = lambda value: None) -> None:
         self.device: str | None = None  # of the first tensor
-        self._describe, self._room = describe, ITEMS_IN_A_LINE
+        self._describe, self._items_left = describe, ITEMS_IN_A_LINE
 
     def arguments(self, args: Iterable[Any], kwargs: Mapping[str, Any]) -> str:
-        values = [*(("", value) for value in args), *((f"{_word(name)}=", value) for name, value in kwargs.items())]
+        values = [
+            *(("", value) for value in args),
+            *((f"{_identifier(name)}=", value) for name, value in kwargs.items()),
+        ]
         return "".join(f"{name}{self._value(value, 0)}, " for name, value in values[:ITEMS_IN_A_LINE])
 
     def _value(self, value: Any, depth: int) -> str:
@@ -63,24 +66,24 @@ class Speller:
             scalar = value.item()
             if type(scalar) is not kind:
                 return self._value(scalar, depth)
-        described = value if kind in (Tensor, Named) else self._describe(value) or _plain(value)
+        described = value if kind in (Tensor, Named) else self._describe(value) or _describe_builtin(value)
         if isinstance(described, Named):
-            return f"{described.kind}({_word(described.name, '.:')})"
+            return f"{described.kind}({_identifier(described.name, '.:')})"
         self.device = self.device or described.device
         return f"Tensor({list(described.shape)},{json.dumps(described.dtype)})"
 
     def _items(self, value: Any, depth: int) -> str | None:
         base: Any = list if issubclass(type(value), list) else tuple
-        if base.__len__(value) > self._room:
+        if base.__len__(value) > self._items_left:
             return None
         items = list(base.__iter__(value))
         if sum(type(item) in (int, float, str) for item in items) > NUMBERS_IN_A_LIST:
             return None
-        self._room -= len(items)
+        self._items_left -= len(items)
         return "".join(f"{self._value(item, depth + 1)}," for item in items)
 
 
-def _plain(value: Any) -> Tensor | Named:
+def _describe_builtin(value: Any) -> Tensor | Named:
     kind = type(value)
     if kind.__module__ == "numpy" and kind.__name__ == "ndarray":
         return Tensor(value.shape, value.dtype.name)
@@ -91,5 +94,5 @@ def _plain(value: Any) -> Tensor | Named:
     return Named("Object", kind.__name__)
 
 
-def _word(text: str, also: str = "") -> str:
+def _identifier(text: str, also: str = "") -> str:
     return re.sub(rf"[^\w{also}]", "_", text[:STRING_CHARS], flags=re.ASCII) or "_"

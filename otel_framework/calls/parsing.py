@@ -43,7 +43,7 @@ class _Parser:
         def argument() -> None:
             if self._tokens[self._at + 1][1] == "=":
                 name = self._take("word", "a keyword")
-                self._mark("=")
+                self._expect("=")
                 kwargs[name] = self._value(0)
             else:
                 args.append(self._value(0))
@@ -70,9 +70,9 @@ class _Parser:
         if text == "Tensor":
             return self._tensor(depth)
         if text[0].isupper() or text == "type":
-            self._mark("(")
+            self._expect("(")
             named = Named(text, self._take("number" if self._tokens[self._at][0] == "number" else "word", "a name"))
-            self._mark(")")
+            self._expect(")")
             return named
         items = self._sequence("[]" if text == "list" else "()", lambda: self._value(depth + 1))
         try:
@@ -87,21 +87,21 @@ class _Parser:
             raise ValueError(f"a bad {text}: {error}") from None
 
     def _tensor(self, depth: int) -> Tensor:
-        self._mark("(")
+        self._expect("(")
         if sized := self._tokens[self._at][1] == "paddle.Size":
             self._at += 1
-            self._mark("(")
+            self._expect("(")
         shape = self._sequence("[]", self._size)
         if sized:
-            self._mark(")")
-        self._mark(",")
+            self._expect(")")
+        self._expect(",")
         tensor = Tensor(tuple(shape), self._string())
         while self._tokens[self._at][1] == ",":  # newer tools add keywords, such as a place
             self._at += 1
             self._take("word", "a keyword")
-            self._mark("=")
+            self._expect("=")
             self._value(max(DEPTH, depth + 1))
-        self._mark(")")
+        self._expect(")")
         return tensor
 
     def _number(self) -> float:
@@ -125,16 +125,16 @@ class _Parser:
             raise self._error("a string with JSON's escapes") from None
 
     def _sequence(self, brackets: str, item: Callable[[], Any]) -> list[Any]:
-        self._mark(brackets[0])
+        self._expect(brackets[0])
         items = []
         while self._tokens[self._at][1] != brackets[1]:
             items.append(item())
             if self._tokens[self._at][1] != brackets[1]:
-                self._mark(",")
+                self._expect(",")
         self._at += 1
         return items
 
-    def _mark(self, mark: str) -> None:
+    def _expect(self, mark: str) -> None:
         if self._tokens[self._at][1] != mark:
             raise self._error(repr(mark))
         self._at += 1

@@ -9,7 +9,7 @@ from typing import Any
 
 import wrapt
 
-from otel_framework.calls.lines import NUMBERS_IN_A_LIST, STRING_CHARS, Speller
+from otel_framework.calls.lines import NUMBERS_IN_A_LIST, STRING_CHARS, ArgumentFormatter
 from otel_framework.calls.operations import Operations
 from otel_framework.calls.table import Api, Signature, Table
 from otel_framework.failure import Failure
@@ -128,8 +128,8 @@ class Wrappers:
         try:
             if self._framework.tracing() and not self._operations.sees_traces:
                 return None
-            speller = Speller(self._operations.describe)
-            signature = self._table.signature(api, speller.arguments(args, kwargs), speller.device)
+            formatter = ArgumentFormatter(self._operations.describe)
+            signature = self._table.signature(api, formatter.arguments(args, kwargs), formatter.device)
             if api.short_cuts_left > 0 and signature.waiting is not api.rest.waiting and not self._operations.watched():
                 self._remember(api, args, kwargs, signature)
             return signature

@@ -29,7 +29,7 @@ def send(name: str | None, url: str | None, protocol: str | None) -> None:
 
     run, _ = open_run(name)
     endpoints = _endpoints(url, protocol)
-    troubles, declined, taken = list(run.problems), [], []
+    problems, declined, taken = list(run.problems), [], []
     with progress_bar() as progress:
         size = sum(sender.size(run, endpoint.signal) for endpoint in endpoints)
         task = progress.add_task("Sending", total=size)
@@ -46,17 +46,17 @@ def send(name: str | None, url: str | None, protocol: str | None) -> None:
             except OSError as error:
                 raise click.ClickException(str(error)) from error
             taken += [wording.count(sent.items, NOUNS[endpoint.signal])] if sent.items else []
-            troubles += [f"it rejected {wording.count(sent.rejected, NOUNS[endpoint.signal])}"] if sent.rejected else []
+            problems += [f"it rejected {wording.count(sent.rejected, NOUNS[endpoint.signal])}"] if sent.rejected else []
             if sent.damaged:
-                troubles.append(f"skipped {wording.count(len(sent.damaged), 'damaged line')}, from {sent.damaged[0]}")
+                problems.append(f"skipped {wording.count(len(sent.damaged), 'damaged line')}, from {sent.damaged[0]}")
     address = endpoints[0].address
     if declined and not taken:
         raise click.ClickException(f"{address} takes no {', '.join(declined)}; is it an OTLP endpoint?")
     click.echo(f"Sent {', '.join(taken) or 'nothing'} to {address}.")
     if declined:
         click.echo(f"It does not take {' or '.join(declined)}.")
-    if troubles:
-        raise click.ClickException("; ".join(troubles))
+    if problems:
+        raise click.ClickException("; ".join(problems))
 
 
 def _endpoints(url: str | None, protocol: str | None) -> list[Endpoint]:

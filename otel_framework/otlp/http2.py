@@ -42,9 +42,9 @@ def _exchange(peer: socket.socket, headers: dict[str, str], body: bytes, deadlin
     connection = H2Connection(H2Configuration(header_encoding="latin-1"))
     connection.initiate_connection()
     connection.send_headers(STREAM, [(":method", "POST"), *headers.items()])
-    reply, sent, greeted = Reply(), 0, False
+    reply, sent, got_first_frame = Reply(), 0, False
     while True:
-        while (size := min(len(body) - sent, _room(connection))) > 0:
+        while (size := min(len(body) - sent, _sendable_bytes(connection))) > 0:
             connection.send_data(STREAM, body[sent : sent + size], end_stream=sent + size == len(body))
             sent += size
         if (left := deadline - time.monotonic()) <= 0:
@@ -53,9 +53,9 @@ def _exchange(peer: socket.socket, headers: dict[str, str], body: bytes, deadlin
         peer.sendall(connection.data_to_send())
         if not (received := peer.recv(RESPONSE_BYTES)):
             raise ConnectionError("it closed the connection")
-        if not greeted and received[3:4] not in (b"", SETTINGS):
+        if not got_first_frame and received[3:4] not in (b"", SETTINGS):
             raise ConnectionError("the answer is not gRPC; is it an HTTP port?")
-        greeted = True
+        got_first_frame = True
         for event in connection.receive_data(received):
             if isinstance(event, events.ResponseReceived | events.TrailersReceived):
                 reply.headers.update(event.headers)  # type: ignore[arg-type]  # decoded, as configured
@@ -68,5 +68,5 @@ def _exchange(peer: socket.socket, headers: dict[str, str], body: bytes, deadlin
                 raise ConnectionError("it broke off the request")
 
 
-def _room(connection: H2Connection) -> int:
+def _sendable_bytes(connection: H2Connection) -> int:
     return min(connection.local_flow_control_window(STREAM), connection.max_outbound_frame_size)

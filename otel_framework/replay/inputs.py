@@ -23,7 +23,7 @@ _NEEDS_POSITIVE = re.compile(
 )
 
 
-class Unsuitable(Exception):
+class CannotRebuild(Exception):
     """The call cannot be rebuilt. The message says why."""
 
 
@@ -42,7 +42,7 @@ def check_size(call: Call, most: int) -> None:
         shape = next((each for each in values if isinstance(each, list | tuple)), call.args)
         elements = math.prod(abs(each) or 1 for each in shape if type(each) is int)
     if elements > most:
-        raise Unsuitable(f"its tensors have over {most:,} elements; --max-elements raises the limit")
+        raise CannotRebuild(f"its tensors have over {most:,} elements; --max-elements raises the limit")
 
 
 class Inputs:
@@ -66,7 +66,7 @@ class Inputs:
         if value.kind == "Place":
             return self._operations.place(self._device or value.name)
         if value.kind == "Object" or not _DTYPE.fullmatch(name):
-            raise Unsuitable(f"{value.kind}({value.name}) cannot be rebuilt")
+            raise CannotRebuild(f"{value.kind}({value.name}) cannot be rebuilt")
         if value.kind == "type" and value.name.startswith("numpy."):
             return np.dtype(name).type
         python = {"int": int, "float": float, "bool": bool, "complex": complex}
@@ -74,7 +74,7 @@ class Inputs:
 
     def _array(self, tensor: Tensor) -> Any:
         if not _DTYPE.fullmatch(tensor.dtype):
-            raise Unsuitable(f"tensors of {tensor.dtype!r:.40} cannot be rebuilt")
+            raise CannotRebuild(f"tensors of {tensor.dtype!r:.40} cannot be rebuilt")
         shape, random = [UNKNOWN_SIZE if size < 0 else size for size in tensor.shape], self._random
         if tensor.dtype.startswith("bool"):
             mask = np.asarray(random.uniform(size=shape) < 0.5)

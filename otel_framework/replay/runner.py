@@ -28,14 +28,14 @@ class _Worker:
     def __init__(self, operations_class: str, options: Options) -> None:
         context = multiprocessing.get_context("spawn")
         self._options = options
-        self._connection, theirs = context.Pipe()
-        self._process = context.Process(target=serve, args=(theirs, operations_class, options), daemon=True)
+        self._connection, worker_end = context.Pipe()
+        self._process = context.Process(target=serve, args=(worker_end, operations_class, options), daemon=True)
         self._process.start()
-        theirs.close()
-        self.alive, self._most_bytes = True, float("inf")
-        status, self.trouble = self._answer(LOAD_SECONDS)
+        worker_end.close()
+        self.alive, self._max_bytes = True, float("inf")
+        status, self.load_error = self._answer(LOAD_SECONDS)
         if status == PASSED:
-            self._most_bytes = self._resident() + options.max_bytes
+            self._max_bytes = self._resident() + options.max_bytes
 
     def run(self, call: Call) -> tuple[str, str]:
         with suppress(OSError):  # it has died, which the answer will say
@@ -45,7 +45,7 @@ class _Worker:
     def _answer(self, seconds: float) -> tuple[str, str]:
         deadline = time.monotonic() + seconds
         while not self._connection.poll(0.05):
-            if self._resident() > self._most_bytes:
+            if self._resident() > self._max_bytes:
                 return self._end("it took too much memory; --max-memory raises the limit")
             if time.monotonic() > deadline:
                 return self._end(f"no result in {seconds:g} s; --timeout raises the limit")
@@ -87,9 +87,9 @@ def replay(lines: Iterable[str], frameworks: Mapping[str, str], options: Options
         if (chosen := frameworks.get(call.api.partition(".")[0])) is None:
             return SKIPPED, "it is no API of a supported framework"
         worker = workers.get(chosen)
-        if worker is None or not (worker.alive or worker.trouble):
+        if worker is None or not (worker.alive or worker.load_error):
             worker = workers[chosen] = _Worker(chosen, options)
-        return (SKIPPED, worker.trouble) if worker.trouble else worker.run(call)
+        return (SKIPPED, worker.load_error) if worker.load_error else worker.run(call)
 
     try:
         for number, line in enumerate(lines, 1):

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from otel_framework.calls.lines import Call, Speller, Tensor
+from otel_framework.calls.lines import ArgumentFormatter, Call, Tensor
 
 if TYPE_CHECKING:
     from otel_framework.calls.operations import Operations
@@ -43,7 +43,7 @@ def serve(connection: Connection, operations_class: str, options: Options) -> No
     try:
         operations = pkgutil.resolve_name(operations_class)()
     except Exception as error:
-        connection.send((SKIPPED, f"its framework cannot be loaded ({_brief(error)})"))
+        connection.send((SKIPPED, f"its framework cannot be loaded ({_one_line(error)})"))
         return
     connection.send((PASSED, ""))
     while True:
@@ -51,7 +51,7 @@ def serve(connection: Connection, operations_class: str, options: Options) -> No
 
 
 def _replay(call: Call, operations: "Operations", options: Options) -> tuple[str, str]:
-    from otel_framework.replay.inputs import Unsuitable, check_size
+    from otel_framework.replay.inputs import CannotRebuild, check_size
 
     namespace, _, name = call.api.partition(".")[2].rpartition(".")
     try:
@@ -65,16 +65,16 @@ def _replay(call: Call, operations: "Operations", options: Options) -> tuple[str
         check_size(call, options.max_elements)
         # The same whichever way the line was spelt, so that results can be compared.
         identity = hashlib.sha256(
-            f"{options.seed} {namespace}.{name}({Speller().arguments(call.args, call.kwargs)})".encode()
+            f"{options.seed} {namespace}.{name}({ArgumentFormatter().arguments(call.args, call.kwargs)})".encode()
         )
         result = _run(call, getattr(operations.owner(namespace), name), operations, options, identity.digest())
         arrays = list(_arrays(result, operations))  # also waits for the work, and so for its errors
         file = f"{operations.root}-{identity.hexdigest()[:32]}.npz"
         return _store_and_compare([] if "empty" in name else arrays, file, options)
-    except Unsuitable as error:
+    except CannotRebuild as error:
         return SKIPPED, str(error)
     except Exception as error:
-        return FAILED, _brief(error)
+        return FAILED, _one_line(error)
 
 
 def _run(call: Call, function: Any, operations: "Operations", options: Options, digest: bytes) -> Any:
@@ -130,5 +130,5 @@ def _store_and_compare(arrays: list[Any], file: str, options: Options) -> tuple[
     return PASSED, ""
 
 
-def _brief(error: Exception) -> str:
+def _one_line(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split()):.300}"

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_framework.calls.lines import Call, Named, Speller, Tensor
+from otel_framework.calls.lines import ArgumentFormatter, Call, Named, Tensor
 from otel_framework.calls.parsing import parse
 
 words = st.from_regex(r"[a-z_][a-z0-9_]{0,8}", fullmatch=True)
@@ -24,13 +24,13 @@ leaves = st.one_of(
 values = st.recursive(leaves, lambda inner: st.lists(inner, max_size=4) | st.tuples(inner, inner), max_leaves=8)
 
 
-def spelt(*args, **kwargs):
-    return Speller().arguments(args, kwargs)
+def formatted(*args, **kwargs):
+    return ArgumentFormatter().arguments(args, kwargs)
 
 
 @given(st.lists(values, max_size=4), st.dictionaries(words, values, max_size=3))
 def test_a_written_call_is_one_line_that_parses_back(args, kwargs):
-    line = f"paddle.nn.f({Speller().arguments(args, kwargs)})"
+    line = f"paddle.nn.f({ArgumentFormatter().arguments(args, kwargs)})"
     assert line.isascii() and line.isprintable()
     assert repr(parse(line)) == repr(Call("paddle.nn.f", tuple(args), kwargs))  # NaN equals nothing
 
@@ -44,17 +44,17 @@ def test_any_text_gives_a_call_or_a_value_error(parts):
 
 
 def test_the_spelling_is_paddles():
-    assert spelt(Tensor((8, 8), "float32"), [-1, 8]) == 'Tensor([8, 8],"float32"), list[-1,8,], '
-    assert spelt((..., None, slice(0, 2)), 1e-7, low=-math.inf, fill=math.nan) == (
+    assert formatted(Tensor((8, 8), "float32"), [-1, 8]) == 'Tensor([8, 8],"float32"), list[-1,8,], '
+    assert formatted((..., None, slice(0, 2)), 1e-7, low=-math.inf, fill=math.nan) == (
         "tuple(Ellipsis,None,slice(0,2,None),), 1e-07, low=-math.inf, fill=nan, "
     )
-    assert spelt(np.float32, np.int64(3), 1 + 2j) == "type(numpy.float32), 3, complex(1.0,2.0), "
+    assert formatted(np.float32, np.int64(3), 1 + 2j) == "type(numpy.float32), 3, complex(1.0,2.0), "
 
 
 def test_data_is_never_spelt():
-    assert spelt(np.array([7]), np.ones((2, 3))) == 'Tensor([1],"int64"), Tensor([2, 3],"float64"), '
-    assert spelt(list(range(33)), b"secret", {"key": "secret"}) == "Object(list), Object(bytes), Object(dict), "
-    assert spelt("x" * 10**6) == f'"{"x" * 97}...", '
+    assert formatted(np.array([7]), np.ones((2, 3))) == 'Tensor([1],"int64"), Tensor([2, 3],"float64"), '
+    assert formatted(list(range(33)), b"secret", {"key": "secret"}) == "Object(list), Object(bytes), Object(dict), "
+    assert formatted("x" * 10**6) == f'"{"x" * 97}...", '
 
 
 def test_spelling_runs_none_of_the_jobs_code_and_ends():
@@ -63,8 +63,8 @@ def test_spelling_runs_none_of_the_jobs_code_and_ends():
 
     endless = []
     endless += [endless] * 30
-    assert spelt(Touchy([1]), 10**5000) == "list[1,], Object(int), "
-    assert len(spelt(endless)) < 20_000
+    assert formatted(Touchy([1]), 10**5000) == "list[1,], Object(int), "
+    assert len(formatted(endless)) < 20_000
 
 
 @pytest.mark.parametrize(

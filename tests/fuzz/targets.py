@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from otel_framework import settings
 from otel_framework.analysis.summary import summarize
-from otel_framework.calls.lines import Speller
+from otel_framework.calls.lines import ArgumentFormatter
 from otel_framework.calls.parsing import parse
 from otel_framework.cli import main
 from otel_framework.distro import launchers
@@ -63,7 +63,7 @@ def call_line(data, folder):
     except ValueError as error:
         assert str(error).startswith(("expected ", "a bad ", "longer than ")), error
     else:
-        parse(f"f({Speller().arguments(call.args, call.kwargs)})")
+        parse(f"f({ArgumentFormatter().arguments(call.args, call.kwargs)})")
 
 
 def _profile(name):
