@@ -14,7 +14,7 @@ from otel_framework.names import Measurement, Metric
 from otel_framework.stats import _registry
 from otel_framework.stats._callbacks import WAIT_SECONDS, Callbacks, StartThread
 from otel_framework.stats._stat import Attributes, Definition, Snapshot, Stat, exportable
-from otel_framework.stats._workers import Mirror, Mirrors
+from otel_framework.stats._workers import WorkerFileReader, WorkerFileWriter
 
 
 @dataclass
@@ -37,10 +37,10 @@ class Publisher:
     ) -> None:
         """`folder_of` makes the folder for the workers of another process, or names this one's, given None."""
         self._folder_of, self._ensure_started, self._drop = folder_of, ensure_started, drop
-        self._mirrors = Mirrors(folder_of(None))
-        self._mirror: Mirror | None = None
+        self._reader = WorkerFileReader(folder_of(None))
+        self._writer: WorkerFileWriter | None = None
         self._series: dict[tuple[str, Attributes], _Series] = {}
-        self._mirrored: set[Stat] = set()
+        self._sent_to_parent: set[Stat] = set()
         self._refused = 0
         self._callbacks, self._lock = Callbacks(start_thread), threading.RLock()
 
@@ -51,10 +51,10 @@ class Publisher:
 
     def close(self) -> None:
         self._callbacks.warn_if_blocked(if_asked_before=time.monotonic() - WAIT_SECONDS)
-        shutil.rmtree(self._mirrors.folder, ignore_errors=True)
+        shutil.rmtree(self._reader.folder, ignore_errors=True)
 
     def has_work(self) -> bool:
-        return bool(self._own()) or any(self._mirrors.folder.glob("*"))
+        return bool(self._own()) or any(self._reader.folder.glob("*"))
 
     def _first_update(self, stat: Stat) -> None:
         with diagnostics.guard("publishing a stat"):
@@ -63,25 +63,25 @@ class Publisher:
             if getattr(process, "_inheriting", False):
                 _registry.await_update(stat)  # a spawned process does not know yet what it is
             elif multiprocessing and process and process.daemon and stat._callback is None:
-                self._start_mirroring(stat, multiprocessing.parent_process().pid)
+                self._start_sending_to_parent(stat, multiprocessing.parent_process().pid)
             else:
                 self._ensure_started()
 
-    def _start_mirroring(self, stat: Stat, parent: int) -> None:
+    def _start_sending_to_parent(self, stat: Stat, parent: int) -> None:
         try:
-            self._mirror = self._mirror or Mirror(self._folder_of(parent))
-            self._mirrored.add(stat)
-            self._mirror.write(stat)
+            self._writer = self._writer or WorkerFileWriter(self._folder_of(parent))
+            self._sent_to_parent.add(stat)
+            self._writer.write(stat)
             stat._notify = self._write_through
         except OSError as error:
             diagnostics.log.info("a worker exports its own stats: %s", error)
-            self._mirrored.discard(stat)
+            self._sent_to_parent.discard(stat)
             self._ensure_started()
 
     def _write_through(self, stat: Stat) -> None:
-        assert self._mirror is not None
+        assert self._writer is not None
         try:
-            self._mirror.write(stat)
+            self._writer.write(stat)
         except OSError as error:
             diagnostics.warn_once("worker stats", f"a worker cannot hand on its stats ({error.strerror})")
 
@@ -90,7 +90,7 @@ class Publisher:
         called = [stat for stat in self._own() if stat._callback is not None]
         answers = self._callbacks.values(called)
         with self._lock:
-            own = self._catch_up()
+            own = self._refresh()
             for stat, value in answers.items():
                 key = stat._definition.name, stat._attributes
                 own[key] = Snapshot(exportable(value), exportable(stat._peak))
@@ -102,11 +102,11 @@ class Publisher:
 
     def _before_reset(self) -> None:
         """What the workers have added so far must not come on top of the zero."""
-        if self._mirrors.folder.exists():
+        if self._reader.folder.exists():
             with diagnostics.guard("resetting a stat"), self._lock:
-                self._catch_up()
+                self._refresh()
 
-    def _catch_up(self) -> dict[tuple[str, Attributes], Snapshot]:
+    def _refresh(self) -> dict[tuple[str, Attributes], Snapshot]:
         own = {}
         for stat in self._own():
             if stat._callback is None:
@@ -125,11 +125,11 @@ class Publisher:
             diagnostics.warn_once("stats", f"there are over {_registry.SERIES:,} stats; newer ones are not published")
 
     def _own(self) -> list[Stat]:
-        return [stat for stat in list(_registry.stats.values()) if stat._used and stat not in self._mirrored]
+        return [stat for stat in list(_registry.stats.values()) if stat._used and stat not in self._sent_to_parent]
 
     def _add_workers(self, own: dict[tuple[str, Attributes], Snapshot]) -> None:
         # Sets first, and in their order: the latest one wins, and the other workers' additions come on top.
-        changes = sorted(self._mirrors.changes(), key=lambda each: (each[3].set_at == each[2].set_at, each[3].set_at))
+        changes = sorted(self._reader.changes(), key=lambda each: (each[3].set_at == each[2].set_at, each[3].set_at))
         for definition, attributes, before, after in changes:
             key = definition.name, attributes
             if key not in self._series and len(self._series) >= _registry.SERIES:

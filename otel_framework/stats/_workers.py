@@ -18,13 +18,13 @@ from otel_framework.stats._stat import Attributes, Definition, Snapshot, Stat, e
 _WIDTH = 80  # of the numbers at the start of a line, which are overwritten in place
 
 
-class Mirror:
+class WorkerFileWriter:
     """The worker's end. Its methods raise OSError."""
 
     def __init__(self, folder: Path) -> None:
         name = f"{os.getpid()}-{os.urandom(4).hex()}"
         self._file = os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        self._places: dict[Stat, int] = {}
+        self._offsets: dict[Stat, int] = {}
         self._end = 0
         self._lock = threading.RLock()
 
@@ -33,23 +33,23 @@ class Mirror:
             value, peak, set_at, _ = stat._snapshot()
             numbers = f"{exportable(value)!r} {exportable(peak)!r} {set_at}".ljust(_WIDTH).encode()
             line = b"%08x%s" % (zlib.crc32(numbers), numbers)
-            if (place := self._places.get(stat)) is not None:
-                os.pwrite(self._file, line, place)
+            if (offset := self._offsets.get(stat)) is not None:
+                os.pwrite(self._file, line, offset)
                 return
             line += json.dumps([stat._definition, stat._attributes]).encode() + b"\n"
-            self._places[stat], place, self._end = self._end, self._end, self._end + len(line)
+            self._offsets[stat], offset, self._end = self._end, self._end, self._end + len(line)
             try:
-                if os.pwrite(self._file, line, place) < len(line):
+                if os.pwrite(self._file, line, offset) < len(line):
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             except OSError:  # the next line goes over this part of one, which has no end and so is not read
-                self._end = self._places.pop(stat)
+                self._end = self._offsets.pop(stat)
                 raise
 
 
 Change = tuple[Definition, Attributes, Snapshot, Snapshot]  # before and after
 
 
-class Mirrors:
+class WorkerFileReader:
     """The parent's end."""
 
     def __init__(self, folder: Path) -> None:
