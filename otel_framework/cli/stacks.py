@@ -8,7 +8,7 @@ import click
 from otel_framework import wording
 from otel_framework.cli.live import address_of, grouped, ranks_option, running_ranks
 from otel_framework.cli.runs import run_argument
-from otel_framework.profiling.client import Client, Silent
+from otel_framework.profiling.client import Client, NoAnswer
 from otel_framework.profiling.options import ProfilerError
 from otel_framework.report.sentences import printable
 from otel_framework.runs.reader import Process
@@ -53,7 +53,7 @@ def _indented(text: str) -> str:
 def _threads(client: Client, process: Process) -> Threads:
     try:
         return client.stacks(address_of(process))
-    except Silent as error:
+    except NoAnswer as error:
         rank = process.snapshot
         if rank.host == socket.gethostname() and (threads := _from_outside(rank.pid)):
             return threads

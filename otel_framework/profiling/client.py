@@ -21,7 +21,7 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.5, 8
 FETCHED_BYTES = 2**34
 
 
-class Silent(ProfilerError):
+class NoAnswer(ProfilerError):
     """Nothing answers there."""
 
 
@@ -45,7 +45,7 @@ class Client:
     def __init__(self, attempts: int = 1) -> None:
         self._attempts = attempts
         self._open: set[socket.socket] = set()
-        self._leaving = False
+        self._cancelled = False
 
     def ask_all(self, ranks: Sequence[R], ask: Callable[[R], T]) -> list[T | ProfilerError]:
         """All at once, since ranks wait for each other."""
@@ -60,38 +60,38 @@ class Client:
             try:
                 return list(pool.map(one, ranks))
             finally:  # after Ctrl-C, this ends the captures
-                self._leaving = True
+                self._cancelled = True
                 for connection in list(self._open):
                     with suppress(OSError):
                         connection.shutdown(socket.SHUT_RDWR)
 
     def stacks(self, address: Address) -> list[dict[str, str]]:
-        with self._asking(address, verb="stacks") as line:
-            return list(_answer(line, GREETING_SECONDS)["threads"])
+        with self._request(address, verb="stacks") as channel:
+            return list(_answer(channel, GREETING_SECONDS)["threads"])
 
     def profile(
         self, address: Address, request: Request, logdir: Path | None = None, tell: Callable[[str], object] = str
     ) -> Outcome:
         """With a `logdir`, the native files are brought there. `tell` is given the capture's state."""
         outcome = Outcome()
-        with self._asking(address, verb="profile", fetch=logdir is not None, **asdict(request)) as line:
+        with self._request(address, verb="profile", fetch=logdir is not None, **asdict(request)) as channel:
             # Saving a large profile keeps the job's other threads waiting.
-            while "profile" not in (answer := _answer(line, MOST_SECONDS)):
+            while "profile" not in (answer := _answer(channel, MOST_SECONDS)):
                 if "file" in answer and logdir is not None:
-                    outcome.files.append(_fetch(line, answer, logdir))
+                    outcome.files.append(_fetch(channel, answer, logdir))
                 else:
                     tell(str(answer["state"]))
             outcome.name, outcome.notes = str(answer["profile"]), list(answer["notes"])
         return outcome
 
     @contextmanager
-    def _asking(self, address: Address, **message: Any) -> Iterator[protocol.Line]:
-        line, greeting = self._greeted(address)
+    def _request(self, address: Address, **message: Any) -> Iterator[protocol.Channel]:
+        channel, greeting = self._open_channel(address)
         try:
             if greeting.get("protocol") != protocol.VERSION:
                 raise ProfilerError("it speaks another protocol; use the job's version of otel-framework")
-            line.send(**message, proof=address.token and protocol.proof(address.token, str(greeting["challenge"])))
-            yield line
+            channel.send(**message, proof=address.token and protocol.proof(address.token, str(greeting["challenge"])))
+            yield channel
         except (ConnectionError, TimeoutError) as error:
             raise ProfilerError(f"the job ended, or stopped answering, before it was done ({error})") from error
         except OSError as error:
@@ -99,26 +99,26 @@ class Client:
         except (KeyError, TypeError) as error:
             raise ProfilerError("its answer is not one of otel-framework's") from error
         finally:
-            self._open.discard(line.connection)
-            line.connection.close()
+            self._open.discard(channel.connection)
+            channel.connection.close()
 
-    def _greeted(self, address: Address) -> tuple[protocol.Line, dict[str, Any]]:
-        trouble: OSError | None = None
+    def _open_channel(self, address: Address) -> tuple[protocol.Channel, dict[str, Any]]:
+        last_error: OSError | None = None
         for attempt in range(max(1, self._attempts)):
             if attempt:
                 time.sleep(min(FIRST_PAUSE * 2 ** min(attempt - 1, 10), LONGEST_PAUSE))
-            if self._leaving:
+            if self._cancelled:
                 break
             connection = None
             try:
                 self._open.add(connection := _connect(address.place))
-                line = protocol.Line(connection)
-                return line, line.receive(protocol.REQUEST_BYTES, GREETING_SECONDS)
+                channel = protocol.Channel(connection)
+                return channel, channel.receive(protocol.REQUEST_BYTES, GREETING_SECONDS)
             except OSError as error:
-                trouble = error
+                last_error = error
                 if connection is not None:
                     connection.close()
-        raise Silent(f"no job answers at {address} ({trouble and (trouble.strerror or trouble)})")
+        raise NoAnswer(f"no job answers at {address} ({last_error and (last_error.strerror or last_error)})")
 
 
 def _connect(place: str | tuple[str, int]) -> socket.socket:
@@ -130,13 +130,13 @@ def _connect(place: str | tuple[str, int]) -> socket.socket:
         return connection.dup()
 
 
-def _answer(line: protocol.Line, seconds: float) -> dict[str, Any]:
-    if "error" in (answer := line.receive(protocol.ANSWER_BYTES, seconds)):
+def _answer(channel: protocol.Channel, seconds: float) -> dict[str, Any]:
+    if "error" in (answer := channel.receive(protocol.ANSWER_BYTES, seconds)):
         raise ProfilerError(str(answer["error"]))
     return answer
 
 
-def _fetch(line: protocol.Line, heading: dict[str, Any], logdir: Path) -> Path:
+def _fetch(channel: protocol.Channel, heading: dict[str, Any], logdir: Path) -> Path:
     parts = [layout.folder_name(part)[:200] for part in f"{heading['name']}/{heading['file']}".split("/")]
     if not 0 <= (left := heading["size"]) <= FETCHED_BYTES:
         raise ProfilerError(f"{parts[-1]} is over {FETCHED_BYTES >> 30} GiB; it is in the job's run folder")
@@ -144,5 +144,5 @@ def _fetch(line: protocol.Line, heading: dict[str, Any], logdir: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
         while left:
-            left -= file.write(line.read(left, MOST_SECONDS))
+            left -= file.write(channel.read(left, MOST_SECONDS))
     return path

@@ -19,7 +19,7 @@ def proof(token: str, challenge: str) -> str:
     return hmac.digest(token.encode(errors="replace"), challenge.encode(errors="replace"), "sha256").hex()
 
 
-class Line:
+class Channel:
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
         self._unread = bytearray()

@@ -82,7 +82,7 @@ class Server:
 
     def _serve(self, connection: socket.socket, token: str | None, slots: threading.Semaphore) -> None:
         self._answering[connection] = threading.current_thread()
-        line = protocol.Line(connection)
+        line = protocol.Channel(connection)
         try:
             with connection, suppress(OSError):
                 try:
@@ -94,7 +94,7 @@ class Server:
             del self._answering[connection]
             slots.release()
 
-    def _answer(self, line: protocol.Line, token: str | None) -> None:
+    def _answer(self, line: protocol.Channel, token: str | None) -> None:
         line.send(protocol=protocol.VERSION, challenge=(challenge := os.urandom(16).hex()))
         asked = line.receive(protocol.REQUEST_BYTES, REQUEST_SECONDS)
         line.connection.settimeout(SEND_SECONDS)
@@ -109,7 +109,7 @@ class Server:
         else:
             raise ProfilerError("the verb is neither profile nor stacks")
 
-    def _profile(self, line: protocol.Line, taken: "Taken", fetch: bool) -> None:
+    def _profile(self, line: protocol.Channel, taken: "Taken", fetch: bool) -> None:
         from otel_framework.profiling.handover import files_in
 
         capture = taken.capture

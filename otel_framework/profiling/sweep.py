@@ -31,7 +31,7 @@ class Total:
 
 class Sweep:
     def __init__(self, timeline: Timeline) -> None:
-        self.steps = _tiled(timeline)
+        self.steps = _disjoint_steps(timeline)
         self.totals: dict[tuple[int, int], Total] = defaultdict(Total)  # by kind and label
         self.parts = [0] * len(PARTS)
         self.first = self.last = self.wait = self.dropped = 0
@@ -40,7 +40,7 @@ class Sweep:
         self._starts = [step.start for step in self.steps]
         self._busy_until = [-(2**63)] * len(PARTS)
         self._now = self._phase_end = -(2**63)
-        self._room = min(SPANS_PER_STEP, SPANS // (min(len(self.steps), STEPS_WITH_SPANS) + 1))
+        self._max_spans_per_step = min(SPANS_PER_STEP, SPANS // (min(len(self.steps), STEPS_WITH_SPANS) + 1))
         self._run(timeline)
 
     def _run(self, timeline: Timeline) -> None:
@@ -70,7 +70,7 @@ class Sweep:
                     if stack:
                         stack[-1][1].own -= duration
                     stack.append((end, total))
-                self._offer(Event(duration, start, kind, label, track))
+                self._keep_if_longest(Event(duration, start, kind, label, track))
         self._advance(self.last)
 
     def _advance(self, to: int) -> None:
@@ -105,10 +105,12 @@ class Sweep:
             self._phase_end = min(event.start + round(event.duration), step.end)
             step.phases[name] = step.phases.get(name, 0) + self._phase_end - event.start
             if event.track >= 0:
-                self._offer(event._replace(duration=self._phase_end - event.start))
+                self._keep_if_longest(event._replace(duration=self._phase_end - event.start))
 
-    def _offer(self, event: Event) -> None:
-        if (index := self._step_at(event.start)) < STEPS_WITH_SPANS and len(chosen := self.chosen[index]) < self._room:
+    def _keep_if_longest(self, event: Event) -> None:
+        if (index := self._step_at(event.start)) < STEPS_WITH_SPANS and len(
+            chosen := self.chosen[index]
+        ) < self._max_spans_per_step:
             heapq.heappush(chosen, event)
             return
         self.dropped += 1
@@ -116,7 +118,7 @@ class Sweep:
             heapq.heappushpop(chosen, event)
 
 
-def _tiled(timeline: Timeline) -> list[ProfiledStep]:
+def _disjoint_steps(timeline: Timeline) -> list[ProfiledStep]:
     """In order, and apart. The marks of one step on several threads or devices are joined."""
     joined: dict[tuple[str, int], ProfiledStep] = {}
     for step in timeline.steps or timeline.stretches.values():

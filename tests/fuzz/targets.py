@@ -87,7 +87,7 @@ def control_request(data, folder):
 
     for token in (None, "secret"):
         with suppress(ProfilerError, ConnectionResetError):
-            Server(lambda: mock.Mock(take=take))._answer(protocol.Line(Peer(data + b"\n")), token)
+            Server(lambda: mock.Mock(take=take))._answer(protocol.Channel(Peer(data + b"\n")), token)
 
 
 def grpc_answer(data, folder):

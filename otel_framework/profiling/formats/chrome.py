@@ -38,16 +38,16 @@ _ANNOTATION = re.compile(
     r"|(?P<backward>autograd::engine::evaluate_function)|(?P<exchange>(gloo|nccl|xccl|mpi|ucc):\w)"
 )
 _PADDLE_TIME = re.compile(r"\[[\d.]+ [num]?s\]$")
-_EXCHANGE = re.compile(r"[nr]ccl|mscclKernel")
+_COLLECTIVE = re.compile(r"[nr]ccl|mscclKernel")
 # An Ascend stream also lists its waits, its notifications and the parts of each collective.
 _ASCEND_KERNEL, _ASCEND_COPY = re.compile(r"AI_|MIX_|KERNEL_|DSA|DVPP|FFTS"), re.compile(r"DMA_SQE|MEMCPY")
 
 
-class _Text:
+class _GuardedReader:
     """Feeds the parser, and keeps both ends, where the few keys beside the events are."""
 
     def __init__(self, raw: IO[bytes], timeline: Timeline) -> None:
-        self._raw, self._timeline, self._told = raw, timeline, 0
+        self._raw, self._timeline, self._bytes_reported = raw, timeline, 0
         zipped, _ = raw.read(2) == GZIP, raw.seek(0)
         self._text = io.TextIOWrapper(gzip.open(raw) if zipped else raw, "utf-8-sig", "replace")  # noqa: SIM115
         self.head = self.tail = self._block = self._text.read(EDGE_CHARS)
@@ -67,8 +67,8 @@ class _Text:
         if self._at >= len(self._block):
             self._block, self._at = self._text.read(EDGE_CHARS), 0
             self.tail, self.ended = self.tail[-EDGE_CHARS:] + self._block, not self._block
-            self._timeline.progress(-self._told + (told := self._raw.tell()))
-            self._told = told
+            self._timeline.progress(-self._bytes_reported + (position := self._raw.tell()))
+            self._bytes_reported = position
         if _DIGITS.match(self._block, self._at) or _DIGITS.match(self._block, self._at + PIECE_CHARS // 2):
             raise ProfilerError("it has a number of thousands of digits")
         self._at += PIECE_CHARS
@@ -83,7 +83,7 @@ def read(path: Path, timeline: Timeline) -> None:
     timeline.begin("Chrome trace")
     events, count = _Events(timeline), 0
     with path.open("rb") as raw:
-        text = _Text(raw, timeline)
+        text = _GuardedReader(raw, timeline)
         prefix = "item" if text.head.lstrip().startswith("[") else "traceEvents.item"
         try:
             for count, event in enumerate(ijson.items(text, prefix), 1):
@@ -126,7 +126,7 @@ class _Events:
             if event["name"] == "process_name":
                 self._processes[str(event.get("pid"))] = str(event["args"]["name"])
             elif event["name"] == "thread_name":
-                self._threads[_place(event)] = str(event["args"]["name"])
+                self._threads[_thread_key(event)] = str(event["args"]["name"])
 
     def _complete(self, event: dict[str, Any]) -> None:
         timeline, name, category = self._timeline, event["name"], (event.get("cat") or "").lower()
@@ -138,7 +138,7 @@ class _Events:
         start, duration = int(Decimal(event["ts"]).scaleb(3) % 2**63), float(event["dur"]) * 1000
         if duration < 0:  # Kineto's mark for what had not ended
             return
-        place = _place(event)
+        place = _thread_key(event)
         track = timeline.track(place)
         if category in _MAY_ANNOTATE and (found := _ANNOTATION.match(name)):
             if found["step"]:
@@ -160,7 +160,7 @@ class _Events:
             if kind is Kind.OPERATOR:
                 self._latest_operator = max(self._latest_operator, start)
             timeline.add(
-                Kind.COMMUNICATION if kind is Kind.KERNEL and _EXCHANGE.match(name) else kind,
+                Kind.COMMUNICATION if kind is Kind.KERNEL and _COLLECTIVE.match(name) else kind,
                 name,
                 start,
                 duration,
@@ -194,5 +194,5 @@ class _Events:
             timeline.notes.append(f"The last step, {last.number}, is not counted: no operator began in it.")
 
 
-def _place(event: dict[str, Any]) -> tuple[str, str]:
+def _thread_key(event: dict[str, Any]) -> tuple[str, str]:
     return str(event.get("pid")), str(event.get("tid"))

@@ -29,7 +29,7 @@ _EXPORTED = [
     )
 ]
 _PART_OF_AN_EXPORT = re.compile(r"ASCEND_PROFILER_OUTPUT|FRAMEWORK|mindstudio_profiler_output|analyze")
-_DAMAGE = (ValueError, ArithmeticError, LookupError, TypeError, AttributeError, struct.error, csv.Error)
+_PARSE_ERRORS = (ValueError, ArithmeticError, LookupError, TypeError, AttributeError, struct.error, csv.Error)
 
 
 def profiles_in(*paths: Path) -> list[list[Path]]:
@@ -62,7 +62,7 @@ def read(files: list[Path], timeline: Timeline) -> None:
     for file in files:
         try:
             _reader(file)(file, timeline)
-        except (ProfilerError, sqlite3.Error, gzip.BadGzipFile, zlib.error, *_DAMAGE) as error:
+        except (ProfilerError, sqlite3.Error, gzip.BadGzipFile, zlib.error, *_PARSE_ERRORS) as error:
             raise ProfilerError(f"{file} cannot be read: {error!s:.300}") from error
         except EOFError as error:
             raise ProfilerError(f"{file} is cut short: {error}") from error

@@ -74,7 +74,7 @@ def export(raw: Path, chosen: Export) -> None:
 
 
 def _run(command: list[str], seconds: float) -> None:
-    doing = f"msprof {command[1]}" if command[1].startswith("-") else "msprof.py"
+    label = f"msprof {command[1]}" if command[1].startswith("-") else "msprof.py"
     with tempfile.TemporaryFile() as output:
         child = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
@@ -86,9 +86,9 @@ def _run(command: list[str], seconds: float) -> None:
                 os.killpg(child.pid, signal.SIGKILL)  # it does its work in children
             child.wait()
             if isinstance(error, subprocess.TimeoutExpired):
-                raise ProfilerError(f"{doing} had not ended after {seconds:g} s; --timeout allows more") from None
+                raise ProfilerError(f"{label} had not ended after {seconds:g} s; --timeout allows more") from None
             raise
         if status:
             output.seek(max(0, output.tell() - 1000))
-            said = output.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise ProfilerError(f"{doing} ended with status {status}: {said or 'it said nothing'}")
+            last_line = output.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise ProfilerError(f"{label} ended with status {status}: {last_line or 'it said nothing'}")

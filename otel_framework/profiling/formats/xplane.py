@@ -20,7 +20,7 @@ UNSIGNED, SIGNED, TEXT, BYTES, REFERENCE = 3, 4, 5, 6, 7
 RELEASE_BYTES = 2**24
 
 _OPERATOR = re.compile(r"([A-Za-z0-9.][\w./>-]*):([A-Z_]\w*)")  # as TensorFlow's converter tells them
-_EXCHANGE = re.compile(
+_COLLECTIVE = re.compile(
     r"[nr]ccl|Collective(Reduce|Gather|Bcast|AllToAll)|all-(reduce|gather|to-all)|reduce-scatter|collective-"
 )
 _COPY = re.compile(r"Mem(cpy|set)")
@@ -89,21 +89,23 @@ class _Plane:
                         heavy[own] = opcode
                     inside = [heavy[n] for n in wire.packed(found.get(38, (0, 0))) if n in heavy and opcode == "fusion"]
                     place = wire.text(wire.message(found.get(7, (0, 0))).get(2))
-                    told = name + "".join(f" ({each})" for each in inside) + (place and f": {place}")
-                    yield (self._event_name(key), name), told
+                    title = name + "".join(f" ({each})" for each in inside) + (place and f": {place}")
+                    yield (self._event_name(key), name), title
 
     def read(self, timeline: Timeline, instructions: dict[tuple[str, str], str]) -> Iterator[int]:
         """Yields its position in the file now and then."""
         wire, on_device = self._wire, self.name.startswith("/device:")
         for line in self._lines:
-            header = {number: value for number, value in self._released(line) if number != EVENTS}
+            header = {number: value for number, value in self._fields_releasing_pages(line) if number != EVENTS}
             name, origin = wire.text(header.get(LINE_NAME)), signed(header.get(LINE_START, 0))
             # A device's other lines are derived from these.
             if on_device and not name.startswith(("Stream #", "XLA Ops")):
                 continue
             title = f"{self.name.removeprefix('/device:')} {name}" if on_device else name.partition("/")[0]
             track, call = timeline.track(line[0], title), None
-            for count, extent in enumerate(value for number, value in self._released(line) if number == EVENTS):
+            for count, extent in enumerate(
+                value for number, value in self._fields_releasing_pages(line) if number == EVENTS
+            ):
                 event, stats = {}, []
                 for number, value in wire.fields(extent):
                     event[number] = value
@@ -119,7 +121,7 @@ class _Plane:
                 if not count % 4096:
                     yield extent[1]
 
-    def _released(self, line: Extent) -> Iterator[tuple[int, Any]]:
+    def _fields_releasing_pages(self, line: Extent) -> Iterator[tuple[int, Any]]:
         """Pages that have been read would count as our memory."""
         released = line[0]
         for number, value in self._wire.fields(line):
@@ -134,7 +136,7 @@ def _add_on_device(
     timeline: Timeline, name: str, stats: dict[str, Any], when: tuple[int, float, int], call_before: object
 ) -> object:
     """Returns what tells this call of an operator from the next, since one may launch several kernels."""
-    kind = Kind.COPY if _COPY.match(name) else Kind.COMMUNICATION if _EXCHANGE.match(name) else Kind.KERNEL
+    kind = Kind.COPY if _COPY.match(name) else Kind.COMMUNICATION if _COLLECTIVE.match(name) else Kind.KERNEL
     owner = str(stats.get("name") or stats.get("tf_op", "")).removeprefix("XlaModule:")
     owner = found[1] if (found := _OPERATOR.fullmatch(owner)) else owner
     timeline.add(kind, name, *when, owner)
@@ -169,4 +171,4 @@ def _add_on_host(
     elif _COMPILING.match(name):
         timeline.add(Kind.COMPILE, names.COMPILE, *when)
     if type:
-        timeline.add(Kind.HOST_COMMUNICATION if _EXCHANGE.match(type) else Kind.OPERATOR, name, *when, type)
+        timeline.add(Kind.HOST_COMMUNICATION if _COLLECTIVE.match(type) else Kind.OPERATOR, name, *when, type)
