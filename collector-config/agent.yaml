@@ -1,4 +1,4 @@
-# One on each node of a cluster. It takes OTLP from the node's jobs, and holds it on disk until the gateway has it.
+# Run one agent on each node of a cluster. It receives OTLP from the node's jobs, and queues it on disk for the gateway.
 extensions:
   health_check:
     endpoint: ${env:HEALTH_ADDRESS:-127.0.0.1:13133}

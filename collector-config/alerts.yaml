@@ -1,11 +1,11 @@
-# A pushed series outlives its job by five minutes, so each rule asks whether the rank is still running.
+# Prometheus keeps returning a series for five minutes after its job ends, so the rules check that the rank still runs.
 groups:
   - name: otel-framework
     rules:
       - record: rank:ml_running
         expr: last_over_time(ml_run_active[90s]) == 1
 
-      # Seconds that a rank has lately spent in each phase of training, once that is a minute in all.
+      # Seconds in each training phase over the last ten minutes, for ranks that trained over a minute and 20 steps in them.
       - record: rank:ml_phase_seconds:increase10m
         expr: |
           increase(ml_phase_duration_seconds_sum{ml_step_kind="train"}[10m])
@@ -19,7 +19,7 @@ groups:
             rank:ml_phase_seconds:increase10m{ml_phase!~"collective|compute|checkpoint|compile"}
           ) / on (instance) group_left increase(ml_steps_total{ml_step_kind="train"}[10m])
 
-      # Ranks may wait long for one that is busy, as when it evaluates alone.
+      # Fires only if no rank is making steps: the others may wait a long time while one rank evaluates alone.
       - alert: TrainingStalled
         expr: |
           max by (ml_run_id) (ml_run_hung and on (instance) rank:ml_running) == 1
@@ -27,7 +27,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: Run {{ $labels.ml_run_id }} has stopped making progress.
-          description: "`otel-framework summary` names the rank and shows its stack."
+          description: A rank is hung, and no rank has finished a step for a minute. Run `otel-framework summary` to see its stack.
 
       - alert: TrainingLost
         expr: |
@@ -37,7 +37,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Run {{ $labels.ml_run_id }} has stopped reporting, and never ended.
-          description: It was killed, native code holds its GIL, or its way to the Collector is down.
+          description: The job was killed, is stuck in native code that holds the GIL, or cannot reach the Collector.
 
       - alert: TrainingInputBound
         expr: |
@@ -49,7 +49,9 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Run {{ $labels.ml_run_id }} waits for data {{ $value | humanizePercentage }} of the time.
-          description: This is host time. Load in parallel, fetch ahead, or cache the preprocessed samples.
+          description: >-
+            The wait is measured on the host, so a GPU may be busy for part of it. Try more loader workers, prefetching,
+            or caching the preprocessed samples.
 
       - alert: TrainingSlowRank
         expr: |
@@ -63,9 +65,11 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Rank {{ $labels.ml_rank }} of run {{ $labels.ml_run_id }}, on {{ $labels.host_name }}, is slow.
-          description: It is behind the quicker ranks by {{ $value | humanizePercentage }} of a step.
+          description: >-
+            Not counting waits for other ranks, this rank takes longer than the faster ranks by
+            {{ $value | humanizePercentage }} of the step time.
 
-      # Not a GPU's own figure: allocators keep what they have once used, and some take it all at the start.
+      # Uses the allocator's numbers and not the driver's: allocators cache freed memory, and some reserve the whole GPU.
       - alert: TrainingMemoryNearLimit
         expr: |
           max by (ml_run_id, ml_rank, ml_device) (
@@ -81,10 +85,11 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: >-
-            Rank {{ $labels.ml_rank }} of run {{ $labels.ml_run_id }} needs {{ $value | humanizePercentage }} of the
-            memory that it can have on {{ $labels.ml_device }}.
+            Rank {{ $labels.ml_rank }} of run {{ $labels.ml_run_id }} has reached {{ $value | humanizePercentage }} of
+            its memory limit on {{ $labels.ml_device }}.
 
-      # A counter that has only just appeared has no increase. Rotating the run folder is no loss to a backend.
+      # A counter that has only just appeared has no increase(), hence the offset.
+      # Rotation of the run folder is left out, because a backend loses nothing by it.
       - alert: TrainingTelemetryDropped
         expr: |
           sum by (ml_run_id, ml_drop_reason) (
@@ -96,4 +101,4 @@ groups:
         labels: { severity: info }
         annotations:
           summary: Run {{ $labels.ml_run_id }} has dropped telemetry ({{ $labels.ml_drop_reason }}).
-          description: Totals are still exact.
+          description: Some telemetry was lost in the last ten minutes. Step counts and time totals are still exact.

@@ -1,4 +1,4 @@
-# Jaeger v2, with its traces on disk. Nothing is batched here, so a span is stored before the Collector lets go of it.
+# Jaeger v2, with its traces on disk. Nothing is batched here, so a span is stored before it leaves the Collector's queue.
 extensions:
   jaeger_storage:
     backends:

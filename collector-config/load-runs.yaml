@@ -14,7 +14,7 @@ receivers:
     max_log_size: 1MiB
     # Files are told apart by their first bytes, and those of one process all begin with its resource.
     fingerprint_size: 16KiB
-    force_flush_period: 0s # a torn last line is not sent
+    force_flush_period: 0s # an incomplete last line is not sent
     storage: file_storage
 
 connectors:

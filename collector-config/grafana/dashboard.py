@@ -15,7 +15,7 @@ def rate(metric, labels=TRAIN):
 
 
 def per_step(labels, by, metric="ml_phase_duration_seconds"):
-    """Phases that some steps lack are averaged over all of them."""
+    """Mean time per step. A phase that occurs in only some steps is still averaged over all steps."""
     steps = rate(f"{metric}_count", f'{TRAIN}, ml_phase="other"' if "device" not in metric else TRAIN)
     spent = rate(f"{metric}_sum", f"{TRAIN}{labels}")
     each = f"sum by (instance, {by}) ({spent}) / on (instance) group_left max by (instance) ({steps} > 0)"
@@ -23,7 +23,7 @@ def per_step(labels, by, metric="ml_phase_duration_seconds"):
 
 
 def live(metric, labels=RANKS):
-    """A pushed series would be drawn on for five minutes after its job."""
+    """Ends the line with the job. Otherwise Prometheus repeats the last value for five minutes."""
     return f"last_over_time({metric}{{{labels}}}[$__rate_interval])"
 
 
@@ -45,7 +45,7 @@ def panel(title, unit, queries, kind="timeseries", stacked=False, about=""):
 
 
 def total(metric, labels=TRAIN):
-    """A restarted rank is a new series."""
+    """Sums the series of each rank, since a restarted rank starts a new one."""
     return f"sum by (ml_rank) (last_over_time({metric}{{{labels}}}[$__range]))"
 
 
@@ -78,43 +78,76 @@ waited += " or " + rate("ml_phase_duration_seconds_sum", f'{TRAIN}, ml_phase_par
 
 ROWS = {
     "": [
-        panel("Steps", "locale", {"": f"max({total('ml_steps_total')})"}, "stat", about="On the furthest rank."),
-        panel("Samples", "locale", {"": f"sum({total('ml_samples_total')})"}, "stat", about="Of all chosen ranks."),
-        panel("Ranks running", "none", {"": f"sum({live('ml_run_active')}) or vector(0)"}, "stat"),
-        panel("Ranks hung", "none", {"": f"sum({live('ml_run_hung')}) or vector(0)"}, "stat"),
+        panel(
+            "Steps",
+            "locale",
+            {"": f"max({total('ml_steps_total')})"},
+            "stat",
+            about="Training steps completed by the rank that has done the most.",
+        ),
+        panel(
+            "Samples",
+            "locale",
+            {"": f"sum({total('ml_samples_total')})"},
+            "stat",
+            about="Training samples processed, summed over the selected ranks.",
+        ),
+        panel(
+            "Ranks running",
+            "none",
+            {"": f"sum({live('ml_run_active')}) or vector(0)"},
+            "stat",
+            about="Selected ranks that are reporting and have not ended.",
+        ),
+        panel(
+            "Ranks hung",
+            "none",
+            {"": f"sum({live('ml_run_hung')}) or vector(0)"},
+            "stat",
+            about="Selected ranks that have stopped making progress.",
+        ),
     ],
     "Throughput": [
-        panel("Steps a second", "short", {"steps": f"avg({rate('ml_steps_total')})"}),
-        panel("Samples a second", "short", {"samples": f"sum({rate('ml_samples_total')})"}),
+        panel("Steps per second", "short", {"steps": f"avg({rate('ml_steps_total')})"}),
+        panel("Samples per second", "short", {"samples": f"sum({rate('ml_samples_total')})"}),
         panel("Step time", "s", {f"p{each}": percentile(each / 100) for each in (50, 90, 99)}),
     ],
     "Where a step's time goes": [
-        panel("On the host", "s", {"{{ml_phase}}": per_step("", "ml_phase")}, stacked=True),
+        panel(
+            "On the host",
+            "s",
+            {"{{ml_phase}}": per_step("", "ml_phase")},
+            stacked=True,
+            about="Mean host time per training step, by phase.",
+        ),
         panel(
             "On the device",
             "s",
             {"{{ml_phase}}": per_step("", "ml_phase", "ml_phase_device_duration_seconds")},
             stacked=True,
-            about="Of the watched steps, in PyTorch on CUDA.",
+            about="Mean GPU time per training step, by phase, from a sample of the steps. Only for PyTorch on CUDA.",
         ),
         panel(
             "Input wait",
             "percentunit",
             {RANK: f"sum by (ml_rank) ({waited}) / sum by (ml_rank) ({rate('ml_step_duration_seconds_sum')} > 0)"},
+            about="The share of step time that each rank spends waiting for its next batch.",
         ),
     ],
     "Ranks compared": [
         panel(
-            "Own work in a step",
+            "Step time without waits for other ranks",
             "s",
             {RANK: f"topk(20, {per_step(', ' + WAITS.replace('=~', '!~'), 'ml_rank')})"},
-            about="The 20 slowest. A straggler is the line above the rest.",
+            about="Time per step outside the collective and compute phases, for the 20 slowest ranks. "
+            "A straggler is the line above the rest.",
         ),
         panel(
             "Wait for other ranks, or compiled compute",
             "s",
             {RANK: f"bottomk(20, {per_step(', ' + WAITS, 'ml_rank')})"},
-            about="The 20 that wait least. A straggler is the line below the rest.",
+            about="Time per step in the collective and compute phases, for the 20 ranks that wait least. "
+            "A straggler is the line below the rest.",
         ),
     ],
     "Memory": [
@@ -124,7 +157,7 @@ ROWS = {
             {f"{ALLOCATOR} {what}": live(f"ml_memory_{what}_bytes") for what in ("allocated", "reserved", "peak")},
         ),
         panel(
-            "This process",
+            "Memory of each process",
             "bytes",
             {
                 f"{RANK} host, {{{{ml_process_part}}}}": live("process_memory_usage_bytes"),
@@ -132,13 +165,13 @@ ROWS = {
             },
         ),
         panel(
-            "The device",
+            "Memory of each GPU",
             "bytes",
             {f"{GPU} used": by_gpu("hw_gpu_memory_usage_bytes"), f"{GPU} size": by_gpu("hw_gpu_memory_limit_bytes")},
         ),
     ],
     "GPU health": [
-        panel("Busy", "percentunit", {GPU: by_gpu("hw_gpu_utilization_ratio")}),
+        panel("Utilization", "percentunit", {GPU: by_gpu("hw_gpu_utilization_ratio")}),
         panel("Power", "watt", {GPU: by_gpu("hw_power_watts")}),
         panel("Temperature", "celsius", {GPU: by_gpu("hw_temperature_celsius")}),
         panel(
@@ -155,7 +188,7 @@ ROWS = {
             "Top APIs: share of the time",
             "percentunit",
             {"{{ml_api_name}}": f"topk(10, avg by (ml_api_name) ({rate('ml_api_duration_seconds_sum', RANKS)}))"},
-            about="With OTEL_FRAMEWORK_APIS.",
+            about="The ten APIs with the largest share of wall time. Empty unless OTEL_FRAMEWORK_APIS is set.",
         ),
         panel(
             "Your stats",

@@ -2,6 +2,13 @@
 
 from otel_framework.instrumentor import Metric
 
-STAT = Metric("paddle.<name>", "updowncounter", "", "Each of `get_int_stats()` and `get_float_stats()`.")
-RESERVED_PEAK = Metric("paddle.memory.reserved.peak", "gauge", "By", "The most that was reserved, by `ml.device`.")
+STAT = Metric(
+    "paddle.<name>",
+    "updowncounter",
+    "",
+    "A stat from PaddlePaddle's own registry (`get_int_stats()` and `get_float_stats()`).",
+)
+RESERVED_PEAK = Metric(
+    "paddle.memory.reserved.peak", "gauge", "By", "Peak memory reserved by PaddlePaddle's allocator, by `ml.device`."
+)
 METRICS = (STAT, RESERVED_PEAK)

@@ -9,7 +9,7 @@ from paddle.base import core
 from otel_framework.instrumentor import Allocator, Measurement, Reserves
 from otel_framework_paddle import metrics
 
-DEVICES = 16  # that its counters have room for
+DEVICES = 16  # PaddlePaddle keeps memory counters for this many devices
 
 
 def _in_use() -> Iterator[tuple[str, int, Any, Any]]:

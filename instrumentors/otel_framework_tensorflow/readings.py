@@ -12,8 +12,9 @@ from otel_framework_tensorflow import metrics
 
 def allocators() -> Iterator[Allocator]:
     running = context.context_safe()
-    if running is None or not running._initialized:  # asking would settle the job's devices
-        raise LookupError("its devices were not started")
+    # Asking would initialize the devices, before the job can configure them.
+    if running is None or not running._initialized:
+        raise LookupError("TensorFlow has not initialized its devices")
     found = False
     # Without its task, a name means this process's own device.
     for name in dict.fromkeys(device.name.rpartition("device:")[2] for device in running.list_logical_devices()):
@@ -21,7 +22,7 @@ def allocators() -> Iterator[Allocator]:
             figures, found = running.get_memory_info(name), True
             yield Allocator(name, figures["current"], None, figures["peak"])
     if not found:
-        raise LookupError("it keeps no figures for the CPU, unless TF_CPU_ALLOCATOR_USE_BFC=true")
+        raise LookupError("TensorFlow keeps no figures for the CPU, unless TF_CPU_ALLOCATOR_USE_BFC=true")
 
 
 def counters() -> Iterator[Measurement]:

@@ -22,7 +22,7 @@ def _statistics() -> dict[int, Any]:
 
 def allocators() -> Iterator[Allocator]:
     if not torch.cuda.is_initialized():
-        raise LookupError("CUDA was not started, and it keeps no figures for the CPU")
+        raise LookupError("CUDA was not started, and PyTorch keeps no figures for the CPU")
     for index, stats in _statistics().items():
         allocated, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
         limit = torch.cuda.get_device_properties(index).total_memory
@@ -56,7 +56,7 @@ class TorchReserves(Reserves):
 
 
 def device_clock() -> DeviceClock | None:
-    """That of the GPU which holds the most. The current one may be a GPU that the job never uses."""
+    """The clock of the GPU with the most memory allocated. The job may never use the current device."""
     held = {index: stats["allocated_bytes"]["all"]["current"] for index, stats in _statistics().items()}
     return _Events(max(held, key=held.__getitem__)) if any(held.values()) else None
 
