@@ -13,7 +13,7 @@ from otel_framework.memmap import logs, mapfile, packing, selections, tables
 from otel_framework.memmap.figures import NVIDIA, UNITS, MapError, parse_size
 from otel_framework.report.sentences import printable
 
-NOT_EXECUTABLE, NOT_FOUND = 126, 127  # as a shell has them
+NOT_EXECUTABLE, NOT_FOUND = 126, 127  # the exit statuses that a shell uses
 
 _output = click.option(
     "-o",
@@ -22,7 +22,7 @@ _output = click.option(
     metavar="FILE",
     default="ut_mem_map.json",
     show_default=True,
-    help="The map. Its other tests are kept.",
+    help="The memory map to write. Entries of other tests in it are kept.",
 )
 
 
@@ -37,9 +37,10 @@ def _plain_errors(status: int = 1) -> Iterator[None]:
 
 @click.group()
 def memmap() -> None:
-    """Map the time and memory of tests, and pack them to fit a GPU.
+    """Measure the time and memory of tests, and group them to fit a GPU.
 
-    For pytest, `pytest --otel-memmap=FILE` makes the map.
+    A memory map is a JSON file with each test's time and peak memory. For pytest tests, write one with
+    `pytest --otel-memmap=FILE`.
     """
 
 
@@ -47,24 +48,27 @@ def memmap() -> None:
 @click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @_output
 def from_logs(folder: Path, output: Path) -> None:
-    """Read the ^name$.log files of PaddlePaddle's CI into a map."""
+    """Build a memory map from the ^name$.log files of PaddlePaddle's CI."""
     problems: list[str] = []
     with _plain_errors():
         tests = logs.read_logs(folder, problems)
         for problem in problems:
             click.echo(printable(f"Warning: {problem}"), err=True)
         if not tests:
-            raise MapError(f"no log in {folder} has a figure")
+            raise MapError(f"no log in {folder} has a memory or time line")
         mapfile.merge(output, tests)
     click.echo(printable(f"{wording.count(len(tests), 'test')} written to {output}"))
 
 
 @memmap.command(context_settings={"allow_interspersed_args": False})
-@click.option("--name", required=True, help="The test's name in the map.")
+@click.option("--name", required=True, help="The name under which the command is stored in the memory map.")
 @_output
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(name: str, output: Path, command: tuple[str, ...]) -> None:
-    """Measure any command into a map. Its output and exit status are passed on."""
+    """Run a command, and add its time and memory to a memory map.
+
+    The command's output and exit status are passed through.
+    """
     from otel_framework.memmap.command import exit_like, measure
 
     with _plain_errors():
@@ -84,14 +88,26 @@ def run(name: str, output: Path, command: tuple[str, ...]) -> None:
 
 @memmap.command()
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--budget", "size", required=True, metavar="SIZE", help="The most for one group, such as 28GiB.")
-@click.option("--key", type=click.Choice(UNITS, False), default=NVIDIA, show_default=True, help="The figure to add up.")
+@click.option(
+    "--budget",
+    "size",
+    required=True,
+    metavar="SIZE",
+    help="The most memory that the tests of one group may use together, such as 28GiB.",
+)
+@click.option(
+    "--key",
+    type=click.Choice(UNITS, False),
+    default=NVIDIA,
+    show_default=True,
+    help="The measurement that counts against the budget.",
+)
 @click.option(
     "--tests",
     "listed",
     metavar="FILE",
     type=click.File(encoding="utf-8-sig", errors="surrogateescape"),
-    help="Pack just the tests in this file, one on each line; - is standard input.",
+    help="Pack only the tests named in FILE, one per line. Use - for standard input.",
 )
 @click.option(
     "--format",
@@ -99,15 +115,15 @@ def run(name: str, output: Path, command: tuple[str, ...]) -> None:
     type=click.Choice(["table", "json", "pytest", "ctest"], False),
     default="table",
     show_default=True,
-    help="For pytest or ctest, a line for each group: its ids, or an expression for -R.",
+    help="How to print the groups. pytest prints a line of test ids per group; ctest prints a regex for `ctest -R`.",
 )
 @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
 def pack(file: Path, size: str, key: str, listed: TextIO | None, form: str, as_json: bool) -> None:
-    """Group tests that can run side by side within a budget."""
+    """Group the tests of a memory map so that each group can run in parallel within a budget."""
     gc.disable()  # nothing here makes a cycle, and looking for one is slow in a large map
     with _plain_errors():
         if not (budget := parse_size(size)):
-            raise MapError("the budget is zero")
+            raise MapError("--budget must be more than zero")
         tests = mapfile.read(file)
         if listed is not None:
             tests = {name: tests.get(name, {}) for name in filter(None, map(str.strip, listed))}

@@ -1,1 +1,1 @@
-"""The time and memory of each test: measuring them, the map that holds them, and packing tests by it."""
+"""Measures each test's time and memory, stores them in a memory map, and groups tests to fit a budget."""

@@ -15,8 +15,8 @@ T = TypeVar("T")
 class Reserved(NamedTuple):
     on_a_device: bool
     own_peak: int
-    inherited: int  # what earlier tests have left
-    released_since_peak: int  # since the peak
+    inherited: int  # bytes that earlier tests left reserved
+    released_since_peak: int
 
 
 class Allocators:

@@ -9,13 +9,13 @@ from otel_framework import wording
 from otel_framework.memmap import mapfile
 from otel_framework.memmap.figures import HOST_PEAK, MIB, UNITS, Figures, MapError, in_bytes, parse_key, parse_size
 
-MIN_ALLOWED_GROWTH = 20 * MIB  # growth that no percentage fails on
+MIN_ALLOWED_GROWTH = 20 * MIB  # a percentage allows at least this much, since smaller changes are noise
 
 
 class Limit(NamedTuple):
     key: str
     size: int
-    saved: int | None = None  # where it comes from a saved map
+    saved: int | None = None  # the baseline's value, if the limit comes from a baseline
 
     def violation(self, figures: Figures) -> str | None:
         if (actual := in_bytes(figures, self.key)) is None or actual <= self.size:
@@ -23,7 +23,8 @@ class Limit(NamedTuple):
         over = f"{wording.size(actual)}, {wording.size(actual - self.size)} over"
         if self.saved is None:
             return f"{self.key} is {over} the budget of {wording.size(self.size)}"
-        return f"{self.key} is {over} the limit of {wording.size(self.size)}; it was {wording.size(self.saved)}"
+        limit, baseline = wording.size(self.size), wording.size(self.saved)
+        return f"{self.key} is {over} the limit of {limit}; the baseline is {baseline}"
 
 
 class Budgets:
@@ -45,7 +46,7 @@ class Budgets:
 
 def read_marker(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, int]:
     if len(args) > 1 or not (args or kwargs):
-        raise MapError(f'it takes a size, such as "512MiB", or sizes for any of {", ".join(UNITS)}')
+        raise MapError(f'the marker takes one size, such as "512MiB", or sizes for any of {", ".join(UNITS)}')
     sizes = {**dict(zip([HOST_PEAK], args, strict=False)), **kwargs}
     return {parse_key(key): parse_size(size) for key, size in sizes.items()}
 

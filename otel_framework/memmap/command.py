@@ -1,4 +1,4 @@
-"""Runs a command as it would run without us, and measures it."""
+"""Measures a command's time and memory, without changing its input, output or exit status."""
 
 import os
 import resource
@@ -20,7 +20,7 @@ _FROM_THE_TERMINAL = signal.SIGINT, signal.SIGQUIT
 
 
 def measure(command: Sequence[str]) -> tuple[int, Figures]:
-    """The status, negative for a signal, and the figures. Raises OSError if it cannot be started."""
+    """Returns the exit status (negative for a signal) and the figures. Raises OSError if the command cannot start."""
     output = subprocess.PIPE if os.environ.get(REPORTS_ITS_ALLOCATOR) else None
     with closing(Meter(with_self=False)) as meter:
         meter.begin()
@@ -36,17 +36,22 @@ def measure(command: Sequence[str]) -> tuple[int, Figures]:
         seconds = time.perf_counter() - started
         figures = {key: printed[key] for key in printed.keys() & {RESERVED}} | meter.peaks()
     if HOST_PEAK in figures:
-        # Exact for its largest process. But it starts from our own peak, so it says nothing of a smaller command.
+        # ru_maxrss is exact for the command's largest process, but a child inherits our own peak as its starting value.
+        # So it can be trusted only when it is above our peak.
         largest = 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
         if largest > max(host.own_peak(), 1024 * earlier):
             figures[HOST_PEAK] = max(figures[HOST_PEAK], largest)
-        if not figures[HOST_PEAK]:  # it had ended before the first sample
+        if not figures[HOST_PEAK]:  # the command ended before the first sample
             del figures[HOST_PEAK]
     return process.returncode, figures | {TIME: round(seconds, 6)}
 
 
 def _on_signals(pass_on: Callable[[int], None]) -> None:
-    """We outlive the command. What the terminal sends reaches it directly, and what was ignored stays so."""
+    """Forwards signals, so that the command exits before we do.
+
+    SIGINT and SIGQUIT are not forwarded, because the terminal sends them to the command too. Ignored signals stay
+    ignored.
+    """
     for number in (signal.SIGTERM, signal.SIGHUP, *_FROM_THE_TERMINAL):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, _: None if number in _FROM_THE_TERMINAL else pass_on(number))
@@ -61,9 +66,9 @@ def _echo_lines(lines: Iterable[bytes]) -> Iterator[str]:
 
 
 def exit_like(status: int) -> NoReturn:
-    """By the same signal too, since ctest tells a crash from a failure."""
+    """Exits with the command's status, or by the signal that killed it: ctest tells a crash from a failure."""
     if status < 0:
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would overwrite the command's
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core dump would overwrite the command's
         with suppress(OSError):  # SIGKILL has no handler
             signal.signal(-status, signal.SIG_DFL)
         signal.raise_signal(-status)

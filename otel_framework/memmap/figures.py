@@ -1,4 +1,4 @@
-"""A map's keys and their units, and sizes as people type them."""
+"""The keys of a memory map and their units, and parsing of sizes such as `512MiB`."""
 
 import math
 import re
@@ -32,7 +32,7 @@ def format_figure(figures: Mapping[str, float], key: str) -> str:
 
 
 def parse_size(text: object) -> int:
-    """A bare number is refused: the map itself has both bytes and MiB."""
+    """A number without a unit is refused as ambiguous: a map stores some keys in bytes and one in MiB."""
     if not (found := _SIZE.fullmatch(" ".join(str(text).split()))):
         raise MapError(f"{text!r:.60} is not a size with a unit, such as 512MiB or 28GiB")
     number, prefix, binary = found.groups()

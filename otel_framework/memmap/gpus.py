@@ -1,4 +1,4 @@
-"""What the driver says that some processes hold, on the GPU where they hold the most."""
+"""The GPU memory that NVML reports for a set of processes, on the GPU where they use the most."""
 
 from collections.abc import Collection
 from os import F_OK, access
@@ -21,12 +21,12 @@ class GpuUse:
 
     @property
     def peak(self) -> int | None:
-        """Zero only if none of the GPUs' processes can be ours. In a container, they go by the host's PIDs."""
-        return (
-            None
-            if self._usage_unknown or not (self._peak or (self._handles and not self._unmatched_pids))
-            else self._peak
-        )
+        """The peak in bytes, or None if it is unknown.
+
+        In a container NVML may report the host's PIDs, so zero is returned only if no listed process could be ours.
+        """
+        known = not self._usage_unknown and (self._peak or (self._handles and not self._unmatched_pids))
+        return self._peak if known else None
 
     def sample(self, pids: Collection[int]) -> None:
         self.level = 0

@@ -9,7 +9,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
-# By name, since tests patch `os` and `time` while we sample.
+# Imported by name, since tests patch `os` and `time` while we sample.
 from os import close, listdir, pread, read, waitid, write
 from os import open as open_file
 from time import monotonic, thread_time
@@ -35,7 +35,7 @@ class _Process:
     forked: bool = False
     resident: int = 0
     peak: int = 0
-    shared: int = 0  # with the process that it was forked from, which counts it already
+    shared: int = 0  # bytes shared with its parent, which are already counted for the parent
     shared_due: float = 0.0
 
 
@@ -46,13 +46,13 @@ class ProcessTree:
         self._own_file = open_file(f"/proc/{self._pid}/status", os.O_RDONLY)  # opening is most of a reading's cost
         self.pids = [self._pid]
         self.start = self.level = self.peak = 0
-        self.resets_work = False  # a sandbox may not allow them
+        self.resets_work = False  # a sandbox may not allow resetting the kernel's peak
         self._processes: dict[int, _Process] = {}
         self._parents: dict[int, int] = {}  # of each descendant
         self._newest_pid, self._search_due = b"", 0.0
 
     def begin(self, *, reset: bool) -> None:
-        """An earlier peak would hide a lower spike between two samples, unless it is `reset`."""
+        """Without `reset`, an earlier peak hides any lower spike that falls between two samples."""
         self.sample()
         if reset:
             stale = [pid for pid, each in self._processes.items() if each.peak > each.resident + NEGLIGIBLE]
@@ -67,7 +67,7 @@ class ProcessTree:
         for pid in self.pids if self._with_self else parents:
             with suppress(OSError):  # it has ended
                 process, status = self._read_process(pid, parents.get(pid))
-                # A peak that has not moved may be from long ago, when the others held less.
+                # An unchanged peak may be old, and so must not be added to what the other processes use now.
                 peak += max(0, (status.resident if status.peak == process.peak else status.peak) - process.shared)
                 level += max(0, status.resident - process.shared)
                 process.resident, process.peak, processes[pid] = status.resident, status.peak, process
@@ -87,7 +87,7 @@ class ProcessTree:
             process.shared = 1024 * sum(map(int, _SHARED.findall(_read(f"/proc/{pid}/smaps_rollup"))))
             process.shared_due = monotonic() + (thread_time() - spent) / PAGE_WALK_SHARE
         before, status, after = _status(parent), _status(pid), _status(parent)
-        # Between vfork and exec, it shows its parent's memory as its own. A real fork starts with no file pages.
+        # Between vfork and exec, a child shows its parent's memory as its own. A real fork starts with no file pages.
         if before.of_files <= status.of_files <= after.of_files:
             raise ProcessLookupError
         return process, status
@@ -116,7 +116,7 @@ class ProcessTree:
 
 
 def has_children() -> bool:
-    """It reaps none."""
+    """Checks without reaping any child."""
     try:
         waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:

@@ -10,7 +10,7 @@ from otel_framework.memmap.mapfile import LARGEST_FIGURE, Map
 _NAME = re.compile(r"\^(.+)\$\.log", re.I)  # nvidia-smi's samples are in `^name$-gpu.log`
 _NUMBER = r"(\d+(?:\.\d*)?(?:e[+-]?\d+)?)"
 _ALLOCATOR = rf"\s*gpu\s*\d+\s*:\s*Reserved\s*=\s*{_NUMBER}\s*,\s*Allocated"
-# How a line starts, what must follow, its key, and its unit in the key's.
+# How a line starts, what must follow, the map key that it gives, and the factor that converts to that key's unit.
 _LINES = [
     (re.compile(start, re.I), re.compile(rest, re.I), key, unit)
     for start, rest, key, unit in (
@@ -25,10 +25,10 @@ _ECHOED_COMMAND = re.compile(r"\s*\d+:\s+Test command:", re.I)
 
 
 def read_logs(folder: Path, problems: list[str]) -> Map:
-    """One log that was cut short should not cost the others, so what is wrong with it goes into `problems`."""
+    """A damaged log does not stop the others from being read; what is wrong with it is added to `problems`."""
     logs = [(named[1], path) for path in sorted(folder.rglob("*")) if (named := _NAME.fullmatch(path.name))]
     if not logs:
-        raise MapError(f"{folder} holds no file named like ^name$.log")
+        raise MapError(f"{folder} contains no log file with a name like ^test_name$.log")
     tests: Map = {}
     for name, path in logs:
         try:
@@ -38,7 +38,7 @@ def read_logs(folder: Path, problems: list[str]) -> Map:
             problems.append(f"{path}: {error.strerror}")
             continue
         if not figures:
-            problems.append(f"{path} has no line of memory or time, read as UTF-8; it is left out")
+            problems.append(f"{path} is skipped: no memory or time line was found in it (read as UTF-8)")
         for key, value in figures.items():
             entry = tests.setdefault(name, {})
             entry[key] = max(value, entry.get(key, 0))

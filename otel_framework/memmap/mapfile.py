@@ -23,7 +23,7 @@ def read(path: Path) -> Map:
     except OSError as error:
         raise MapError(f"{path}: {error.strerror}") from error
     if not (tests := _parse(path, content)):
-        raise MapError(f"{path} holds no test")
+        raise MapError(f"{path} contains no tests")
     return tests
 
 
@@ -52,12 +52,12 @@ def append(path: Path, name: str, figures: Figures) -> None:
         start = file.seek(max(0, size - 3 * SPARE_BYTES))
         tail = file.read().rstrip()
         if not tail.endswith((b"{\n}", b"}\n}")):
-            raise MapError(f"{path} was changed by something else")
+            raise MapError(f"{path} was changed by another program")
         comma = "" if tail.endswith(b"{\n}") else ","
         addition = f"{comma}{_line(name, figures)}\n}}".encode()
         position = start + len(tail) - 2
         if (lacking := position + len(addition) + SPARE_BYTES - size) > 0:
-            blanks = b" " * (lacking + SPARE_BYTES)  # first, so that a full disk cannot tear the entry
+            blanks = b" " * (lacking + SPARE_BYTES)  # written first, so that a full disk leaves no partial entry
             if file.write(blanks) < len(blanks):
                 raise MapError(f"{path}: the disk is full")
         os.pwrite(file.fileno(), addition, position)
@@ -90,14 +90,14 @@ def _parse(path: Path, content: bytes) -> Map:
     try:
         tests = json.loads(content) if content.strip() else {}
         if not isinstance(tests, dict):
-            raise ValueError("it is not an object with an entry for each test")
+            raise ValueError("expected a JSON object with an entry for each test")
         return {name: _figures(name, entry) for name, entry in tests.items()}
     except (ValueError, RecursionError) as error:
         raise MapError(f"{path} is not a memory map: {error}") from error
 
 
 def _figures(name: str, entry: object) -> Figures:
-    """Keys that are not ours are carried along, with null for NaN or Infinity."""
+    """Unknown keys are kept, with NaN and Infinity replaced by null."""
     if not isinstance(entry, dict):
         raise ValueError(f"the entry of {name!r:.100} is not an object")
     figures = {}
@@ -107,5 +107,5 @@ def _figures(name: str, entry: object) -> Figures:
         elif type(value) in (int, float) and 0 <= value < LARGEST_FIGURE:
             figures[key] = value
         elif value is not None:
-            raise ValueError(f"{key} of {name!r:.100} is {json.dumps(value):.40}, not a number from 0")
+            raise ValueError(f"{key} of {name!r:.100} is {json.dumps(value):.40}, not a number of 0 or more")
     return figures

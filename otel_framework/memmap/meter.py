@@ -31,7 +31,7 @@ class Meter:
     def __init__(
         self, allocators: "Allocators | None" = None, *, with_self: bool = True, passive: bool = False
     ) -> None:
-        """A `passive` one changes nothing in the process, and so can only sample the host."""
+        """A `passive` meter resets no peak and collects no garbage, and so can only sample host memory."""
         self.pid, self._allocators, self._passive = os.getpid(), allocators, passive
         self._host: ProcessTree | None = None
         self._gpus: GpuUse | None = None
@@ -51,9 +51,8 @@ class Meter:
         self._gpus_due = 0.0
         self._begin_host()
         if self._collects and self._host is not None:
-            if (
-                self._host.level > self._level_after_gc + GC_BETWEEN_TESTS_BYTES
-            ):  # collected during the test, it would hide as much
+            # Old garbage that was freed during the test would hide the test's own growth.
+            if self._host.level > self._level_after_gc + GC_BETWEEN_TESTS_BYTES:
                 self._collect()
                 self._begin_host()
             self._level_after_gc = min(self._level_after_gc, self._host.level)
@@ -64,7 +63,7 @@ class Meter:
                 self._gpus.begin()
 
     def host_usage(self) -> tuple[int, int]:
-        """The host's peak and level, above the start."""
+        """The peak and the current host memory, both relative to the start of the test."""
         self._sample_host()
         return (self._host.peak - self._host.start, self._host.level - self._host.start) if self._host else (0, 0)
 
@@ -77,7 +76,7 @@ class Meter:
                 self._host.peak = max(self._host.peak, self._host.start + peak)
 
     def peaks(self) -> Figures:
-        """Since `begin`."""
+        """The peak figures since `begin`."""
         figures: Figures = {}
         self._sample_host()
         if reserved := self._allocators and self._allocators.highest_peak():
@@ -88,7 +87,7 @@ class Meter:
         if self._gpus is not None and (used := self._gpus.peak) is not None:
             if not (reserved and reserved.on_a_device):
                 figures[NVIDIA] = math.ceil(used / MIB)
-            elif used:  # or the driver is hiding a process that plainly uses a GPU
+            elif used:  # zero would mean that the driver does not list a process that uses a GPU
                 used = max(used, self._gpus.level + reserved.released_since_peak) - reserved.inherited
                 figures[NVIDIA] = math.ceil(max(used, reserved.own_peak) / MIB)
         if self._host is not None:
@@ -96,10 +95,10 @@ class Meter:
         return figures
 
     def end(self, release_test: Callable[[], None]) -> Figures:
-        """`release_test` drops what the runner still holds of the test."""
+        """`release_test` drops the test runner's references to the test's objects."""
         figures, kept = self.peaks(), self._allocators.kept() if self._allocators else {}
         if self._collects and max([self._retained(), *kept.values()]) > GC_AFTER_TEST_BYTES:
-            # Garbage and free heap are no leak, and the next test would reuse them unseen.
+            # Garbage and free heap are not a leak, and the next test could reuse them without appearing to grow.
             release_test()
             self._collect()
             kept = self._allocators.kept() if self._allocators else {}
@@ -142,7 +141,7 @@ class Meter:
         return GPU_PERIOD
 
     def _repeat(self, name: str, poll: Callable[[], float]) -> None:
-        """`poll` returns the seconds until the next."""
+        """`poll` returns the seconds to wait before it is called again."""
 
         def run() -> None:
             pause = IDLE_PERIOD

@@ -1,4 +1,4 @@
-"""Groups tests within a budget: into few groups first, and then into groups whose times add up alike."""
+"""Groups tests within a memory budget. It first minimises the number of groups, then balances their total times."""
 
 import random
 from bisect import bisect_left, bisect_right, insort
@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from otel_framework.memmap.figures import NVIDIA, RESERVED, TIME, Figures, in_bytes
 
-# Tried in turn: the share of the tests, the largest, that are placed for room alone, and the share of spare groups.
+# Tried in order until all tests fit. Each pair is the fraction of tests (the largest) that are placed by size alone,
+# and the fraction of extra groups that is allowed.
 ATTEMPTS = ((0, 0), (0, 0.01), (1 / 8, 0), (1 / 2, 0))
-ROUNDS = 200  # of trades between groups
+ROUNDS = 200  # of moving tests between groups
 REBALANCING_EFFORT = 300_000  # rounds times tests; counted and not timed, so that every machine packs alike
 PARTNERS = 8  # tests that one is compared with for a swap
 
@@ -26,7 +27,7 @@ class Test(NamedTuple):
 
 @dataclass(slots=True)
 class Group:
-    free: int
+    free: int  # bytes of the budget that are still unused
     time: float = 0.0
     tests: list[Test] = field(default_factory=list)
 
@@ -74,7 +75,7 @@ def pack(tests: Mapping[str, Figures], key: str, budget: int) -> Packing:
 
 
 def _best_fit(largest_first: list[Test], budget: int) -> list[Group]:
-    """Each test goes where it leaves the least room."""
+    """Puts each test in the group where it leaves the fewest bytes free."""
     groups: list[Group] = []
     by_free_bytes: list[tuple[int, int]] = []
     for test in largest_first:
@@ -89,7 +90,7 @@ def _best_fit(largest_first: list[Test], budget: int) -> list[Group]:
 
 
 def _spread(largest_first: list[Test], groups: list[Group]) -> bool:
-    """Each test goes to the quickest group that has room. False if one is left over."""
+    """Puts each test in the quickest group that it fits. Returns False if a test fits in none."""
     quickest: list[tuple[float, int]] = []
     full = [(-group.free, index) for index, group in enumerate(groups)]  # until the tests get smaller
     heapify(full)
@@ -106,7 +107,7 @@ def _spread(largest_first: list[Test], groups: list[Group]) -> bool:
 
 
 def _balance_times(groups: list[Group], rounds: int) -> None:
-    """Slow groups trade with quick ones: the slowest with the quickest, and in every other round by rng."""
+    """Rebalances pairs of groups: the slowest with the quickest, or with a random partner in every other round."""
     rng, half = random.Random(0), len(groups) // 2
     for group in groups:
         group.tests.sort()

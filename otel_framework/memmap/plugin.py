@@ -30,10 +30,10 @@ NAME = "otel-memmap-tests"
 
 
 def start(config: pytest.Config, *, measures: bool, exports: bool) -> None:
-    """Under the launcher alone nothing `measures`: tests are traced, and nothing that they could notice is reset."""
+    """`measures` is False under the launcher with no option: tests are then traced, but no peak is reset."""
     options, here = config.option, config.invocation_params.dir
     file, baseline = (name and here / Path(name).expanduser() for name in (options.otel_memmap, options.otel_baseline))
-    if earlier := config.pluginmanager.get_plugin(NAME):  # the launcher's, before a marker was found
+    if earlier := config.pluginmanager.get_plugin(NAME):  # registered for the launcher, before a marker was found
         config.pluginmanager.unregister(earlier)
         earlier.pytest_unconfigure()
     try:
@@ -57,7 +57,7 @@ class _TestRun:
     stage: str = "setup"
     seconds: float = 0.0
     figures: Figures | None = None
-    ran: bool = False  # so that its figures say something of it
+    ran: bool = False  # False if it was skipped or its set-up failed; no figures are stored then
 
 
 class Tests:
@@ -66,11 +66,11 @@ class Tests:
         self._meter: Meter | None = None
         self._run: _TestRun | None = None
         self._verdict = Verdict()
-        self._calling = False  # so a report is a subtest's
+        self._calling = False  # a report that is made while this is True belongs to a subtest
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        self._verdict = Verdict(SKIP)  # which it stays if Ctrl-C ends the test
+        self._verdict = Verdict(SKIP)  # stays SKIP if Ctrl-C ends the test
         with self._traces.test(_name(item), self._verdict) if self._traces else nullcontext():
             return (yield)
 
@@ -91,7 +91,7 @@ class Tests:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: "FixtureDef[Any]") -> Generator[None, object, object]:
-        """What tests share is not charged to the one that happens to come first, or last."""
+        """A shared fixture's memory is not counted for the test that happens to set it up or tear it down."""
         if fixturedef.scope == "function" or self._meter is None or self._run is None:
             return (yield)
         before, value = self._meter.host_usage(), (yield)
@@ -162,7 +162,7 @@ class Tests:
 
     @contextmanager
     def _untimed(self) -> Iterator[None]:
-        """pytest would charge the test for our work, which may be a whole garbage collection."""
+        """Subtracts the block from the test's time, since our work may include a full garbage collection."""
         started = perf_counter()
         with guard("measuring a test"):
             yield
@@ -182,7 +182,7 @@ class Tests:
 
 
 def _name(item: pytest.Item) -> str:
-    """Without the `@group` that an older xdist appends, with which pytest would not find the test again."""
+    """The node id, without the `@group` that an older xdist appends and that pytest could not select by."""
     ungrouped = item.nodeid.rpartition("@")[0]
     return ungrouped if ungrouped.endswith(item.name) else item.nodeid
 

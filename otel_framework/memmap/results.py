@@ -1,4 +1,4 @@
-"""The part of the pytest plugin that hears of every test, also from xdist's workers: the map, and the closing table."""
+"""Collects every test's result, also from xdist's workers, then writes the map and prints the closing table."""
 
 from collections import Counter
 from contextlib import suppress
@@ -41,10 +41,10 @@ class Results:
         name, figures = result["name"], result["figures"]
         self._measured[name] = figures
         self._unchecked.update(set(result["unchecked"]))
-        # Stored in the baseline, growth would pass at the second try.
+        # If the larger figure were stored in the baseline, the test would pass on the next run.
         if self._file is not None and not (result["grew"] and self._is_the_baseline):
             self._stored[name] = figures
-            with suppress(MapError):  # the end of the run tries again, and tells
+            with suppress(MapError):  # the end of the run tries again, and reports the error
                 mapfile.append(self._file, name, figures)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:

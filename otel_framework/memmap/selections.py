@@ -1,4 +1,4 @@
-"""A packing as lines for a test runner, to be run one after another. No test is left out."""
+"""Formats groups of tests as lines of arguments for pytest or ctest. No test is left out."""
 
 import re
 import shlex
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from otel_framework.memmap.figures import MapError
 from otel_framework.memmap.packing import Packing
 
-# ctest matches nothing if an expression is too big once compiled, where a name and an escape each take more room.
+# ctest matches nothing if an expression is too big once compiled, and each name and escape adds some bytes.
 COMPILED_BYTES, NAME_BYTES, ESCAPE_BYTES = 32_000, 16, 8
 _SPECIAL = re.compile(r"[\\^$.|?*+()\[\]]")
 
@@ -24,7 +24,7 @@ def _batches(packing: Packing) -> Iterator[list[str]]:
     for batch in filter(None, [*packing.groups, packing.no_gpu, *([n] for n in packing.unknown + packing.too_large)]):
         for name in batch:
             if not name or re.search("[\0\n\r\ud800-\udfff]", name):
-                raise MapError(f"the name {name!r:.100} cannot stand on a line; use --json")
+                raise MapError(f"the name {name!r:.100} cannot be printed as one line of text; use --json")
         yield batch
 
 

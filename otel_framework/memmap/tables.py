@@ -1,4 +1,4 @@
-"""What people read: the heaviest and leakiest tests of a run, and the groups of a packing."""
+"""The text tables: the tests that used the most memory, and the groups that `pack` made."""
 
 from collections.abc import Iterator, Sequence
 from heapq import nlargest
@@ -11,7 +11,11 @@ from otel_framework.report.sentences import printable
 
 TESTS_SHOWN, GROUPS_SHOWN, NAMES_SHOWN = 5, 20, 3
 _HEADINGS = {HOST_PEAK: "host peak", HOST_RETAINED: "retained", NVIDIA: "GPU", RESERVED: "reserved", TIME: "time"}
-_RANKINGS = {NVIDIA: "heaviest on the GPU", HOST_PEAK: "heaviest", HOST_RETAINED: "leakiest"}
+_RANKINGS = {
+    NVIDIA: "highest GPU peak",
+    HOST_PEAK: "highest host peak",
+    HOST_RETAINED: "most retained (possible leaks)",
+}
 
 
 def top_tests(tests: Map) -> list[str]:
@@ -23,42 +27,35 @@ def top_tests(tests: Map) -> list[str]:
             rows.append([*map(_HEADINGS.__getitem__, keys), title])
             rows += [[*(format_figure(tests[name], each) for each in keys), f"  {name}"] for _, name in ranked]
         elif key in keys and key != NVIDIA:
-            notes.append(f"No test {'took' if key == HOST_PEAK else 'retained'} as much as 1 MiB of host memory.")
+            notes.append(f"No test {'used' if key == HOST_PEAK else 'retained'} as much as 1 MiB of host memory.")
     return [*_aligned(rows), *notes]
 
 
 def groups(packing: Packing, tests: Map, key: str) -> list[str]:
-    rows = [["group", "tests", key, "their time", "longest first"]] if packing.groups else []
+    rows = [["group", "tests", key, "total time", "tests, slowest first"]] if packing.groups else []
     for number, names in enumerate(packing.groups[:GROUPS_SHOWN], 1):
         known = (each for each in (key, TIME) if all(each in tests[name] for name in names))
         totals = {each: sum(tests[name][each] for name in names) for each in known}
-        rows.append(
-            [
-                str(number),
-                f"{len(names):,}",
-                format_figure(totals, key),
-                format_figure(totals, TIME),
-                _first_names(names),
-            ]
-        )
+        memory, time = format_figure(totals, key), format_figure(totals, TIME)
+        rows.append([str(number), f"{len(names):,}", memory, time, _first_names(names)])
     hidden = len(packing.groups) - GROUPS_SHOWN
     return [*_aligned(rows), *([f"and {wording.count(hidden, 'more group')}"] if hidden > 0 else [])]
 
 
 def summary(packing: Packing, key: str, budget: int) -> Iterator[str]:
-    """What became of every test."""
+    """Says how many tests were grouped, and why the others were not."""
     packed = wording.count(sum(map(len, packing.groups)), "test")
     if packing.groups:
         yield f"{packed} in {wording.count(len(packing.groups), 'group')}, each within {wording.size(budget)} of {key}."
     for names, label in (
-        (packing.no_gpu, "No GPU, to run together"),
-        (packing.unknown, f"Unknown, with no {key}, each to run alone"),
-        (packing.too_large, "Too large for the budget, each to run alone"),
+        (packing.no_gpu, "Using no GPU memory, so they can all run together"),
+        (packing.unknown, f"No {key} in the map, so each must run alone"),
+        (packing.too_large, "Too large for the budget, so each must run alone"),
     ):
         if names:
             yield printable(f"{label}: {wording.count(len(names), 'test')} ({_first_names(names)}).")
     if not (packing.groups or packing.no_gpu or packing.too_large):
-        yield f"No test has {key}; --key chooses another figure."
+        yield f"No test has {key}; use --key to pack by another measurement."
 
 
 def _first_names(names: list[str]) -> str:

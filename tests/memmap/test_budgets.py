@@ -73,7 +73,7 @@ def test_growth_fails_and_does_not_become_the_baseline(suite):
     tests = suite.measure(source, *options, code=1, CUDA_VISIBLE_DEVICES="")
     found = outcomes(suite.result)
     assert set(found) == {"grew", "huge"}
-    assert found["grew"][1].endswith("over the limit of 70 MiB; it was 50 MiB")
+    assert found["grew"][1].endswith("over the limit of 70 MiB; the baseline is 50 MiB")
     assert found["huge"][1].endswith("over the budget of 150 MiB")
     assert tests["grew"] == {"mem_host_peak": 50 * MIB} and tests["huge"]["mem_host_peak"] == about(200)
     assert "mem_nvidia could not be measured in 4 tests" in suite.result.stdout

@@ -40,7 +40,7 @@ def test_logs_are_merged_and_their_faults_named(job):
     for name, text in files.items():
         (job.folder / name).write_text(text)
     cut, empty = job.cli("memmap", "from-logs", ".", "-o", "map.json").stderr.splitlines()
-    assert "^cut$.log, line 2: no mem_nvidia" in cut and "^empty$.log has no line" in empty
+    assert "^cut$.log, line 2: no mem_nvidia" in cut and "^empty$.log is skipped: no memory or time line" in empty
     assert mapfile.read(job.folder / "map.json") == {"a-gpu": FIGURES, "cut": {"time": 1}, "empty": {"time": 3}}
 
 
@@ -54,7 +54,10 @@ def test_a_log_as_people_save_it(tmp_path, saved):
 
 
 def test_a_folder_without_logs_writes_nothing(job):
-    assert "no file named like ^name$.log" in job.cli("memmap", "from-logs", ".", "-o", "map.json", code=1).stderr
+    assert (
+        "no log file with a name like ^test_name$.log"
+        in job.cli("memmap", "from-logs", ".", "-o", "map.json", code=1).stderr
+    )
     assert not (job.folder / "map.json").exists()
 
 

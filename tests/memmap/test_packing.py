@@ -80,9 +80,9 @@ def test_each_format_accounts_for_every_test(packs):
     assert packs("--format=ctest").stdout == "^a$|^b\\[x y\\]$\n^c$\n^cpu$|^cpu\\.2$\n^new$\n^huge$\n"
     assert ids.stderr.splitlines() == [
         "3 tests in 2 groups, each within 1 GiB of mem_nvidia.",
-        "No GPU, to run together: 2 tests (cpu, cpu.2).",
-        "Unknown, with no mem_nvidia, each to run alone: 1 test (new).",
-        "Too large for the budget, each to run alone: 1 test (huge).",
+        "Using no GPU memory, so they can all run together: 2 tests (cpu, cpu.2).",
+        "No mem_nvidia in the map, so each must run alone: 1 test (new).",
+        "Too large for the budget, so each must run alone: 1 test (huge).",
     ]
     table = packs().stdout
     assert table.splitlines()[1].split()[:6] == ["1", "2", "1", "GiB", "2", "s"] and table.endswith(ids.stderr)

@@ -35,7 +35,9 @@ def test_a_spike_a_small_test_and_a_leak(suite, workers):
     assert host(tests) == expected(spike=(300, 0), small=(1, 0), leak=(100, 100), after=(0, 0))
     assert set(tests["spike"]) == {"mem_host_peak", "mem_host_retained", "time"}
     assert tests["after"]["time"] >= 0.05
-    heaviest, leakiest = suite.result.stdout.partition("heaviest\n")[2].split("leakiest\n")
+    heaviest, leakiest = suite.result.stdout.partition("highest host peak\n")[2].split(
+        "most retained (possible leaks)\n"
+    )
     assert heaviest.index("test_spike") < heaviest.index("test_leak")
     assert "test_leak" in leakiest and "test_spike" not in leakiest
 
@@ -268,7 +270,7 @@ def test_the_driver_gives_each_tests_gpu_memory(suite, driver):
         "in_a_container": None,
         "brief_beside_a_stranger": 64,
     }
-    assert "heaviest on the GPU" in suite.result.stdout
+    assert "highest GPU peak" in suite.result.stdout
 
 
 @pytest.mark.paddle

@@ -73,7 +73,7 @@ def teardown_module():
     packages = ["otel_framework", *(folder.name for folder in ROOT.glob("instrumentors/otel_*"))]
     (suite.job.folder / "conftest.py").write_text(f"import pytest\npytest.register_assert_rewrite(*{packages})")
     stdout = suite.run("-Werror", code=1, launcher=True).stdout
-    assert "1 failed, 2 passed, 1 skipped in" in stdout and "heaviest" not in stdout
+    assert "1 failed, 2 passed, 1 skipped in" in stdout and "highest" not in stdout
     check_the_tests(suite.job.stored())
 
 
