@@ -1,6 +1,7 @@
 """Profile this job with its framework's own profiler, or ask another job for a profile.
 
-Inside a job nothing here raises: trouble gets one warning, and the job goes on. `trace`, the client, raises.
+`start`, `stop` and `start_server` never raise: a problem gives one warning, and the job continues. `trace`, which is
+the client, raises ProfilerError.
 """
 
 import os
@@ -18,19 +19,19 @@ __all__ = ["Options", "ProfilerError", "start", "start_server", "stop", "trace"]
 
 
 def start(logdir: str | os.PathLike[str], options: Options | None = None) -> bool:
-    """Start recording, into `logdir`. False if it could not start."""
+    """Start recording a profile into `logdir`. Returns False if the profiler could not start."""
     control = _control()
     return control is not None and control.start(logdir, options or Options())
 
 
 def stop() -> Path | None:
-    """Stop recording. Returns the framework's own file, if there is one."""
+    """Stop recording. Returns the file that the framework's profiler wrote, or None."""
     control = _control()
     return control.stop() if control else None
 
 
 def start_server(port: int, *, token: str | None = None, host: str | None = None) -> int | None:
-    """Take requests over TCP too. Returns the port, which is a free one if you give 0."""
+    """Also accept profile requests over TCP. Returns the port; pass 0 to use any free one."""
     control = _control()
     return control.start_server(port, token, host) if control else None
 
@@ -44,7 +45,7 @@ def trace(
     token: str | None = None,
     attempts: int = 8,
 ) -> list[Path]:
-    """Profile the ranks at `host:port[,host:port...]`. Returns their files, which are brought into `logdir`."""
+    """Profile the ranks at `host:port[,host:port...]`. Downloads their files into `logdir`, and returns the paths."""
     from otel_framework import settings
     from otel_framework.profiling.client import Address, Client
 

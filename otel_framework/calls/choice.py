@@ -10,7 +10,7 @@ FILE_BYTES = 2**20
 
 
 def adopt_paddle_flag() -> list[str]:
-    """Turn the flag into our settings, and take it away, so that Paddle's tracer stays off. Returns any problem."""
+    """Convert the flag to our settings and unset it, so that Paddle's tracer stays off. Returns any problems."""
     if "paddle" in sys.modules or not (flag := os.environ.pop(PADDLE_FLAG, "").strip()):
         return []
     listing, _, output = (part.strip() for part in flag.partition(","))
@@ -22,7 +22,7 @@ def adopt_paddle_flag() -> list[str]:
 
 
 def read_choice(setting: str, directory: Path) -> tuple[list[str], list[str]]:
-    """The names, globs and presets that the setting lists or points to, and a line about each file that is no use."""
+    """Returns the names, globs and presets of the setting and its files, and a message for each unusable file."""
     chosen, problems = [], []
     for item in filter(None, map(str.strip, setting.split(","))):
         if not (item.lower().endswith((".yaml", ".yml")) or os.sep in item):
@@ -39,7 +39,7 @@ def _read_api_list(path: Path) -> list[str]:
     import yaml
 
     if path.stat().st_size > FILE_BYTES:
-        raise ValueError("it is over 1 MiB")
+        raise ValueError("the file is over 1 MiB")
     try:
         content = yaml.load(path.read_bytes(), yaml.BaseLoader)  # every scalar stays text
     except (yaml.YAMLError, RecursionError) as error:
@@ -47,5 +47,5 @@ def _read_api_list(path: Path) -> list[str]:
     if isinstance(content, dict):
         content = next((value for key, value in content.items() if key.strip().lower() == "apis"), None)
     if not isinstance(content, list) or not all(isinstance(name, str) for name in content):
-        raise ValueError("it needs `apis:` and a list of dotted names")
+        raise ValueError("the file needs an `apis:` key with a list of dotted names")
     return list(filter(None, map(str.strip, content)))

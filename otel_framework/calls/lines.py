@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 STRING_CHARS = 100
-NUMBERS_IN_A_LIST = 32  # more are data, and no argument
+NUMBERS_IN_A_LIST = 32  # a longer list is probably the job's data, so its values are not written
 ITEMS_IN_A_LINE = 1024
 DEPTH = 8
 

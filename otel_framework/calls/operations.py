@@ -30,15 +30,16 @@ class Operations:
     homes: tuple[str, ...] = ()  # the beginnings of the names of the modules that define them
     preset: Mapping[str, str] = {}  # its common operations, by namespace
     sees_traces = False  # calls are recorded while a graph is traced, since they never run otherwise
-    # By exact type: something cheap and hashable that differs wherever the value's spelling does.
+    # By exact type: a function that returns a cheap hashable key. Values that are described differently need different
+    # keys.
     keys: Mapping[type, Callable[[Any], Any]] = {}
-    # Whether reading a tensor's shape would be noticed just now, so that only `describe` may do it.
+    # True while the job could observe a read of a tensor's shape. `keys` is then skipped, and only `describe` reads it.
     watched: Callable[[], bool] = bool
 
     # Tracing
 
     def describe(self, value: Any) -> Tensor | Named | None:
-        """How a tensor, dtype or device of the framework is spelt. It must not read a tensor's value."""
+        """Describes a tensor, dtype or device for the call file. It must not read a tensor's value."""
         raise NotImplementedError
 
     def defines(self, function: Any) -> bool:
@@ -57,13 +58,19 @@ class Operations:
         return found
 
     def replaced(self, old: Any, new: Any) -> None:
-        """Mend whatever knows `old` by its identity. Called again the other way round when it is put back."""
+        """Update any table that refers to `old` by identity.
+
+        Called with the arguments swapped when `old` is restored.
+        """
 
     def attached(self, hooks: "Hooks", hook: "Hook") -> None:
-        """A chance to arrange for `hooks.withdraw(hook)`, where the wrappers become unsafe."""
+        """Override this to call `hooks.withdraw(hook)` at a point where the wrappers become unsafe."""
 
     def is_operation(self, namespace: str, name: str) -> bool:
-        """Whether it only computes on tensors. Globs match no other, and replay runs no other unless it is told to."""
+        """Whether the API only computes on tensors.
+
+        Globs match only such APIs, and replay runs only these by default.
+        """
         if namespace == self.tensor_class and name in OPERATORS | _METHODS:
             return is_function(self.owner(namespace), name)
         if name.startswith("_") or _BEYOND_TENSORS.search(name):

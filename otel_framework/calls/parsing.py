@@ -84,7 +84,7 @@ class _Parser:
                 else {"slice": slice, "complex": complex}[text](*items)
             )
         except (TypeError, OverflowError) as error:
-            raise ValueError(f"a bad {text}: {error}") from None
+            raise ValueError(f"invalid {text}: {error}") from None
 
     def _tensor(self, depth: int) -> Tensor:
         self._expect("(")

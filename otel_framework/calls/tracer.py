@@ -33,7 +33,7 @@ class Tracer:
         self._unknown = {name: known for name in chosen if name.partition(".")[0] not in known}
 
     def prepare(self, hooks: Hooks, operations: Operations) -> None:
-        """Before the framework's own hooks are made."""
+        """Called before the adapter installs its hooks."""
         if LAYERS in self._chosen:
             hooks.inside_forward = Layers(hooks.framework, self._table, operations.describe).wrap
 
@@ -71,7 +71,7 @@ class _Finder:
         operations.attached(hooks, self._hook)
 
     def trace(self, chosen: str) -> list[str] | None:
-        """None if it was found. Else the names that might have been meant."""
+        """Wraps the APIs that `chosen` names. Returns None on success, or else candidates for a suggestion."""
         root, _, path = chosen.partition(".")
         namespace, _, name = path.rpartition(".")
         operations = self._operations
@@ -116,7 +116,7 @@ class _Finder:
         full = ".".join(filter(None, (operations.root, namespace, name)))
         original = inspect.getattr_static(owner, name, None) if inspect.isclass(owner) else getattr(owner, name, None)
         if not is_function(owner, name):
-            diagnostics.log.info("%s is no function, and is left alone", full)
+            diagnostics.log.info("%s is not a function, so it is not traced", full)
         elif type(original) is not Traced:
             wrapper = self._wrappers.wrap(original, full, full.replace(".", ":", 1))
             try:

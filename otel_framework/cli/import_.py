@@ -13,10 +13,21 @@ COUNT = click.IntRange(0)
 
 @click.command("import")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option("--type", type=click.Choice(["text", "db"]), help="For a raw PROF_* folder: what msprof exports.")
-@click.option("--model-id", type=COUNT, metavar="N", help="Likewise: the model to export.")
-@click.option("--iteration-id", type=COUNT, metavar="N", help="Likewise: its iteration.")
-@click.option("--iteration-count", type=COUNT, metavar="N", help="Likewise: so many from that one on.")
+@click.option(
+    "--type",
+    type=click.Choice(["text", "db"]),
+    help="The format that msprof exports a raw PROF_* folder to. Default: text.",
+)
+@click.option("--model-id", type=COUNT, metavar="N", help="The model that msprof exports from a raw PROF_* folder.")
+@click.option(
+    "--iteration-id", type=COUNT, metavar="N", help="The iteration that msprof exports from a raw PROF_* folder."
+)
+@click.option(
+    "--iteration-count",
+    type=COUNT,
+    metavar="N",
+    help="How many iterations msprof exports from a raw PROF_* folder, starting at --iteration-id.",
+)
 @click.option(
     "--timeout",
     "seconds",
@@ -24,11 +35,14 @@ COUNT = click.IntRange(0)
     default=msprof.Export.seconds,
     metavar="SECONDS",
     show_default=True,
-    help="For each msprof command.",
+    help="The time limit for each msprof command.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the new run's summary as JSON.")
 def import_(paths: tuple[Path, ...], seconds: float, as_json: bool, **chosen: Any) -> None:
-    """Make a run from another profiler's files or folders: Kineto, Paddle, MindSpore, xplane or msprof."""
+    """Create a run from another profiler's files or folders.
+
+    It reads the output of PyTorch (Kineto), Paddle, MindSpore, TensorFlow and JAX (xplane), and Ascend's msprof.
+    """
     from otel_framework.cli.progress import progress_bar
     from otel_framework.profiling.formats import discovery
     from otel_framework.profiling.importing import import_run
@@ -36,7 +50,7 @@ def import_(paths: tuple[Path, ...], seconds: float, as_json: bool, **chosen: An
     chosen = {name: value for name, value in chosen.items() if value is not None}
     with plain_errors(), progress_bar() as progress:
         if missing := [path for path in paths if not path.exists()]:
-            raise click.ClickException(f"there is no {missing[0]}")
+            raise click.ClickException(f"{missing[0]} does not exist")
         raw = [folder for path in paths for folder in (msprof.raw_folders if chosen else msprof.unexported)(path)]
         if chosen and not raw:
             raise click.ClickException(f"--{next(iter(chosen)).replace('_', '-')} is only for a raw PROF_* folder")

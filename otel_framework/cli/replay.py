@@ -16,21 +16,55 @@ _positive = click.FloatRange(min=0, min_open=True)
 
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of lines.")
-@click.option("--save", type=_folder, help="Store each result in this folder.")
+@click.option("--json", "as_json", is_flag=True, help="Print the outcome of every call as JSON.")
+@click.option("--save", type=_folder, help="Save each call's result in this folder, for a later --compare.")
 @click.option(
-    "--compare", type=click.Path(exists=True, file_okay=False, path_type=Path), help="Compare with such a folder."
+    "--compare",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Fail a call whose result differs from the one that --save stored in this folder.",
 )
-@click.option("--rtol", type=click.FloatRange(0), default=1e-4, show_default=True, help="Relative tolerance.")
-@click.option("--atol", type=click.FloatRange(0), default=1e-5, show_default=True, help="Absolute tolerance.")
-@click.option("--device", help="Where inputs go, in the framework's own spelling. Default: its default device.")
-@click.option("--seed", type=int, default=0, show_default=True)
-@click.option("--timeout", type=_positive, default=60, show_default=True, help="Seconds for one call.")
-@click.option("--max-elements", type=click.IntRange(1), default=2**26, show_default=True, help="In a call's tensors.")
-@click.option("--max-memory", type=_positive, default=4, show_default=True, help="GiB of host memory for calls.")
-@click.option("--allow", multiple=True, metavar="GLOB", help="Also run these APIs. Only for a file that you trust.")
+@click.option(
+    "--rtol", type=click.FloatRange(0), default=1e-4, show_default=True, help="Relative tolerance of --compare."
+)
+@click.option(
+    "--atol", type=click.FloatRange(0), default=1e-5, show_default=True, help="Absolute tolerance of --compare."
+)
+@click.option(
+    "--device",
+    help="The device for input tensors, as the framework names it (cuda:0, gpu:0). Default: the framework's default.",
+)
+@click.option(
+    "--seed", type=int, default=0, show_default=True, help="Seed for the generated inputs and for random operations."
+)
+@click.option(
+    "--timeout",
+    type=_positive,
+    default=60,
+    show_default=True,
+    help="Fail a call that takes longer than this many seconds.",
+)
+@click.option(
+    "--max-elements",
+    type=click.IntRange(1),
+    default=2**26,
+    show_default=True,
+    help="Skip a call whose input tensors have more than this many elements in total.",
+)
+@click.option(
+    "--max-memory",
+    type=_positive,
+    default=4,
+    show_default=True,
+    help="Fail a call when host memory grows by more than this many GiB after the framework has loaded.",
+)
+@click.option(
+    "--allow",
+    multiple=True,
+    metavar="GLOB",
+    help="Also run the APIs that match GLOB, even if they are not tensor operations. Use only with a file you trust.",
+)
 def replay(file: Path, as_json: bool, max_memory: float, **chosen: Any) -> None:
-    """Run captured API calls again, with seeded inputs.
+    """Run the API calls in a call file (calls.txt) again, with generated inputs.
 
     The exit status is 1 if a call failed, or a line could not be read.
     """
@@ -45,7 +79,7 @@ def replay(file: Path, as_json: bool, max_memory: float, **chosen: Any) -> None:
     if options.save and options.compare and options.save.resolve() == options.compare.resolve():
         raise click.ClickException("--save would overwrite the results that --compare is to read")
     if options.compare and not any(options.compare.glob("*.npz")):
-        raise click.ClickException(f"{options.compare} holds no saved result; --save makes them")
+        raise click.ClickException(f"{options.compare} contains no saved results; create them with --save")
     try:
         lines = file.read_text(encoding="utf-8-sig", errors="replace").split("\n")
         if options.save is not None:
@@ -60,7 +94,7 @@ def replay(file: Path, as_json: bool, max_memory: float, **chosen: Any) -> None:
             outcomes.append(outcome)
             progress.update(task, completed=outcome.line)
     if not outcomes:
-        raise click.ClickException(f"{file} holds no call")
+        raise click.ClickException(f"{file} contains no calls")
 
     counts = Counter(outcome.status for outcome in outcomes)
     totals = {status: counts[status] for status in (PASSED, FAILED, SKIPPED)}

@@ -13,14 +13,17 @@ NOUNS = {TRACES: "span", METRICS: "metric point", LOGS: "log record"}
 
 @click.command()
 @run_argument
-@click.option("--endpoint", "url", metavar="URL", help="Default: OTEL_EXPORTER_OTLP_ENDPOINT.")
+@click.option(
+    "--endpoint", "url", metavar="URL", help="The OTLP endpoint to send to. Default: OTEL_EXPORTER_OTLP_ENDPOINT."
+)
 @click.option(
     "--protocol",
     type=click.Choice(PROTOCOLS),
-    help="Default: OTEL_EXPORTER_OTLP_PROTOCOL; else grpc for port 4317, and http/protobuf for any other.",
+    help="The OTLP protocol. Default: OTEL_EXPORTER_OTLP_PROTOCOL if it is set, "
+    "otherwise grpc for port 4317 and http/protobuf for any other port.",
 )
 def send(name: str | None, url: str | None, protocol: str | None) -> None:
-    """Ship a run over OTLP, to a Collector or to Jaeger.
+    """Send a recorded run over OTLP, to a Collector or to Jaeger.
 
     Headers, certificates and compression come from the OTEL_EXPORTER_OTLP_* variables.
     """
@@ -46,15 +49,16 @@ def send(name: str | None, url: str | None, protocol: str | None) -> None:
             except OSError as error:
                 raise click.ClickException(str(error)) from error
             taken += [wording.count(sent.items, NOUNS[endpoint.signal])] if sent.items else []
-            problems += [f"it rejected {wording.count(sent.rejected, NOUNS[endpoint.signal])}"] if sent.rejected else []
+            if sent.rejected:
+                problems.append(f"the endpoint rejected {wording.count(sent.rejected, NOUNS[endpoint.signal])}")
             if sent.damaged:
                 problems.append(f"skipped {wording.count(len(sent.damaged), 'damaged line')}, from {sent.damaged[0]}")
     address = endpoints[0].address
     if declined and not taken:
-        raise click.ClickException(f"{address} takes no {', '.join(declined)}; is it an OTLP endpoint?")
+        raise click.ClickException(f"{address} does not accept {', '.join(declined)}; is it an OTLP endpoint?")
     click.echo(f"Sent {', '.join(taken) or 'nothing'} to {address}.")
     if declined:
-        click.echo(f"It does not take {' or '.join(declined)}.")
+        click.echo(f"The endpoint does not accept {' or '.join(declined)}.")
     if problems:
         raise click.ClickException("; ".join(problems))
 
@@ -62,7 +66,7 @@ def send(name: str | None, url: str | None, protocol: str | None) -> None:
 def _endpoints(url: str | None, protocol: str | None) -> list[Endpoint]:
     signals = [signal for signal in SIGNALS if url or is_set(signal, "ENDPOINT")]
     if not signals:
-        raise click.ClickException("give --endpoint, such as http://localhost:4318")
+        raise click.ClickException("no endpoint is set; give --endpoint, such as http://localhost:4318")
     try:
         endpoints = [configured(signal, url=url, protocol=protocol) for signal in signals]
         if not protocol and not is_set(signals[0], "PROTOCOL") and urlsplit(endpoints[0].url).port == 4317:

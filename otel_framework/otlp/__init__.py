@@ -1,1 +1,1 @@
-"""The OTLP wire: its two encodings, its endpoints and its two transports."""
+"""An OTLP client: endpoint settings, the protobuf and JSON encodings, and the HTTP and gRPC transports."""

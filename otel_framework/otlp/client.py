@@ -16,7 +16,7 @@ class DeliveryError(Exception):
         super().__init__(reason)
         self.retry = retry
         self.wait = wait  # seconds that the receiver asked us to wait
-        self.unsupported = unsupported  # it answers, but does not take this signal
+        self.unsupported = unsupported  # the receiver answers, but does not accept this signal
 
 
 class Client(Protocol):

@@ -1,4 +1,4 @@
-"""Where each signal goes, by the standard variables."""
+"""Reads each signal's endpoint from the standard OTEL_EXPORTER_OTLP_* variables."""
 
 import base64
 import os
@@ -33,13 +33,13 @@ class Endpoint:
 
     @property
     def address(self) -> str:
-        """Safe to show: a path or a query may hold a key."""
+        """The URL without its path and query, which may hold a secret key. Use this in messages."""
         parts = urlsplit(self.url)
         return f"{parts.scheme}://{parts.netloc}"
 
 
 def exporter_names(signal: str) -> list[str]:
-    """The exporters asked for. Unlike the stock default, that is none until an endpoint is set."""
+    """The exporters asked for. Unlike in the stock SDK, the default is none until an endpoint is set."""
     if names := read(f"OTEL_{signal.upper()}_EXPORTER", str.lower):
         return list(dict.fromkeys(name.strip() for name in names.split(",") if name.strip() not in ("", "none")))
     return ["otlp"] if is_set(signal, "ENDPOINT") else []
@@ -105,6 +105,7 @@ def _headers(variable: str) -> dict[str, str]:
     for pair in filter(str.strip, read(variable, str).split(",")):
         name, equals, value = (unquote(part).strip() for part in pair.partition("="))
         if not equals or not re.fullmatch(r"[\w.-]+", name, re.ASCII) or not (value.isascii() and value.isprintable()):
-            raise SettingError(f"{variable} is not a list of name=value pairs")  # its text is a secret
+            # The value is secret, so it is not quoted.
+            raise SettingError(f"{variable} is not a list of name=value pairs")
         headers[name.lower()] = value
     return headers

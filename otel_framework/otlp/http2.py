@@ -52,7 +52,7 @@ def _exchange(peer: socket.socket, headers: dict[str, str], body: bytes, deadlin
         peer.settimeout(left)
         peer.sendall(connection.data_to_send())
         if not (received := peer.recv(RESPONSE_BYTES)):
-            raise ConnectionError("it closed the connection")
+            raise ConnectionError("the server closed the connection")
         if not got_first_frame and received[3:4] not in (b"", SETTINGS):
             raise ConnectionError("the answer is not gRPC; is it an HTTP port?")
         got_first_frame = True
@@ -65,7 +65,7 @@ def _exchange(peer: socket.socket, headers: dict[str, str], body: bytes, deadlin
             elif isinstance(event, events.StreamEnded):
                 return reply
             elif isinstance(event, events.StreamReset | events.ConnectionTerminated):
-                raise ConnectionError("it broke off the request")
+                raise ConnectionError("the server aborted the request")
 
 
 def _sendable_bytes(connection: H2Connection) -> int:

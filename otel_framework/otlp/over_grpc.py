@@ -1,4 +1,4 @@
-"""OTLP over gRPC, spoken directly: grpcio's threads can abort a child that the job forks during an export."""
+"""OTLP over gRPC, without grpcio: its threads can abort a child that the job forks during an export."""
 
 import base64
 import gzip
@@ -25,7 +25,7 @@ CODES = (
     "UNAUTHENTICATED"
 )
 CODE_BY_NUMBER = {str(number): code for number, code in enumerate(CODES.split())}
-# For the answer of a proxy in between, which has no code of gRPC's.
+# A proxy in between answers with an HTTP status and no gRPC code.
 CODE_BY_STATUS = {"401": "UNAUTHENTICATED", "403": "PERMISSION_DENIED", "404": "UNIMPLEMENTED"} | dict.fromkeys(
     ("429", "502", "503", "504"), "UNAVAILABLE"
 )
@@ -92,7 +92,7 @@ class GrpcClient:
                 message = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(message, RESPONSE_BYTES)
             return rejected(self._schema.response.FromString(message))
         except (struct.error, zlib.error, DecodeError):
-            return 0  # the status said that it was taken
+            return 0  # the status already said that the request was accepted
 
 
 def _check(headers: dict[str, str]) -> None:

@@ -65,5 +65,5 @@ class HttpClient:
             else:
                 response.ParseFromString(answer)
         except (DecodeError, json_format.ParseError, UnicodeError):
-            return 0  # the status said that it was taken
+            return 0  # the status already said that the request was accepted
         return rejected(response)

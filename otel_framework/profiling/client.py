@@ -1,4 +1,4 @@
-"""The asking end of the control channel."""
+"""The client that asks a running job for a profile or for its stacks."""
 
 import socket
 import time
@@ -22,7 +22,7 @@ FETCHED_BYTES = 2**34
 
 
 class NoAnswer(ProfilerError):
-    """Nothing answers there."""
+    """No job answered at the address."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Client:
         self._cancelled = False
 
     def ask_all(self, ranks: Sequence[R], ask: Callable[[R], T]) -> list[T | ProfilerError]:
-        """All at once, since ranks wait for each other."""
+        """Asks all ranks in parallel, since they wait for each other in collectives."""
 
         def one(rank: R) -> T | ProfilerError:
             try:
@@ -72,7 +72,7 @@ class Client:
     def profile(
         self, address: Address, request: Request, logdir: Path | None = None, tell: Callable[[str], object] = str
     ) -> Outcome:
-        """With a `logdir`, the native files are brought there. `tell` is given the capture's state."""
+        """With a `logdir`, the profiler's files are downloaded there. `tell` is called with each new state."""
         outcome = Outcome()
         with self._request(address, verb="profile", fetch=logdir is not None, **asdict(request)) as channel:
             # Saving a large profile keeps the job's other threads waiting.
@@ -89,7 +89,7 @@ class Client:
         channel, greeting = self._open_channel(address)
         try:
             if greeting.get("protocol") != protocol.VERSION:
-                raise ProfilerError("it speaks another protocol; use the job's version of otel-framework")
+                raise ProfilerError("the job uses another protocol; use the job's version of otel-framework")
             channel.send(**message, proof=address.token and protocol.proof(address.token, str(greeting["challenge"])))
             yield channel
         except (ConnectionError, TimeoutError) as error:
@@ -97,7 +97,7 @@ class Client:
         except OSError as error:
             raise ProfilerError(str(error)) from error
         except (KeyError, TypeError) as error:
-            raise ProfilerError("its answer is not one of otel-framework's") from error
+            raise ProfilerError("the answer did not come from an otel-framework job") from error
         finally:
             self._open.discard(channel.connection)
             channel.connection.close()
@@ -139,7 +139,7 @@ def _answer(channel: protocol.Channel, seconds: float) -> dict[str, Any]:
 def _fetch(channel: protocol.Channel, heading: dict[str, Any], logdir: Path) -> Path:
     parts = [layout.folder_name(part)[:200] for part in f"{heading['name']}/{heading['file']}".split("/")]
     if not 0 <= (left := heading["size"]) <= FETCHED_BYTES:
-        raise ProfilerError(f"{parts[-1]} is over {FETCHED_BYTES >> 30} GiB; it is in the job's run folder")
+        raise ProfilerError(f"{parts[-1]} is over {FETCHED_BYTES >> 30} GiB; copy it from the job's run folder")
     path = logdir.joinpath(layout.NATIVE_FOLDER, *parts)
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:

@@ -7,17 +7,17 @@ from otel_framework.profiling.options import Options
 
 
 class Profiler:
-    """Made for one capture."""
+    """Starts and stops the framework's profiler. A new instance is made for each profile."""
 
     any_thread = False  # it can be stopped from a thread other than the one that started it
     in_use = "the job's own profiler is in use"  # why `start` may give False
 
     def levels(self) -> Mapping[str, Collection[int]]:
-        """The values that change what it records, besides the defaults. The user is told of any other."""
+        """For each tracer level, the supported values besides the default. The user is told if another is ignored."""
         return {}
 
     def start(self, stem: Path, options: Options) -> bool:
-        """False if the job's own profiler is in the way. `stem` is the output's path, without a suffix."""
+        """Returns False if the job's own profiler is in use. `stem` is the output's path, without a suffix."""
         raise NotImplementedError
 
     def settle(self) -> None:
@@ -28,7 +28,7 @@ class Profiler:
         return True
 
     def stop(self, save: bool) -> Path:
-        """Returns the file or folder that it has written, or would have."""
+        """Returns the path of the output file or folder. If `save` is false, nothing needs to be written there."""
         raise NotImplementedError
 
     def forked(self) -> None:

@@ -1,4 +1,4 @@
-"""Reaches a main thread that has stopped calling any hook, between two of its bytecodes. No signal is used."""
+"""Runs a function on the main thread between two bytecodes, for when it calls no hook. No signal is used."""
 
 import ctypes
 import os
@@ -12,7 +12,11 @@ _waiting: list[tuple[int, str, Callable[[], None]]] = []
 
 
 def interrupt(framework: str, work: Callable[[], None]) -> None:
-    """`work` is dropped if the thread is inside the framework, whose own records may be open there. Then ask again."""
+    """Schedules `work` on the main thread.
+
+    It is skipped if that thread is inside the framework, whose profiler may have events open there; the caller must
+    then try again.
+    """
     if not _waiting:
         _waiting.append((os.getpid(), framework, work))
         if ctypes.pythonapi.Py_AddPendingCall(_CALLBACK, None):

@@ -1,4 +1,4 @@
-"""What a capture is asked for, and its limits."""
+"""The options of a profile request, and their limits."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,10 @@ class ProfilerError(Exception):
 
 @dataclass(frozen=True)
 class Options:
-    """The levels are TensorFlow's, and 0 turns a tracer off. `delay_ms` puts off the start."""
+    """What to record.
+
+    The levels mean what they do in TensorFlow, and 0 turns a tracer off. `delay_ms` delays the start.
+    """
 
     host_tracer_level: int = 2
     python_tracer_level: int = 0
@@ -23,7 +26,7 @@ class Options:
 
 @dataclass(frozen=True)
 class Request:
-    """With neither steps nor a duration, it lasts until it is stopped."""
+    """A request with neither `steps` nor `duration_ms` records until it is stopped."""
 
     options: Options
     asked_at: float  # seconds since the epoch; the delay counts from then

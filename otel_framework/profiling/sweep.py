@@ -11,7 +11,7 @@ from otel_framework.profiling.timeline import Kind, ProfiledStep, Timeline
 SPANS, SPANS_PER_STEP, STEPS_WITH_SPANS = 10_000, 2000, 100
 _NESTED = frozenset((Kind.OPERATOR, Kind.HOST_COMMUNICATION, Kind.INPUT_STAGE))
 _TABLED = _NESTED | {Kind.KERNEL, Kind.COMMUNICATION, Kind.COPY}
-PARTS = range(Kind.INPUT_STAGE)  # a moment goes to the first of these kinds that is active in it
+PARTS = range(Kind.INPUT_STAGE)  # each instant counts for the first of these kinds that is active then
 
 
 class Event(NamedTuple):
@@ -36,7 +36,8 @@ class Sweep:
         self.parts = [0] * len(PARTS)
         self.first = self.last = self.wait = self.dropped = 0
         self.seen: set[int] = set()
-        self.chosen: dict[int, list[Event]] = defaultdict(list)  # the longest, by the index of their step; -1 is none
+        # The longest events, by step index; -1 is outside any step.
+        self.chosen: dict[int, list[Event]] = defaultdict(list)
         self._starts = [step.start for step in self.steps]
         self._busy_until = [-(2**63)] * len(PARTS)
         self._now = self._phase_end = -(2**63)
@@ -74,7 +75,7 @@ class Sweep:
         self._advance(self.last)
 
     def _advance(self, to: int) -> None:
-        """Share out the time up to then."""
+        """Attributes the time up to `to` to the kinds of work that were active."""
         now, self._now = self._now, to
         for kind, until in enumerate(self._busy_until):
             if now >= to:
@@ -99,7 +100,7 @@ class Sweep:
         return index if index >= 0 and time < self.steps[index].end else -1
 
     def _phase(self, name: str, event: Event) -> None:
-        """Only the outermost counts."""
+        """Adds a phase to its step, unless it is nested in another phase."""
         if event.start >= self._phase_end and (index := self._step_at(event.start)) >= 0:
             step = self.steps[index]
             self._phase_end = min(event.start + round(event.duration), step.end)
@@ -119,7 +120,7 @@ class Sweep:
 
 
 def _disjoint_steps(timeline: Timeline) -> list[ProfiledStep]:
-    """In order, and apart. The marks of one step on several threads or devices are joined."""
+    """The steps, sorted and without overlap. The marks of one step on several threads or devices are joined."""
     joined: dict[tuple[str, int], ProfiledStep] = {}
     for step in timeline.steps or timeline.stretches.values():
         step.start, step.end = step.start + timeline.shift, step.end + timeline.shift

@@ -42,7 +42,7 @@ def check_size(call: Call, most: int) -> None:
         shape = next((each for each in values if isinstance(each, list | tuple)), call.args)
         elements = math.prod(abs(each) or 1 for each in shape if type(each) is int)
     if elements > most:
-        raise CannotRebuild(f"its tensors have over {most:,} elements; --max-elements raises the limit")
+        raise CannotRebuild(f"the call's tensors have over {most:,} elements; --max-elements raises the limit")
 
 
 class Inputs:

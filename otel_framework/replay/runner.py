@@ -1,4 +1,4 @@
-"""Hands each line of a call file to its framework's worker, and outlasts whatever that does."""
+"""Sends each line of a call file to a worker process for its framework, and replaces a worker that crashes or hangs."""
 
 import multiprocessing
 import signal
@@ -38,7 +38,7 @@ class _Worker:
             self._max_bytes = self._resident() + options.max_bytes
 
     def run(self, call: Call) -> tuple[str, str]:
-        with suppress(OSError):  # it has died, which the answer will say
+        with suppress(OSError):  # the worker has died, which `_answer` reports
             self._connection.send(call)
         return self._answer(self._options.timeout)
 
@@ -46,7 +46,7 @@ class _Worker:
         deadline = time.monotonic() + seconds
         while not self._connection.poll(0.05):
             if self._resident() > self._max_bytes:
-                return self._end("it took too much memory; --max-memory raises the limit")
+                return self._end("the call used too much memory; --max-memory raises the limit")
             if time.monotonic() > deadline:
                 return self._end(f"no result in {seconds:g} s; --timeout raises the limit")
         try:
@@ -54,7 +54,8 @@ class _Worker:
         except (EOFError, OSError):
             self._process.join(5)
             code = self._process.exitcode or 0
-            return self._end(f"it crashed the process ({signal.strsignal(-code) if code < 0 else f'status {code}'})")
+            cause = signal.strsignal(-code) if code < 0 else f"status {code}"
+            return self._end(f"the call crashed the process ({cause})")
         return status, reason
 
     def _resident(self) -> int:
@@ -79,13 +80,13 @@ def replay(lines: Iterable[str], frameworks: Mapping[str, str], options: Options
 
     def run(text: str) -> tuple[str, str]:
         if "\ufffd" in text or "\0" in text:
-            return FAILED, "cannot be read: it is not UTF-8 text"
+            return FAILED, "the line cannot be read: it is not UTF-8 text"
         try:
             call = parse(text)
         except ValueError as error:
-            return FAILED, f"cannot be read: {error}"
+            return FAILED, f"the line cannot be read: {error}"
         if (chosen := frameworks.get(call.api.partition(".")[0])) is None:
-            return SKIPPED, "it is no API of a supported framework"
+            return SKIPPED, "the API does not belong to a supported framework"
         worker = workers.get(chosen)
         if worker is None or not (worker.alive or worker.load_error):
             worker = workers[chosen] = _Worker(chosen, options)

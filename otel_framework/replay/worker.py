@@ -43,7 +43,7 @@ def serve(connection: Connection, operations_class: str, options: Options) -> No
     try:
         operations = pkgutil.resolve_name(operations_class)()
     except Exception as error:
-        connection.send((SKIPPED, f"its framework cannot be loaded ({_one_line(error)})"))
+        connection.send((SKIPPED, f"the framework cannot be loaded ({_one_line(error)})"))
         return
     connection.send((PASSED, ""))
     while True:
@@ -60,10 +60,10 @@ def _replay(call: Call, operations: "Operations", options: Options) -> tuple[str
         elif not operations.is_operation(namespace, name):
             known = namespace in (*operations.namespaces, operations.tensor_class)
             if known and not hasattr(operations.owner(namespace), name):
-                return FAILED, "this version has no such API"
-            return SKIPPED, "it is not known to be a tensor operation; --allow runs it"
+                return FAILED, "the installed version of the framework has no such API"
+            return SKIPPED, "the API is not a known tensor operation; use --allow to run it anyway"
         check_size(call, options.max_elements)
-        # The same whichever way the line was spelt, so that results can be compared.
+        # Hash the normalised call, so that two ways of writing it get the same inputs and the same saved result.
         identity = hashlib.sha256(
             f"{options.seed} {namespace}.{name}({ArgumentFormatter().arguments(call.args, call.kwargs)})".encode()
         )
@@ -115,12 +115,12 @@ def _store_and_compare(arrays: list[Any], file: str, options: Options) -> tuple[
     if options.compare is None:
         return PASSED, ""
     if not (options.compare / file).exists():
-        return SKIPPED, "it ran, but there is no saved result to compare with"
+        return SKIPPED, "the call ran, but there is no saved result to compare with"
     with np.load(options.compare / file) as stored:
         saved = [stored[name] for name in stored.files]
     kinds = [[f"{each.dtype}{list(each.shape)}" for each in side] for side in (arrays, saved)]
     if kinds[0] != kinds[1]:
-        return FAILED, f"it gave {', '.join(kinds[0])}; the saved result is {', '.join(kinds[1])}"
+        return FAILED, f"the call returned {', '.join(kinds[0])}; the saved result is {', '.join(kinds[1])}"
     for new, old in zip(arrays, saved, strict=True):
         inexact = new.dtype.kind in "fc"
         differs = ~np.isclose(new, old, options.rtol, options.atol, equal_nan=True) if inexact else new != old

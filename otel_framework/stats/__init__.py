@@ -22,7 +22,7 @@ def int_stat(
     """Get or create a stat of whole numbers. Each set of `attributes` has a value of its own.
 
     A `monotonic` stat only grows, and is a counter. With `peak`, its highest value is published too. With `callback`,
-    its value is what that returns, on another thread.
+    its value is what the callback returns; the callback runs on a background thread.
     """
     return _registry.find(name, "int", (unit, description, monotonic, peak), attributes, callback)
 
@@ -42,10 +42,10 @@ def float_stat(
 
 
 def get_int_stats() -> dict[str, Any]:
-    """This process's values. One with attributes is under `name{key=value}`."""
+    """The value of each int stat in this process, by name. A stat with attributes is under `name{key=value}`."""
     return _registry.values("int")
 
 
 def get_float_stats() -> dict[str, Any]:
-    """Like `get_int_stats`."""
+    """Like `get_int_stats`, for the float stats."""
     return _registry.values("float")

@@ -34,7 +34,8 @@ class Callbacks:
 
     def warn_if_blocked(self, if_asked_before: float) -> None:
         if (running := self._running) is not None and running[1] < if_asked_before:
-            diagnostics.warn_once("stat callback", f"the callback of {running[0]!r} has not returned; the others wait")
+            message = f"the callback of {running[0]!r} has not returned, and is blocking the other stats' callbacks"
+            diagnostics.warn_once("stat callback", message)
 
     def _call_all(self, stats: list[Stat]) -> None:
         for stat in stats:

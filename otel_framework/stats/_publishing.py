@@ -20,7 +20,7 @@ from otel_framework.stats._workers import WorkerFileReader, WorkerFileWriter
 @dataclass
 class _Series:
     definition: Definition
-    workers: float = 0  # what they have added since it was last set
+    workers: float = 0  # what worker processes have added since the stat was last set
     peak: float = -math.inf
     set_at: int = 0
     latest: float = 0
@@ -35,7 +35,7 @@ class Publisher:
         drop: Callable[[str, int], None],
         start_thread: StartThread,
     ) -> None:
-        """`folder_of` makes the folder for the workers of another process, or names this one's, given None."""
+        """`folder_of(pid)` creates the folder for that process's workers. `folder_of(None)` names this process's."""
         self._folder_of, self._ensure_started, self._drop = folder_of, ensure_started, drop
         self._reader = WorkerFileReader(folder_of(None))
         self._writer: WorkerFileWriter | None = None
@@ -46,7 +46,7 @@ class Publisher:
 
     def listen(self) -> None:
         _registry.listener, Stat._before_reset = self._first_update, self._before_reset
-        if self._own():  # before instrument()
+        if self._own():  # some stats were updated before instrument()
             self._ensure_started()
 
     def close(self) -> None:
@@ -61,7 +61,7 @@ class Publisher:
             multiprocessing = sys.modules.get("multiprocessing")
             process = multiprocessing and multiprocessing.current_process()
             if getattr(process, "_inheriting", False):
-                _registry.await_update(stat)  # a spawned process does not know yet what it is
+                _registry.await_update(stat)  # a spawned process does not know yet whether it is a daemon
             elif multiprocessing and process and process.daemon and stat._callback is None:
                 self._start_sending_to_parent(stat, multiprocessing.parent_process().pid)
             else:
@@ -74,7 +74,9 @@ class Publisher:
             self._writer.write(stat)
             stat._notify = self._write_through
         except OSError as error:
-            diagnostics.log.info("a worker exports its own stats: %s", error)
+            diagnostics.log.info(
+                "this worker cannot write its stats for its parent, so it exports them itself: %s", error
+            )
             self._sent_to_parent.discard(stat)
             self._ensure_started()
 
@@ -83,7 +85,7 @@ class Publisher:
         try:
             self._writer.write(stat)
         except OSError as error:
-            diagnostics.warn_once("worker stats", f"a worker cannot hand on its stats ({error.strerror})")
+            diagnostics.warn_once("worker stats", f"a worker cannot pass its stats to its parent ({error.strerror})")
 
     def measurements(self) -> list[Measurement]:
         """Runs the job's callbacks."""
@@ -101,7 +103,7 @@ class Publisher:
             ]
 
     def _before_reset(self) -> None:
-        """What the workers have added so far must not come on top of the zero."""
+        """Reads the workers' updates now, so that those from before the reset are not added after it."""
         if self._reader.folder.exists():
             with diagnostics.guard("resetting a stat"), self._lock:
                 self._refresh()
@@ -128,7 +130,7 @@ class Publisher:
         return [stat for stat in list(_registry.stats.values()) if stat._used and stat not in self._sent_to_parent]
 
     def _add_workers(self, own: dict[tuple[str, Attributes], Snapshot]) -> None:
-        # Sets first, and in their order: the latest one wins, and the other workers' additions come on top.
+        # Apply `set` calls first, oldest to newest, so that the latest wins. Then apply the other workers' additions.
         changes = sorted(self._reader.changes(), key=lambda each: (each[3].set_at == each[2].set_at, each[3].set_at))
         for definition, attributes, before, after in changes:
             key = definition.name, attributes

@@ -1,7 +1,7 @@
-"""Carries a loader's or a pool's updates to its parent.
+"""Carries the stat updates of a DataLoader or pool worker to its parent process.
 
 Such a worker is ended with SIGTERM, and cannot export. So it writes each update through to a small file, with a line
-for each stat, and the parent adds what the files gain to its own values.
+for each stat, and the parent adds the changes in those files to its own values.
 """
 
 import errno
@@ -19,7 +19,7 @@ _WIDTH = 80  # of the numbers at the start of a line, which are overwritten in p
 
 
 class WorkerFileWriter:
-    """The worker's end. Its methods raise OSError."""
+    """Used in the worker. Its methods raise OSError."""
 
     def __init__(self, folder: Path) -> None:
         name = f"{os.getpid()}-{os.urandom(4).hex()}"
@@ -41,7 +41,7 @@ class WorkerFileWriter:
             try:
                 if os.pwrite(self._file, line, offset) < len(line):
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            except OSError:  # the next line goes over this part of one, which has no end and so is not read
+            except OSError:  # a partial line has no newline, so it is never read; the next line overwrites it
                 self._end = self._offsets.pop(stat)
                 raise
 
@@ -50,7 +50,7 @@ Change = tuple[Definition, Attributes, Snapshot, Snapshot]  # before and after
 
 
 class WorkerFileReader:
-    """The parent's end."""
+    """Used in the parent, to read all of its workers' files."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

@@ -29,7 +29,7 @@ def test_a_list_as_people_save_it(tmp_path, content):
     ("content", "cause"),
     [
         (None, "No such file"),
-        ("names:\n- paddle.abs", "it needs `apis:`"),
+        ("names:\n- paddle.abs", "the file needs an `apis:` key"),
         ("apis:\n\t- paddle.abs", "line 2"),
         ("apis: " + "[" * 5000, "recursion"),
         ("#" * 2**21, "over 1 MiB"),

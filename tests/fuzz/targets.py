@@ -61,7 +61,7 @@ def call_line(data, folder):
     try:
         call = parse(data.decode(errors="replace"))
     except ValueError as error:
-        assert str(error).startswith(("expected ", "a bad ", "longer than ")), error
+        assert str(error).startswith(("expected ", "invalid ", "longer than ")), error
     else:
         parse(f"f({ArgumentFormatter().arguments(call.args, call.kwargs)})")
 

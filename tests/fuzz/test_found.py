@@ -44,7 +44,7 @@ def test_a_call_line(line, fault):
     [
         (f'[{{"ts": {DIGITS}}}]', "thousands of digits"),
         (f'[{" " * 2045}{{"ts": {DIGITS}}}]', "thousands of digits"),
-        ('[{"ts": 1e99999999999999999999}]', "an impossible number"),
+        ('[{"ts": 1e99999999999999999999}]', "an out-of-range number"),
         (f"Type,Count,Total Time(us)\nAdd,1,{DIGITS}\n", "an impossible figure"),
         (f"{STEP_TOTALS}1e99,-1e99,1\n", "an impossible figure"),
         (f"{STEP_TOTALS}{'1' * 130_000}x,1,1\n", "line 2 has '111"),

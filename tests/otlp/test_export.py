@@ -110,7 +110,7 @@ def test_a_receiver_of_traces_alone_still_gets_them(job, receiver):
     result = job.run("train(2)", **receiver.variables(), warnings=1)
     assert "_EXPORTER=none" in result.warnings[0]
     assert len(receiver.trees()) == 2
-    assert "does not take metrics (HTTP 404) or logs" in job.cli("send", "--endpoint", receiver.http).stdout
+    assert "does not accept metrics (HTTP 404) or logs" in job.cli("send", "--endpoint", receiver.http).stdout
 
 
 def test_a_redirect_is_not_followed(job, receiver):

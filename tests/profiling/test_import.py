@@ -166,6 +166,6 @@ def test_msprof_is_found_three_ways_and_run_only_when_needed(job, toolkit):
 def test_an_msprof_that_fails_or_hangs(job, toolkit):
     error = export(job, code=1, PATH=toolkit / "bin", MOOD="fails")[0].stderr
     assert "msprof --export=on ended with status 1: [ERROR] the data is incomplete" in error
-    assert "had not ended after 3 s" in export(job, "--timeout=3", code=1, PATH=toolkit / "bin", MOOD="hangs")[0].stderr
+    assert "did not finish in 3 s" in export(job, "--timeout=3", code=1, PATH=toolkit / "bin", MOOD="hangs")[0].stderr
     pid = int((job.folder / "child").read_text())
     wait_until(lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)

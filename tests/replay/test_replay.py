@@ -39,7 +39,11 @@ def test_a_bad_line_is_reported_with_its_number_and_the_others_run(job):
     report = replay(job, lines, code=1)
     assert (report["passed"], report["failed"], report["skipped"]) == (1, 3, 0)
     shown = job.cli("replay", "calls.txt", code=1).stdout
-    for line in ("line 3: failed: cannot be read", "line 4: failed: TypeError", "line 5: failed: this version has no"):
+    for line in (
+        "line 3: failed: the line cannot be read",
+        "line 4: failed: TypeError",
+        "line 5: failed: the installed version of the framework has no",
+    ):
         assert line in shown
     assert shown.endswith("1 passed, 3 failed, 0 skipped\n")
 
@@ -72,8 +76,8 @@ def test_a_crash_a_hang_or_a_glutton_ends_no_other_call(job):
     ]
     options = "--allow", "torch.os.abort", "--allow", "*.sleep", "--timeout", "10", "--max-memory", "0.2"
     crashed, fat, hung, last = outcomes(replay(job, lines, *options, code=1))
-    assert crashed == ("failed", "it crashed the process (Aborted)")
-    assert fat == ("failed", "it took too much memory; --max-memory raises the limit")
+    assert crashed == ("failed", "the call crashed the process (Aborted)")
+    assert fat == ("failed", "the call used too much memory; --max-memory raises the limit")
     assert hung == ("failed", "no result in 10 s; --timeout raises the limit")
     assert last == ("passed", "")
 
@@ -89,14 +93,14 @@ def test_results_are_saved_and_compared_within_a_tolerance(job):
     assert outcomes(replay(job, lines, "--compare", "before", code=1)) == [
         ("passed", ""),
         ("failed", "6 of 6 values differ from the saved result, by up to 0.01"),
-        ("skipped", "it ran, but there is no saved result to compare with"),
+        ("skipped", "the call ran, but there is no saved result to compare with"),
     ]
     assert replay(job, [GOOD], "--compare", "before", "--atol", "0.02", code=0)["passed"] == 1
 
 
 def test_what_is_no_use_is_named(job):
     (file := job.folder / "calls.txt").write_bytes(b"\n# caf\xe9\n")
-    assert job.cli("replay", file, code=1).stderr == f"Error: {file} holds no call\n"
-    assert "holds no saved result" in job.cli("replay", file, "--compare", ".", code=1).stderr
+    assert job.cli("replay", file, code=1).stderr == f"Error: {file} contains no calls\n"
+    assert "contains no saved results" in job.cli("replay", file, "--compare", ".", code=1).stderr
     file.write_text(GOOD, encoding="utf-16")
-    assert "line 1: failed: cannot be read: it is not UTF-8" in job.cli("replay", file, code=1).stdout
+    assert "line 1: failed: the line cannot be read: it is not UTF-8" in job.cli("replay", file, code=1).stdout

@@ -17,7 +17,8 @@ GZIP = b"\x1f\x8b"
 EDGE_CHARS = 2**18
 EVENT_BYTES = 2**26
 PIECE_CHARS, DEPTH = 4096, 1000  # the parser's work grows with the square of the depth
-# The parser crashes on an integer that Python refuses, of over 4,300 digits. Any such covers half a piece.
+# The parser crashes on an integer that Python refuses, of over 4,300 digits. Such a number fills at least one half of a
+# piece.
 _DIGITS = re.compile(f"[0-9]{{{PIECE_CHARS // 2}}}")
 
 _KINDS = {
@@ -44,7 +45,7 @@ _ASCEND_KERNEL, _ASCEND_COPY = re.compile(r"AI_|MIX_|KERNEL_|DSA|DVPP|FFTS"), re
 
 
 class _GuardedReader:
-    """Feeds the parser, and keeps both ends, where the few keys beside the events are."""
+    """Feeds the JSON parser within limits, and keeps the file's head and tail, where the metadata keys are."""
 
     def __init__(self, raw: IO[bytes], timeline: Timeline) -> None:
         self._raw, self._timeline, self._bytes_reported = raw, timeline, 0
@@ -57,11 +58,13 @@ class _GuardedReader:
     def read(self, size: int) -> bytes:
         if not size:
             return b""
-        if self.since_an_event:  # the last piece ended none
+        if self.since_an_event:  # no event ended in the last piece
             piece = self._block[self._at - PIECE_CHARS : self._at]
             self._depth += piece.count("[") + piece.count("{") - piece.count("]") - piece.count("}")
             if self._depth > DEPTH or self.since_an_event > EVENT_BYTES:
-                raise ProfilerError(f"it is nested over {DEPTH:,} deep, or has no event in {EVENT_BYTES >> 20} MiB")
+                raise ProfilerError(
+                    f"it is nested over {DEPTH:,} levels deep, or has {EVENT_BYTES >> 20} MiB without an event"
+                )
         else:
             self._depth = 0
         if self._at >= len(self._block):
@@ -94,11 +97,11 @@ def read(path: Path, timeline: Timeline) -> None:
                     raise ProfilerError(f"event {count:,} lacks a name, ts or dur, or has a bad one") from None
         except ijson.JSONError as error:
             if text.ended:
-                raise EOFError(f"it ends after {count:,} whole events") from None
+                raise EOFError(f"it ends after {count:,} complete events") from None
             reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
             raise ProfilerError(f"it is not JSON after event {count:,} ({reason.splitlines()[0]})") from None
         except ArithmeticError:
-            raise ProfilerError(f"it has an impossible number after event {count:,}") from None
+            raise ProfilerError(f"it has an out-of-range number after event {count:,}") from None
     if not events.any:
         raise ProfilerError("it is JSON, but has no trace events")
     events.finish()
@@ -116,7 +119,7 @@ class _Events:
         self._latest_operator = 0
 
     def add(self, event: dict[str, Any]) -> None:
-        if not event:  # Paddle's last
+        if not event:  # Paddle ends its list with an empty event
             self.any = True
         elif (phase := event.get("ph")) == "X":
             self.any = True

@@ -16,7 +16,7 @@ from otel_framework.profiling.timeline import Timeline
 
 HEAD_BYTES = 4096
 _SINGLE = re.compile(r".*\.xplane\.pb|.*\.json\.gz|.*(trace|rank|kineto|profile(?!r_(info|metadata))).*\.json", re.I)
-# One export says the same in several of these. The most exact comes first.
+# One msprof export repeats its data in several of these files. The most precise format comes first.
 _EXPORTED = [
     re.compile(pattern, re.I)
     for pattern in (
@@ -33,7 +33,7 @@ _PARSE_ERRORS = (ValueError, ArithmeticError, LookupError, TypeError, AttributeE
 
 
 def profiles_in(*paths: Path) -> list[list[Path]]:
-    """The files of each, in the order to read them. In a folder, what is no profile is passed over."""
+    """For each profile found, its files in reading order. Other files in a folder are ignored."""
     if not (paths[1:] or paths[0].is_dir()):
         return [[paths[0]]]
     exports: dict[Path, list[tuple[int, Path]]] = defaultdict(list)

@@ -19,6 +19,6 @@ def read(path: Path, timeline: Timeline) -> None:
             named = LINE.match(line)
             for run in map(_RUN.fullmatch, line.rpartition(";")[2].split() or [""]):
                 if not named or not run:
-                    raise EOFError(f"line {number:,} is not whole")
+                    raise EOFError(f"line {number:,} is incomplete")
                 track = timeline.track(f"MindSpore {run[3]}", f"thread {run[3]}")
                 timeline.add(Kind.OPERATOR, named[1], int(run[1]), float(run[2]) * 1e6, track)

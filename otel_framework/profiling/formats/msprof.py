@@ -1,4 +1,4 @@
-"""Has Ascend's `msprof` export a raw PROF_* folder, which nothing else can read."""
+"""Runs Ascend's `msprof` to export a raw PROF_* folder, which nothing else can read."""
 
 import os
 import shutil
@@ -40,7 +40,10 @@ def _exported(raw: Path) -> bool:
 
 
 def find() -> Path:
-    """Where MindSpore looks, in its order. Toolkits have called their current release both `cann` and `latest`."""
+    """Searches where MindSpore does, in its order.
+
+    Toolkits have called their current release both `cann` and `latest`.
+    """
     entries = os.environ.get("PATH", "").split(os.pathsep)
     home = os.environ.get("ASCEND_TOOLKIT_HOME")
     prefixes = [entry.partition("Ascend")[0] for entry in entries if "Ascend" in entry]
@@ -62,7 +65,7 @@ def export(raw: Path, chosen: Export) -> None:
         _run([str(tool), "--export=on", *common, *picked], chosen.seconds)
     else:  # only the script takes a count
         if not (script := Path(str(tool.resolve()).partition("tools")[0], _SCRIPT)).is_file():
-            raise ProfilerError(f"several iterations need {script}, which is missing")
+            raise ProfilerError(f"--iteration-count needs {script}, which is missing")
         ids["--iteration-count"] = chosen.iteration_count
         picked = [text for flag, value in ids.items() if value is not None for text in (flag, str(value))]
         for what in ("db",) if chosen.type == "db" else ("timeline", "summary"):
@@ -86,9 +89,9 @@ def _run(command: list[str], seconds: float) -> None:
                 os.killpg(child.pid, signal.SIGKILL)  # it does its work in children
             child.wait()
             if isinstance(error, subprocess.TimeoutExpired):
-                raise ProfilerError(f"{label} had not ended after {seconds:g} s; --timeout allows more") from None
+                raise ProfilerError(f"{label} did not finish in {seconds:g} s; --timeout raises the limit") from None
             raise
         if status:
             output.seek(max(0, output.tell() - 1000))
             last_line = output.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise ProfilerError(f"{label} ended with status {status}: {last_line or 'it said nothing'}")
+            raise ProfilerError(f"{label} ended with status {status}: {last_line or 'it printed no message'}")

@@ -13,7 +13,7 @@ class Wire:
         self._content = content
 
     def fields(self, extent: Extent) -> Iterator[tuple[int, Any]]:
-        """Each one's number, and its integer or the extent of its bytes."""
+        """Yields each field's number, with its integer value or the (start, end) of its bytes."""
         at, end = extent
         value: int | Extent
         while at < end:
@@ -34,7 +34,7 @@ class Wire:
             yield key >> 3, value
 
     def message(self, extent: Extent) -> dict[int, Any]:
-        """The last of each field."""
+        """The fields by number. A repeated field keeps only its last value."""
         return dict(self.fields(extent))
 
     def each(self, extent: Extent, number: int) -> Iterator[Any]:

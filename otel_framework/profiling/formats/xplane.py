@@ -122,7 +122,7 @@ class _Plane:
                     yield extent[1]
 
     def _fields_releasing_pages(self, line: Extent) -> Iterator[tuple[int, Any]]:
-        """Pages that have been read would count as our memory."""
+        """Yields a line's fields, and releases the mapped pages already read so that they don't count as our memory."""
         released = line[0]
         for number, value in self._wire.fields(line):
             yield number, value
@@ -135,7 +135,7 @@ class _Plane:
 def _add_on_device(
     timeline: Timeline, name: str, stats: dict[str, Any], when: tuple[int, float, int], call_before: object
 ) -> object:
-    """Returns what tells this call of an operator from the next, since one may launch several kernels."""
+    """Returns a key for the operator call that launched this kernel, since one call may launch several."""
     kind = Kind.COPY if _COPY.match(name) else Kind.COMMUNICATION if _COLLECTIVE.match(name) else Kind.KERNEL
     owner = str(stats.get("name") or stats.get("tf_op", "")).removeprefix("XlaModule:")
     owner = found[1] if (found := _OPERATOR.fullmatch(owner)) else owner
@@ -163,7 +163,7 @@ def _add_on_host(
         timeline.add(Kind.PHASE, names.DATA, *when)
     elif found := _OPERATOR.fullmatch(name):
         name, type = found.groups()
-    elif name == "EagerExecute" and not int(stats.get("is_func", 1)):  # at the usual level, its only trace
+    elif name == "EagerExecute" and not int(stats.get("is_func", 1)):  # its only event at the default level
         name, type = f"eager/{stats.get('eager_op')}", str(stats.get("eager_op"))
     elif stats.get("hlo_op") == name:  # XLA on the CPU
         program = f"{stats.get('hlo_module')}({stats.get('program_id')})"
