@@ -29,7 +29,7 @@ def untimed(phase):
 
 
 def ours():
-    from otel_framework.distro.manual import instrumentors
+    from otel_framework.distro.instrumentors import instrumentors
     from otel_framework.recording.event_buffer import EventBuffer
 
     loaded, drain = [entry.load()() for entry in instrumentors()], EventBuffer.drain

@@ -30,65 +30,83 @@ def _attribute(name: str, found_on: str, meaning: str) -> str:
     return name
 
 
-RUN_ID = _attribute("ml.run.id", "resource", "The run; also the name of its folder.")
-RUN_ATTEMPT = _attribute("ml.run.attempt", "resource", "Restarts so far, from 0.")
+RUN_ID = _attribute("ml.run.id", "resource", "The run's id, which is also the name of its folder.")
+RUN_ATTEMPT = _attribute("ml.run.attempt", "resource", "How many times the launcher has restarted the job.")
 RANK = _attribute("ml.rank", "resource", "The process's rank; 0 in a single-process job.")
-LOCAL_RANK = _attribute("ml.local_rank", "resource", "Its rank on its node. Absent where unknown.")
+LOCAL_RANK = _attribute("ml.local_rank", "resource", "The process's rank on its node. Absent where unknown.")
 WORLD_SIZE = _attribute("ml.world_size", "resource", "The number of ranks.")
-STEP_NUMBER = _attribute("ml.step.number", "step spans, your spans", "From 0, for each kind apart.")
+STEP_NUMBER = _attribute("ml.step.number", "step spans, your spans", "The step's number, from 0 for each kind of step.")
 STEP_KIND = _attribute("ml.step.kind", "metrics, your spans", "`train` or `eval`.")
 STEP_KEPT = _attribute(
     "ml.step.kept",
     "step spans",
-    "Why it is a trace: `failed`, `profiled`, `before_failure`, `first`, `slow`, `periodic`, `last` or `all`.",
+    "Why the step was kept: `failed`, `profiled`, `before_failure`, `first`, `slow`, `periodic`, `last` or `all`.",
 )
 STEP_SAMPLES = _attribute("ml.step.samples", "step spans", "Samples in the step. Absent where unknown.")
-STEP_COUNT = _attribute("ml.step.count", "step spans", "The steps in this span, where one call ran several.")
-STEP_DROPPED = _attribute("ml.step.dropped_spans", "step spans", "Phase and API spans past the caps of one step.")
-STEP_STACK = _attribute("ml.step.stack", "slow step spans, findings", "The Python stack, sampled while it was overdue.")
+STEP_COUNT = _attribute("ml.step.count", "step spans", "How many steps the span covers, where one call ran several.")
+STEP_DROPPED = _attribute("ml.step.dropped_spans", "step spans", "Spans that the step had no room for.")
+STEP_STACK = _attribute(
+    "ml.step.stack", "slow step spans, findings", "The Python stack of an overdue step, or of a crash."
+)
 FRAMEWORK = _attribute(
     "ml.framework", "step spans, `ml.memory.*`", "The framework that ran the step, or owns the memory."
 )
 PHASE = _attribute("ml.phase", "`ml.phase.duration`, findings", "The phase; `other` is the rest of the step.")
-PHASE_PARENT = _attribute("ml.phase.parent", "`ml.phase.duration`", "`data`, on a phase of yours inside a fetch.")
+PHASE_PARENT = _attribute(
+    "ml.phase.parent", "`ml.phase.duration`", "`data`, for a phase that you marked inside a fetch."
+)
 PHASE_TARGET = _attribute(
     "ml.phase.target",
     "phase spans, `ml.recompile.duration`",
     "The model's or optimizer's class, the compiled function, or the collective operation.",
 )
-COLLECTIVE_SIZE = _attribute("ml.collective.size", "`collective` spans", "Bytes in its largest tensor or list of them.")
+COLLECTIVE_SIZE = _attribute(
+    "ml.collective.size", "`collective` spans", "Bytes in the collective's largest tensor or list of tensors."
+)
 API_NAME = _attribute("ml.api.name", "API metrics", "The API's dotted name, or a layer's path.")
 API_ARGUMENTS = _attribute("ml.api.arguments", "API spans", "Shapes, dtypes and scalars, as in a call line.")
-DEVICE = _attribute("ml.device", "API and step spans, `ml.memory.*`", "Where a call's first tensor, or the memory, is.")
-PROFILE_ID = _attribute("ml.profile.id", "profile spans", "The [profile](profiling.md) that it is from.")
+DEVICE = _attribute(
+    "ml.device", "API and step spans, `ml.memory.*`", "The device of the memory, or of a call's first tensor."
+)
+PROFILE_ID = _attribute("ml.profile.id", "profile spans", "The [profile](profiling.md) that the span comes from.")
 PROFILE_KIND = _attribute("ml.profile.kind", "profile spans", "`operator`, `kernel`, `copy` or `communication`.")
-PROFILE_TRACK = _attribute("ml.profile.track", "profile spans", "The thread or stream that it ran on.")
-ALLOCATED_CHANGE = _attribute("ml.memory.allocated.change", "step spans", "Bytes gained since the previous update.")
-RESIDENT_CHANGE = _attribute("ml.process.memory.change", "step spans", "The same, for `process.memory.usage`.")
-EXHAUSTED = _attribute("ml.memory.exhausted", "step spans", "True if it ran out of memory, caught or not.")
-PROCESS_PART = _attribute("ml.process.part", "`process.*`", "`main`, or its loader `workers` together.")
+PROFILE_TRACK = _attribute(
+    "ml.profile.track", "profile spans", "The thread or stream that the operator or kernel ran on."
+)
+ALLOCATED_CHANGE = _attribute(
+    "ml.memory.allocated.change", "step spans", "Change in `ml.memory.allocated` since the previous step."
+)
+RESIDENT_CHANGE = _attribute(
+    "ml.process.memory.change", "step spans", "Change in `process.memory.usage` since the previous step."
+)
+EXHAUSTED = _attribute(
+    "ml.memory.exhausted", "step spans", "True if the step ran out of memory, even if the job caught the error."
+)
+PROCESS_PART = _attribute(
+    "ml.process.part", "`process.*`", "`main` for the process, or `workers` for all its loader workers."
+)
 CPU_MODE = _attribute("cpu.mode", "`process.cpu.time`", "`user` or `system`.")
 HW_ID = _attribute("hw.id", "GPU metrics", "The UUID of the GPU or MIG instance.")
-HW_NAME = _attribute("hw.name", "GPU metrics", "Such as `GPU 0`, as `nvidia-smi` counts.")
-HW_MODEL = _attribute("hw.model", "GPU metrics", "The product's name.")
+HW_NAME = _attribute("hw.name", "GPU metrics", "A name such as `GPU 0`, numbered as in `nvidia-smi`.")
+HW_MODEL = _attribute("hw.model", "GPU metrics", "The GPU's product name.")
 HW_TYPE = _attribute("hw.type", "GPU metrics", "`gpu`.")
 HW_PARENT = _attribute("hw.parent", "GPU metrics", "The UUID of a MIG instance's card.")
 HW_STATE = _attribute("hw.state", "`hw.status`", "`ok` or `degraded`.")
 GPU_TASK = _attribute("hw.gpu.task", "`hw.gpu.utilization`", "`general`.")
 THROTTLE_REASON = _attribute("ml.gpu.throttle.reason", "`ml.gpu.throttled`", "`power_cap`, `thermal` or `hardware`.")
 ERROR_TYPE = _attribute("error.type", "`hw.errors`", "`corrected` or `uncorrected`.")
-DROP_REASON = _attribute("ml.drop.reason", "`ml.telemetry.dropped`", "Which limit or fault dropped it.")
+DROP_REASON = _attribute("ml.drop.reason", "`ml.telemetry.dropped`", "The limit or fault that caused the drop.")
 RUN_STATUS = _attribute("ml.run.status", "`ml.run.end`", "`finished`, `failed`, `interrupted` or `exited`.")
 FINDING_KIND = _attribute(
     "ml.finding.kind", "`ml.finding`, `ml.findings.active`", "The kind of finding, as in `summary --json`."
 )
 TEST_NAME = _attribute("test.case.name", "test spans", "pytest's id of the test.")
-TEST_SUITE = _attribute("test.suite.name", "test spans", "Its file and class.")
+TEST_SUITE = _attribute("test.suite.name", "test spans", "The test's file and class.")
 TEST_STATUS = _attribute("test.case.result.status", "test spans", "`pass`, `fail` or `skip`.")
 TEST_RESERVED = _attribute("ml.test.memory.reserved", "test spans", "The memory map's `mem_reserved`.")
-TEST_GPU_MEMORY = _attribute("ml.test.memory.gpu", "test spans", "Its `mem_nvidia`, in bytes.")
-TEST_HOST_PEAK = _attribute("ml.test.memory.host.peak", "test spans", "Its `mem_host_peak`.")
-TEST_HOST_RETAINED = _attribute("ml.test.memory.host.retained", "test spans", "Its `mem_host_retained`.")
+TEST_GPU_MEMORY = _attribute("ml.test.memory.gpu", "test spans", "The memory map's `mem_nvidia`, in bytes.")
+TEST_HOST_PEAK = _attribute("ml.test.memory.host.peak", "test spans", "The memory map's `mem_host_peak`.")
+TEST_HOST_RETAINED = _attribute("ml.test.memory.host.retained", "test spans", "The memory map's `mem_host_retained`.")
 
 
 @dataclass(frozen=True)
@@ -119,57 +137,78 @@ def _metric(name: str, instrument: str, unit: str, meaning: str) -> Metric:
     return METRICS[-1]
 
 
-STEPS = _metric("ml.steps", "counter", "{step}", "Steps; one counts when its update ends.")
-SAMPLES = _metric("ml.samples", "counter", "{sample}", "Samples in the counted steps.")
-STEP_DURATION = _metric("ml.step.duration", "histogram", "s", "Host time of every step.")
+STEPS = _metric("ml.steps", "counter", "{step}", "Steps completed. A training step counts when its update ends.")
+SAMPLES = _metric("ml.samples", "counter", "{sample}", "Samples in the completed steps.")
+STEP_DURATION = _metric("ml.step.duration", "histogram", "s", "Duration of each step, on the host's clock.")
 PHASE_DURATION = _metric(
     "ml.phase.duration", "histogram", "s", "Host time that a step spent in a phase, less the phases inside it."
 )
 DEVICE_DURATION = _metric(
-    "ml.phase.device.duration", "histogram", "s", "The same on the device's clock, for watched steps only."
+    "ml.phase.device.duration", "histogram", "s", "Device time that a step spent in a phase, for a sample of the steps."
 )
 RECOMPILE_DURATION = _metric(
     "ml.recompile.duration", "histogram", "s", "Time that a step spent compiling what an earlier step had compiled."
 )
 API_CALLS = _metric("ml.api.calls", "counter", "{call}", "Calls of each traced API.")
-API_DURATION = _metric("ml.api.duration", "histogram", "s", "Host time of every such call, with the calls inside it.")
+API_DURATION = _metric(
+    "ml.api.duration", "histogram", "s", "Host time of each traced API call, including the calls inside it."
+)
 ACTIVE = _metric(
-    "ml.run.active", "gauge", "", "1 while a rank runs, and 0 once it has ended. A killed rank stops at 1."
+    "ml.run.active", "gauge", "", "1 while a rank runs, and 0 once it has ended. A killed rank's last value is 1."
 )
 HUNG = _metric("ml.run.hung", "gauge", "", "1 while a rank has made no progress for `OTEL_FRAMEWORK_HANG_SECONDS`.")
 FINDINGS_ACTIVE = _metric(
     "ml.findings.active",
     "gauge",
     "{finding}",
-    "Findings of this kind that the process has now. Absent until the first.",
+    "Findings that the process has now, for each kind that it has had.",
 )
 DROPPED = _metric("ml.telemetry.dropped", "counter", "{item}", "Spans, points and log records that were dropped.")
 
 ALLOCATED = _metric(
-    "ml.memory.allocated", "updowncounter", "By", "What the framework's allocator has given to tensors."
+    "ml.memory.allocated", "updowncounter", "By", "Memory that the framework's allocator has given to tensors."
 )
-RESERVED = _metric("ml.memory.reserved", "updowncounter", "By", "What it holds, in use or not.")
-PEAK = _metric("ml.memory.peak", "gauge", "By", "The most that was allocated, since you last reset that.")
-LIMIT = _metric("ml.memory.limit", "updowncounter", "By", "The most that it could have.")
+RESERVED = _metric(
+    "ml.memory.reserved", "updowncounter", "By", "Memory that the framework's allocator holds, in use or not."
+)
+PEAK = _metric("ml.memory.peak", "gauge", "By", "Peak allocated memory, since the job last reset the framework's peak.")
+LIMIT = _metric("ml.memory.limit", "updowncounter", "By", "The most memory that the framework's allocator could have.")
 ALLOCATOR_METRICS = (ALLOCATED, RESERVED, PEAK, LIMIT)
 PROCESS_MEMORY = _metric(
-    "process.memory.usage", "updowncounter", "By", "Resident host memory; for workers, what they don't share."
+    "process.memory.usage",
+    "updowncounter",
+    "By",
+    "Resident host memory. For loader workers, only what they do not share.",
 )
-PROCESS_LIMIT = _metric("ml.process.memory.limit", "updowncounter", "By", "The most that it and they could have.")
-PROCESS_CPU = _metric("process.cpu.time", "counter", "s", "CPU time; for workers, with every child that has ended.")
+PROCESS_LIMIT = _metric(
+    "ml.process.memory.limit",
+    "updowncounter",
+    "By",
+    "The most host memory that the process and its workers could have.",
+)
+PROCESS_CPU = _metric(
+    "process.cpu.time", "counter", "s", "CPU time. For loader workers, it includes every child that has ended."
+)
 PROCESS_GPU_MEMORY = _metric(
-    "ml.process.gpu.memory.usage", "updowncounter", "By", "What the process and its workers hold on a GPU."
+    "ml.process.gpu.memory.usage", "updowncounter", "By", "GPU memory that the process and its workers hold."
 )
-GPU_MEMORY = _metric("hw.gpu.memory.usage", "updowncounter", "By", "What all processes hold on it.")
-GPU_MEMORY_LIMIT = _metric("hw.gpu.memory.limit", "updowncounter", "By", "Its size.")
-GPU_MEMORY_SHARE = _metric("hw.gpu.memory.utilization", "gauge", "1", "The share of that in use.")
-GPU_BUSY = _metric("hw.gpu.utilization", "gauge", "1", "The share of the last moment in which a kernel ran.")
-POWER = _metric("hw.power", "gauge", "W", "Power drawn.")
-ENERGY = _metric("hw.energy", "counter", "J", "Energy used since the driver was loaded.")
-TEMPERATURE = _metric("hw.temperature", "gauge", "Cel", "Of the chip.")
-HW_ERRORS = _metric("hw.errors", "counter", "{error}", "ECC errors since the driver was loaded.")
-HW_STATUS = _metric("hw.status", "updowncounter", "1", "1 for its state: `degraded` while heat or hardware slows it.")
-THROTTLED = _metric("ml.gpu.throttled", "gauge", "", "1 while its clocks are lowered for this reason.")
+GPU_MEMORY = _metric("hw.gpu.memory.usage", "updowncounter", "By", "GPU memory in use by all processes.")
+GPU_MEMORY_LIMIT = _metric("hw.gpu.memory.limit", "updowncounter", "By", "The GPU's total memory.")
+GPU_MEMORY_SHARE = _metric("hw.gpu.memory.utilization", "gauge", "1", "The share of the GPU's memory that is in use.")
+GPU_BUSY = _metric(
+    "hw.gpu.utilization", "gauge", "1", "The share of the driver's last sample period in which a kernel ran."
+)
+POWER = _metric("hw.power", "gauge", "W", "Power that the GPU draws.")
+ENERGY = _metric("hw.energy", "counter", "J", "Energy that the GPU has used since the driver was loaded.")
+TEMPERATURE = _metric("hw.temperature", "gauge", "Cel", "Temperature of the GPU's chip.")
+HW_ERRORS = _metric("hw.errors", "counter", "{error}", "ECC errors of the GPU since the driver was loaded.")
+HW_STATUS = _metric(
+    "hw.status",
+    "updowncounter",
+    "1",
+    "1 for the GPU's current state, which is `degraded` while heat or hardware slows it.",
+)
+THROTTLED = _metric("ml.gpu.throttled", "gauge", "", "1 while the GPU's clocks are lowered for the given reason.")
 
 RUN_START = "ml.run.start"
 RUN_END = "ml.run.end"

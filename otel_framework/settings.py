@@ -92,16 +92,19 @@ def _setting(variable: str, parse: Callable[[str], T], default: str, meaning: st
 @dataclass(frozen=True)
 class Settings:
     folder: str | None = _setting(
-        "OTEL_FRAMEWORK_DIR", _folder, "./otel-runs", "Where run folders go; `none` turns them off."
+        "OTEL_FRAMEWORK_DIR", _folder, "./otel-runs", "The folder that runs are stored in. `none` stores nothing."
     )
     folder_mib: float = _setting(
-        "OTEL_FRAMEWORK_DIR_MIB", positive, "128", "MiB of telemetry that one process keeps; older detail is deleted."
+        "OTEL_FRAMEWORK_DIR_MIB",
+        positive,
+        "128",
+        "How many MiB of telemetry one process keeps. Past that, its oldest spans, points and logs are deleted.",
     )
     run_id: str = _setting(
         "OTEL_FRAMEWORK_RUN_ID",
         _run_id,
         "",
-        "The run's id, shared by all ranks. Unset: the launcher's, else generated.",
+        "The run's id, shared by all ranks. If it is unset, the launcher's id is used, or one is generated.",
     )
     steps: str = _setting(
         "OTEL_FRAMEWORK_STEPS",
@@ -113,25 +116,26 @@ class Settings:
         "OTEL_FRAMEWORK_STEP_FUNCTION",
         _names,
         "",
-        "The exact name of the compiled function whose call ends a training step, or several. Unset: inferred.",
+        "The exact names of the compiled functions whose call ends a training step. If it is unset, they are inferred.",
     )
     apis: str = _setting(
         "OTEL_FRAMEWORK_APIS",
         str,
         "",
-        "The APIs to trace: a YAML file, or names, globs and presets, with commas between.",
+        "The APIs to trace: a YAML file, or names, globs and presets with commas between them.",
     )
     calls_file: str = _setting(
         "OTEL_FRAMEWORK_CALLS_FILE",
         os.path.expanduser,
         "",
-        "Where distinct API calls are appended; `none` for nowhere. Unset: `calls.txt` in the run folder.",
+        "The file that distinct API calls are appended to, or `none`. The default is `calls.txt` in the run folder.",
     )
     hang_seconds: float | None = _setting(
         "OTEL_FRAMEWORK_HANG_SECONDS",
         _positive_if_set,
         "",
-        "Time without progress that is a hang. Unset: 120, ten usual steps or twice the longest, whichever is most.",
+        "Seconds without progress that count as a hang. "
+        "The default is the longest of 120 s, ten usual steps and twice the longest step so far.",
     )
     ignore: frozenset[str] | None = _setting(
         "OTEL_FRAMEWORK_IGNORE",
@@ -143,18 +147,24 @@ class Settings:
         "OTEL_FRAMEWORK_PROFILER_PORT",
         _port,
         "",
-        "Take profile requests over TCP too: on this port plus the local rank, or with 0 on any free one.",
+        "Also take profile requests over TCP, on this port plus the local rank. 0 picks any free port.",
     )
     profiler_host: str = _setting(
-        "OTEL_FRAMEWORK_PROFILER_HOST", str, "127.0.0.1", "Where that port listens; `0.0.0.0` lets other nodes in."
+        "OTEL_FRAMEWORK_PROFILER_HOST",
+        str,
+        "127.0.0.1",
+        "The address that the profiler port listens on. `0.0.0.0` lets other nodes connect.",
     )
     profiler_token: str = _setting(
         "OTEL_FRAMEWORK_PROFILER_TOKEN",
         str,
         "",
-        "The secret that such a request must know. Unset: generated, and kept in the run folder for its owner.",
+        "The secret that a profile request over TCP must know. "
+        "If it is unset, one is generated and stored in the run folder, where only its owner can read it.",
     )
-    summary: bool = _setting("OTEL_FRAMEWORK_SUMMARY", boolean, "true", "Print a few lines on stderr at exit.")
+    summary: bool = _setting(
+        "OTEL_FRAMEWORK_SUMMARY", boolean, "true", "Whether to print a short summary on stderr at exit."
+    )
     log_level: str = _setting(
         "OTEL_FRAMEWORK_LOG_LEVEL",
         one_of("debug", "info", "warning", "error"),
@@ -165,9 +175,9 @@ class Settings:
         "OTEL_METRIC_EXPORT_INTERVAL",
         positive,
         "10000",
-        "Milliseconds between metric exports. A backend gets its first sooner.",
+        "Milliseconds between metric exports. The first export, and one after a new finding, come sooner.",
     )
-    disabled: bool = _setting("OTEL_SDK_DISABLED", boolean, "false", "Hook nothing, start nothing, write nothing.")
+    disabled: bool = _setting("OTEL_SDK_DISABLED", boolean, "false", "If true, nothing is hooked, started or written.")
 
 
 DECLARATIONS: dict[str, Declaration] = {each.name: each.metadata["declaration"] for each in fields(Settings)}

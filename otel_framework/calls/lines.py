@@ -31,7 +31,7 @@ class Named:
 class Call:
     api: str
     args: tuple[Any, ...]
-    kwargs: dict[str, Any]
+    kwargs: dict[str, object]
 
 
 class ArgumentFormatter:

@@ -13,7 +13,7 @@ _TOKEN = re.compile(
     r"""\s*(?:(?P<string>"(?:[^"\\]|\\.)*"?)|(?P<number>[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?(?![\w.:]))"""
     r"|(?P<word>-?[\w.:]+)|(?P<mark>\S))"
 )
-_CONSTANTS: dict[str, Any] = {"None": None, "Ellipsis": ..., "True": True, "False": False}
+_CONSTANTS: dict[str, object] = {"None": None, "Ellipsis": ..., "True": True, "False": False}
 _CONSTANTS |= {
     f"{sign}{prefix}{name}": float(sign + name)
     for sign in ("", "-")

@@ -11,7 +11,7 @@ from otel_framework.pipeline.histogram import API_BOUNDS, Histogram
 from otel_framework.snapshot.instrumentation import ApiTotals, ArgumentTotals
 
 SIGNATURES_OF_AN_API = 1000
-SHORT_CUTS_OF_AN_API = 2000  # arguments in all; a call that has none is spelt each time
+SHORT_CUTS_OF_AN_API = 2000  # arguments in all; a call that has none is formatted each time
 SIGNATURES = 20_000
 SIGNATURE_CHARS = 2**23  # of all together
 APIS = 4000

@@ -1,4 +1,4 @@
-"""The wrapper of a traced API. It passes for the function itself wherever Python allows."""
+"""The wrapper of a traced API. It looks like the function itself wherever Python allows."""
 
 import copy
 import pkgutil

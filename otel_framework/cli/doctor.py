@@ -46,7 +46,7 @@ def doctor(name: str | None, every_hook: bool) -> None:
 
 def _environment() -> Iterator[Check]:
     from otel_framework.distro.export_plan import read_plan
-    from otel_framework.distro.manual import disabled, instrumentors
+    from otel_framework.distro.instrumentors import disabled, instrumentors
 
     chosen, problems = settings.load()
     plan, problems = read_plan(), problems + check_kinds(chosen.ignore or ())

@@ -71,7 +71,7 @@ def replay(file: Path, as_json: bool, max_memory: float, **chosen: Any) -> None:
     from rich.progress import MofNCompleteColumn
 
     from otel_framework.cli.progress import progress_bar
-    from otel_framework.distro.manual import api_roots
+    from otel_framework.distro.instrumentors import api_roots
     from otel_framework.replay import runner
     from otel_framework.replay.worker import FAILED, PASSED, SKIPPED, Options
 

@@ -52,7 +52,7 @@ class Allocators:
         try:
             answer = list(question())
         except Exception as error:
-            if type(error) is not LookupError:  # which is the adapter's own word
+            if type(error) is not LookupError:  # which an adapter raises on purpose
                 diagnostics.reraise_if_from_signal_handler(error)
             self.absent[title] = str(error) if type(error) is LookupError else f"{error!r:.200}"
             return []

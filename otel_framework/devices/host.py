@@ -1,4 +1,4 @@
-"""This process's memory and CPU time, with those of its loader workers, and the room that is left."""
+"""This process's memory and CPU time, with those of its loader workers, and the memory that is still available."""
 
 import os
 import sys
@@ -31,7 +31,7 @@ def worker_pids() -> list[int]:
 class Host:
     def __init__(self) -> None:
         self.workers: int | None = None  # bytes that they share with no other process
-        self.workers_are_news = False  # until the trend has taken them
+        self.workers_are_new = False  # until the trend has taken them
         self._process = psutil.Process()
         self._workers_due = 0.0
         self._workers_cpu = [0.0, 0.0]
@@ -48,7 +48,7 @@ class Host:
                 private.append(psutil.Process(pid).memory_full_info().uss)
         self.workers = sum(private) if private or self.workers is not None else None
         self._workers_due = started + (time.thread_time() - spent) / WORKERS_SHARE
-        self.workers_are_news = True
+        self.workers_are_new = True
 
     def measurements(self) -> Iterator[Measurement]:
         times = os.times()
@@ -67,7 +67,7 @@ class Host:
 
 
 def available_memory(root: Path = Path("/")) -> int:
-    """Bytes that can still be had: on the machine, and under each limit of a container or a scheduler."""
+    """Bytes that are still available: on the machine, and under each limit of a container or a scheduler."""
     found = [psutil.virtual_memory().available]
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():

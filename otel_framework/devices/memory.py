@@ -103,7 +103,7 @@ class MemoryMonitor:
             found |= {names.DEVICE: fullest.device, **{key.name: size for key, size in figures if size is not None}}
         if trained is not None:
             devices = {each.device: each.allocated for each in allocators.values() if not each.on_the_host}
-            workers, self._host.workers_are_news = self._host.workers if self._host.workers_are_news else None, False
+            workers, self._host.workers_are_new = self._host.workers if self._host.workers_are_new else None, False
             for owner, used in {HOST: resident, WORKERS: workers, **devices}.items():
                 if used is not None:
                     self._trend.add(trained, owner, used)

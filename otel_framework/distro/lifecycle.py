@@ -22,7 +22,7 @@ class Lifecycle:
     def __init__(self, recorder: Recorder) -> None:
         self.script_end: ScriptEnd | None = None  # the job's exit handlers run after it
         self.ending: Ending | None = None
-        self._recorder = recorder
+        self._recorder, self._exiting = recorder, False
 
     @property
     def stage(self) -> Stage:
@@ -36,9 +36,11 @@ class Lifecycle:
     def end_script(self, ending: Ending) -> None:
         self.script_end = ScriptEnd(ending, time.perf_counter_ns())
 
-    def end(self) -> ScriptEnd | None:
-        """How the script ended. None if it has not, or if the process has ended already."""
-        if self.script_end is None or self.ending is not None:
-            return None
-        self.ending = self.script_end.ending
-        return self.script_end
+    def begin_exit(self) -> ScriptEnd | None:
+        """How the script ended. None if the exit has begun already, as when an exit handler calls `os._exit`."""
+        exiting, self._exiting = self._exiting, True
+        return None if exiting else self.script_end
+
+    def end(self) -> None:
+        """The totals are final."""
+        self.ending = self.script_end.ending if self.script_end else None

@@ -168,10 +168,11 @@ class Session:
     def _exit(self) -> None:
         self._note_end()
         self._close()
-        self.context.end_watch.leave(self.process.lifecycle.ending)
+        end = self.process.lifecycle.script_end
+        self.context.end_watch.leave(end.ending if end else None)
 
     def _close(self) -> None:
-        if (end := self.process.lifecycle.end()) is not None:
+        if (end := self.process.lifecycle.begin_exit()) is not None:
             with guard("closing the run"):
                 from otel_framework.distro.closing import close
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from otel_framework import diagnostics
 from otel_framework.devices.reserves import Reserves
-from otel_framework.distro.manual import disabled, instrumentors
+from otel_framework.distro.instrumentors import disabled, instrumentors
 
 T = TypeVar("T")
 

@@ -1,4 +1,4 @@
-"""What an outbox delivers to: an OTLP endpoint, or any other SDK exporter, such as `console`."""
+"""What an export queue delivers to: an OTLP endpoint, or any other SDK exporter, such as `console`."""
 
 from typing import Any
 

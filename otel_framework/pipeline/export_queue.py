@@ -96,7 +96,7 @@ class ExportQueue:
         self.destination.shutdown()
 
     def _deliver(self, payload: Payload) -> bool:
-        """Try for as long as there is hope. False once the job has ended and the destination still fails."""
+        """Retries until it is accepted or refused for good. False if it still fails once the job has ended."""
         pause, last_pauses = FIRST_PAUSE, iter(LAST_PAUSES)
         while True:
             self._sending_since = time.monotonic()

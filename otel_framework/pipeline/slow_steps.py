@@ -11,7 +11,7 @@ from otel_framework.pipeline.keep import SLOW_FACTOR
 from otel_framework.recording.step import PhaseKey, Step
 from otel_framework.snapshot.steps import PROFILING, REGULAR, WARM_UP, ExplainedSteps, SlowStep
 
-MARGIN_NS = 10**9  # any machine pauses for less
+MARGIN_NS = 10**9  # shorter pauses happen on any machine
 WARM_UP_STEPS = 3
 REMEMBERED = 32
 EARLIER = 8

@@ -79,7 +79,7 @@ class Pipeline:
             subject.metric_sources(), subject.take_readings, self._encode_metrics, self._since
         )
         self._lock = threading.RLock()  # held for a round
-        self._finished = self._export_requested = False
+        self._stopped = self._export_requested = False
         self._stored_versions = (-1, -1)
         self._tick_due = 0.0
         # A backend needs two points for a rate, even of a short job.
@@ -93,10 +93,13 @@ class Pipeline:
         self._export_requested = True
         self._subject.user_telemetry.urgent.set()
 
+    def stop(self) -> None:
+        """End the pipeline's thread. The calling thread does what is left, with `finish`."""
+        self._stopped = self._pacer.hurry = self.disk.exiting = True
+        self._lock.acquire(timeout=STALL_SECONDS)
+
     def finish(self, export_wait: float) -> None:
         """Store everything, then give the network a moment."""
-        self._finished = self._pacer.hurry = self.disk.exiting = True
-        self._lock.acquire(timeout=STALL_SECONDS)  # for good; the pipeline's thread has no more to do
         with guard("storing the end of the run"):
             self._queue_file_tasks()
             self._drain(math.inf)
@@ -117,10 +120,10 @@ class Pipeline:
 
     def _run(self) -> None:
         urgent = self._subject.user_telemetry.urgent
-        while not self._finished:
+        while not self._stopped:
             backlog = False
             with self._lock, guard("exporting"):
-                backlog = not self._finished and self._round()
+                backlog = not self._stopped and self._round()
             if not backlog:
                 due = min(self._tick_due, self._export_due) - time.monotonic()
                 urgent.wait(max(0.05, min(ROUND_SECONDS, due)))

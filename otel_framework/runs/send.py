@@ -41,13 +41,14 @@ def files(run: Run, signal: str) -> list[Path]:
 
 
 def _history_is_complete(folder: Path) -> bool:
-    """It ends with the latest totals, unless the job is running, was killed or found the disk full."""
-    history = (line for file in layout.segments(folder, METRICS)[-1:] for line in layout.lines(file))
-    return _last(history) == _last(layout.lines(folder / layout.LATEST_METRICS_FILE))
+    """It ends with the latest totals, unless the job is running, was killed, or had no space to keep them all."""
+    latest = list(_stripped(layout.lines(folder / layout.LATEST_METRICS_FILE)))
+    history = (line for file in layout.segments(folder, METRICS)[-len(latest) :] for line in layout.lines(file))
+    return list(deque(_stripped(history), maxlen=len(latest))) == latest
 
 
-def _last(lines: Iterable[bytes]) -> list[bytes]:
-    return list(deque(filter(None, (line.removeprefix(BOM_UTF8).strip() for line in lines)), maxlen=1))
+def _stripped(lines: Iterable[bytes]) -> Iterable[bytes]:
+    return filter(None, (line.removeprefix(BOM_UTF8).strip() for line in lines))
 
 
 def size(run: Run, signal: str) -> int:

@@ -41,11 +41,11 @@ def float_stat(
     return _registry.find(name, "float", (unit, description, monotonic, peak), attributes, callback)
 
 
-def get_int_stats() -> dict[str, Any]:
+def get_int_stats() -> dict[str, float]:
     """The value of each int stat in this process, by name. A stat with attributes is under `name{key=value}`."""
     return _registry.values("int")
 
 
-def get_float_stats() -> dict[str, Any]:
+def get_float_stats() -> dict[str, float]:
     """Like `get_int_stats`, for the float stats."""
     return _registry.values("float")

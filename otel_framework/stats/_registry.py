@@ -66,12 +66,14 @@ def _create(name: str, kind: str, details: tuple[str, str, bool, bool], attribut
 def _attributes(given: Mapping[str, Any]) -> Attributes:
     if len(given) > ATTRIBUTES:
         raise ValueError(f"a stat has at most {ATTRIBUTES} attributes")
-    found: dict[str, Any] = {}
+    found: dict[str, str | int] = {}
     for key, value in given.items():
         value = value.item() if type(value).__module__ == "numpy" and value.shape == () else value
         if not isinstance(key, str) or not key or not isinstance(value, str | int | float):
             raise TypeError(f"a stat's attribute has a name, and text or a number; not {type(value).__name__}")
-        found[_text(key)] = value if type(value) in (int, bool) and abs(int(value)) < 2**63 else _text(value)
+        found[_text(key)] = (
+            value if isinstance(value, int) and type(value) in (int, bool) and abs(value) < 2**63 else _text(value)
+        )
     return tuple(sorted(found.items()))
 
 
@@ -89,7 +91,7 @@ def await_update(stat: Stat) -> None:
     stat._notify = _first_update
 
 
-def values(kind: str) -> dict[str, Any]:
+def values(kind: str) -> dict[str, float]:
     return {label(*key): stat.get() for key, stat in list(stats.items()) if stat._definition.kind == kind}
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from support.job import python_path
+
 PROGRAMS = Path(__file__).with_name("programs")
 NAMES = sorted(distribution("otel-framework").entry_points.select(group="opentelemetry_instrumentor").names)
 VARIANTS = [(name, "tensorflow") for name in NAMES] + [("keras", "jax"), ("keras", "torch")]
@@ -13,7 +15,7 @@ VARIANTS = [(name, "tensorflow") for name in NAMES] + [("keras", "jax"), ("keras
 PRELUDE = """
 import os, sys
 import otel_framework
-from otel_framework.distro.manual import instrumentors
+from otel_framework.distro.instrumentors import instrumentors
 
 def load():
     global program
@@ -31,7 +33,7 @@ def script(request, job, monkeypatch):
     """Writes a script that can `load()` the program, and gives its path."""
     name, back_end = request.param
     monkeypatch.setenv("KERAS_BACKEND", back_end)
-    monkeypatch.setenv("PYTHONPATH", str(PROGRAMS))
+    monkeypatch.setenv("PYTHONPATH", python_path(PROGRAMS))
 
     def write(*lines):
         path = job.folder / "contract.py"
@@ -113,7 +115,7 @@ def test_a_missing_private_hook_is_off_and_doctor_says_why(job, script):
 def test_the_widest_glob_changes_no_result_and_the_whole_preset_exists(job, script):
     lines = [
         "load(); print(program.train(3))",
-        "import pkgutil; from otel_framework.distro.manual import api_roots",
+        "import pkgutil; from otel_framework.distro.instrumentors import api_roots",
         f"known = pkgutil.resolve_name(api_roots()[{script.name!r}])()",
         "preset = [(space, name) for space, names in known.preset.items() for name in names.split()]",
         "assert not (missing := [each for each in preset if not known.is_operation(*each)]), missing",

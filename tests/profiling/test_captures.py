@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from otel_framework import profiler
-from support.job import BIN, wait_until
+from support.job import BIN, python_path, wait_until
 from support.servers import free_port
 
 LOOP = "import toy; toy.train_until_the_end(); print('done')"
@@ -22,7 +22,7 @@ LOOP = "import toy; toy.train_until_the_end(); print('done')"
 
 @pytest.fixture(autouse=True)
 def toy_on_the_path(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("programs")))
+    monkeypatch.setenv("PYTHONPATH", python_path(Path(__file__).with_name("programs")))
 
 
 def states(job, count=1):

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from support.job import ROOT
+from support.job import ROOT, python_path
 
 DEVICES = ROOT / "tests/devices"
 
@@ -10,4 +10,4 @@ DEVICES = ROOT / "tests/devices"
 def stand_ins(folder):
     """Variables with which a job finds the stub in place of NVIDIA's library, and can import `fake_cuda`."""
     subprocess.run(["cc", "-shared", "-fPIC", DEVICES / "nvml_stub.c", "-o", folder / "libnvidia-ml.so.1"], check=True)
-    return {"LD_LIBRARY_PATH": str(folder), "PYTHONPATH": str(DEVICES)}
+    return {"LD_LIBRARY_PATH": str(folder), "PYTHONPATH": python_path(DEVICES)}

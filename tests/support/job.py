@@ -45,6 +45,10 @@ def lasting_kinds(summary):
     return [finding["kind"] for finding in summary["findings"] if finding["kind"] != "slow_step"]
 
 
+def python_path(folder):
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+
+
 def wait_until(condition, timeout=TIMEOUT / 10):
     deadline = time.monotonic() + timeout
     while not (found := condition()):

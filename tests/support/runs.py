@@ -15,6 +15,7 @@ from otel_framework.pipeline.metrics import step_metrics
 from otel_framework.pipeline.spans import SpanBuilder
 from otel_framework.recording.step import StepDraft
 from otel_framework.runs.writer import ProcessFolder
+from otel_framework.snapshot.memory import HostMemory, Memory
 from otel_framework.snapshot.process import Ending, Snapshot
 
 USUAL = {"data": 0.002, "forward": 0.03, "backward": 0.06, "collective": 0.004, "optimizer": 0.01}
@@ -45,7 +46,7 @@ def aggregator_of(steps, keep="auto"):
             start, now = now, now + int(seconds * 1e9)
             if phase != "other":
                 step.times[phase] = now - start
-                step.spans.append((phase, start, now, 0, None, None))
+                step.spans.append((phase, start, now, 0, "function" if phase == "compile" else None, None))
         step.end = now
         aggregator.count(kind, step.number, 1, 0)
         aggregator.close(step.freeze())
@@ -93,3 +94,11 @@ def write_run(folder, ranks, fields=lambda rank: {}, keep="auto"):
         store.replace_latest_metrics([batch.line() for batch in totals])
         store.replace_snapshot(snapshot_of(aggregator, rank, len(ranks), **{"run_id": folder.name} | fields(rank)))
     return folder
+
+
+def told(summary):
+    return [(finding.kind, finding.rank, finding.step, finding.phase) for finding in summary.findings]
+
+
+def vanished(seconds_ago=60):
+    return {"ending": None, "updated": time.time() - seconds_ago, "memory": Memory(host=HostMemory(2**33))}

@@ -1,0 +1,63 @@
+"""Slow steps and their known causes, in made-up runs whose times are exact."""
+
+import pytest
+
+from support.runs import USUAL, lockstep, told
+
+
+def alone(extra, steps=100):
+    return lockstep(1, steps, lambda rank, step: extra.get(step, {}))
+
+
+def test_a_stall_is_one_finding_on_the_rank_that_caused_it(judge):
+    summary = judge(lockstep(4, 100, lambda rank, step: {"data": 5} if (rank, step) == (3, 60) else {}))
+    assert told(summary) == [("slow_step", 3, 60, "data")]
+    assert summary.findings[0].evidence["excess_s"] == pytest.approx(5, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("extra", "cause"),
+    [
+        ({0: {"forward": 20}, 1: {"backward": 2}}, "warm-up: 22.2 s in 2 steps"),
+        ({n: {"checkpoint": 3} for n in (20, 55, 70)}, "checkpoints"),
+        ({40: {"compile": 9}}, "compiling"),
+        ({n: {"other": 2} for n in (19, 39, 59, 79)}, "regular work outside the known phases, every 20 steps"),
+        ({99: {"other": 30}}, "work after the last step"),
+    ],
+)
+def test_a_slow_step_with_a_reason_is_explained(judge, extra, cause):
+    summary = judge(alone(extra))
+    assert told(summary) == []
+    assert cause in summary.explained[0]
+
+
+def test_epochs_and_evaluation_are_explained(judge):
+    opening = USUAL | {"data": 2, "restarts": True}
+    evaluation = [{"kind": "eval", "forward": 0.01}] * 9 + [{"kind": "eval", "forward": 0.01, "other": 3}]
+    summary = judge([[opening, *[USUAL] * 98, USUAL | {"other": 2}, *evaluation] * 2])
+    assert (told(summary), len(summary.explained)) == ([], 4)
+
+
+@pytest.mark.parametrize(
+    ("extra", "steps"),
+    [
+        ({10: {"checkpoint": 2}, 30: {"checkpoint": 2}, 50: {"checkpoint": 40}}, [50]),
+        ({20: {"other": 2}, 31: {"other": 3}, 77: {"other": 4}}, [77, 31, 20]),
+        ({20: {"other": 2}, 40: {"other": 2}, 60: {"other": 2}, 80: {"other": 50}}, [80]),
+        ({n: {"forward": 2} for n in range(50, 55)}, [50]),
+        ({50: {"other": 1.2}, 51: {"data": 9}}, [51, 50]),
+        ({5: {"other": 2}}, [5]),
+        ({50: {"other": 0.8}}, []),
+    ],
+    ids=[
+        "a checkpoint unlike the others",
+        "irregular",
+        "regular but once",
+        "in a row",
+        "unlike the one before",
+        "early",
+        "brief",
+    ],
+)
+def test_other_slow_steps_are_findings(judge, extra, steps):
+    assert [finding.step for finding in judge(alone(extra)).findings] == steps

@@ -1,0 +1,57 @@
+"""The snapshot, to JSON and back."""
+
+import math
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from otel_framework.runs.reader import read_run, read_snapshot
+from otel_framework.runs.stored_metrics import parse_totals
+from otel_framework.snapshot.codec import from_json, to_json
+from otel_framework.snapshot.process import Snapshot
+from otel_framework.snapshot.totals import Totals
+from support.runs import USUAL, lockstep, snapshot_of, vanished, write_run
+
+steps = st.lists(st.dictionaries(st.sampled_from([*USUAL, "compile", "é"]), st.floats(0, 3000)), max_size=30)
+
+
+@given(steps)
+def test_it_comes_back_equal(steps):
+    snapshot = snapshot_of(steps, calls_file=os.fsdecode(b"/caf\xe9/calls.txt"))
+    assert from_json(to_json(snapshot).encode(), Snapshot) == snapshot
+
+
+def test_a_stat_that_is_not_finite_comes_back():
+    totals = from_json(to_json(Totals(stats={"a": (math.nan, ""), "b": (2**62 + 1, "By")})).encode(), Totals)
+    assert math.isnan(totals.stats["a"][0]) and totals.stats["b"] == (2**62 + 1, "By")
+
+
+def test_a_wrong_type_is_named_by_its_path():
+    damaged = to_json(snapshot_of([USUAL])).replace('"width": 1', '"width": "1"')
+    with pytest.raises(ValueError, match=r"course\.width"):
+        from_json(damaged.encode(), Snapshot)
+
+
+def test_its_totals_are_those_of_the_metrics(job):
+    job.run("train(50); otel_framework.stats.int_stat('items', attributes={'part': 1}, peak=True).add(3)")
+    (folder,) = job.runs.glob("*/*")
+    own = read_snapshot(folder / "process.json").totals
+    parsed = parse_totals((folder / "metrics-latest.jsonl").read_bytes().splitlines())
+
+    def figures(totals):
+        histograms = [totals.train.duration, *(phase.host for phase in totals.train.phases)]
+        spreads = [(each.count, each.total, *map(each.quantile, (0.01, 0.5, 0.99))) for each in histograms]
+        return replace(totals.train, duration=None, phases=()), totals.stats, spreads
+
+    assert figures(own) == figures(parsed)
+    assert (own.train.steps, len(own.stats)) == (50, 2)
+
+
+def test_a_process_that_was_killed_between_its_two_files_has_the_later_totals(tmp_path):
+    old, new = (write_run(tmp_path / str(n), lockstep(1, n), lambda rank: vanished()) / "node-0" for n in (5, 9))
+    (new / "metrics-latest.jsonl").rename(old / "metrics-latest.jsonl")
+    os.utime(old / "process.json", (0, 0))
+    assert read_run(old).processes[0].snapshot.totals.train.steps == 9
