@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from support.job import Job, lasting_kinds
+from support.job import Job, Stalls
 from support.telemetry import Stored
 
 PRESETS = "torch, tensorflow, keras, paddle, mindspore, jax, layers"
 DIFFER_WITH_PRESETS = {"warnings_name_the_jobs_line"}  # docs/api-calls.md says so
+MISCOUNTED = {"errors_name_the_jobs_lines": "a call that raises as it is traced is counted as an evaluation step"}
 SCENARIOS = Path(__file__).with_name("scenarios")
 
 
@@ -33,11 +34,22 @@ def shortened(tree):
     return re.sub(r"compile( compile)+", "compile", tree)
 
 
+def expect_a_known_miscount(request, name):
+    """Called after the outcomes are compared, so that those must still agree."""
+    if name in MISCOUNTED:
+        request.applymarker(pytest.mark.xfail(reason=MISCOUNTED[name], raises=AssertionError, strict=True))
+
+
 @pytest.fixture(scope="session")
-def folder_of(tmp_path_factory):
+def stalls():
+    return Stalls()
+
+
+@pytest.fixture(scope="session")
+def folder_of(tmp_path_factory, stalls):
     @cache
     def run(module, launcher, apis):
-        with closing(Job(tmp_path_factory.mktemp(module[0]))) as job:
+        with closing(Job(tmp_path_factory.mktemp(module[0]))) as job, stalls:
             variables = {"KERAS_BACKEND": module[1], "OTEL_FRAMEWORK_STEPS": "all", "OTEL_FRAMEWORK_APIS": apis}
             process = job.start(SCENARIOS / "harness.py", module[0], launcher=launcher, **variables)
             try:
@@ -55,7 +67,7 @@ def folder_of(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("module", "name"), list(collect()))
-def test_scenario(module, name, folder_of):
+def test_scenario(module, name, folder_of, stalls, request):
     alone, traced = (json.loads((folder_of(module, on) / f"{name}.json").read_text()) for on in (False, True))
     if "skip" in alone:
         pytest.skip(alone["skip"])
@@ -77,20 +89,22 @@ def test_scenario(module, name, folder_of):
     if expected.keys() & {"findings", "note"}:
         with closing(Job(folder)) as job:
             summary = job.summary(*processes)
-        recorded["findings"] = lasting_kinds(summary)
+        recorded["findings"] = stalls.finding_kinds(summary, *traced["during"])
         recorded["note"] = "note" in expected and expected["note"] in str(summary["notes"]) and expected["note"]
-    if "train" in expected:
-        expected = {"steps": len(expected["train"]), "eval_steps": len(expected.get("eval", ()))} | expected
+    expect_a_known_miscount(request, name)
     assert {key: recorded[key] for key in expected} == expected
 
 
 @pytest.mark.apis
 @pytest.mark.parametrize(("module", "name"), list(collect()))
-def test_scenario_with_the_presets(module, name, folder_of):
+def test_scenario_with_the_presets(module, name, folder_of, request):
     folders = folder_of(module, False), folder_of(module, True, PRESETS)
     alone, traced = (json.loads((folder / f"{name}.json").read_text()) for folder in folders)
     if "skip" in alone:
         pytest.skip(alone["skip"])
+    for each in (alone, traced):
+        assert "error" not in each["outcome"], each["outcome"]["error"]
     assert (traced["outcome"] == alone["outcome"]) != (name in DIFFER_WITH_PRESETS), traced["outcome"]
-    if "steps" in traced["expected"]:
-        assert Stored(*folders[1].glob(f"otel-runs/*/*-{traced['pid']}-????")).steps() == traced["expected"]["steps"]
+    stored, expected = Stored(*folders[1].glob(f"otel-runs/*/*-{traced['pid']}-????")), traced["expected"]
+    expect_a_known_miscount(request, name)
+    assert (stored.steps("train"), stored.steps("eval")) == (expected["steps"], expected["eval_steps"])

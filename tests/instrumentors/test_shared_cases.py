@@ -2,10 +2,11 @@
 
 import json
 import re
+from unittest.mock import ANY
 
 import pytest
 
-from support.job import ROOT, lasting_kinds
+from support.job import ROOT, Stalls
 
 CASES = ROOT.parent / "shared" / "cases"
 PADDLE_CALLS = CASES.with_name("samples") / "paddle_api"
@@ -33,9 +34,24 @@ STEPS = {
     "mindspore_jit": 8,
     "mindspore_loop": 8,
     "jax_flax_optax": 6,
-    **dict.fromkeys(["jax_aot", "jax_fastpath", "jax_late_config", "jax_user_profiler"]),  # they state no count
+    "jax_aot": 1,  # no form of its function comes round again, so they share a step
+    "jax_fastpath": 11,
+    "jax_late_config": 0,
+    "jax_user_profiler": 1,
 }
-EVAL_STEPS = {"torch_eval_only": 6, "tf_fit": 10, "tf_function_loop": 5, "paddle_loop": 4}
+EVAL_STEPS = {
+    "torch_eval_only": 6,
+    "torch_hf_trainer": 2,
+    "torch_lightning": 3,
+    "tf_fit": 10,
+    "tf_function_loop": 5,
+    "paddle_loop": 4,
+    # These call several models once each, with no loader, and docs/steps.md does not say what a batch then is.
+    **dict.fromkeys(["torch_identity", "paddle_jit", "mindspore_jit"], ANY),
+}
+# A case catches what its checks raise, so a broken check would print the same with and without the launcher.
+RAISED = r"(?m)^(\w+):? (?:EXC|FAILED) "
+MEANT_TO_RAISE = {"worker_error", "subclass_calls_super_and_raises"}
 # With a preset, as docs/api-calls.md lists: an `is` check, the bytes of a pickle, and where a warning points.
 KNOWN_DIFFERENCES = r"table_\w+: \('\w+', \w+|pickle_tensor_sum: \('\w+', \w+|pickle_\w+: \('\w+'|warning_location: \S+"
 
@@ -49,12 +65,15 @@ def marked(name):
 @pytest.mark.parametrize("name", list(map(marked, STEPS)))
 def test_case(job, name):
     printed = job.run_both(CASES / f"{name}.py").stdout
-    if STEPS[name] is not None:
-        summary = job.summary()
-        assert summary["steps"] == STEPS[name]
-        assert name not in EVAL_STEPS or summary["eval_steps"] == EVAL_STEPS[name]
+    if "'torch.jit' has no attribute 'script'" in printed:
+        pytest.skip("this PyTorch has dropped TorchScript")
+    assert printed
+    assert set(re.findall(RAISED, printed)) <= MEANT_TO_RAISE, printed
+    counts = {"steps": STEPS[name], "eval_steps": EVAL_STEPS.get(name, 0)}
+    assert counts == {key: value for key, value in job.summary().items() if key in counts}
     with_preset = job.run(CASES / f"{name}.py", OTEL_FRAMEWORK_APIS=f"{name.partition('_')[0]}, layers").stdout
     assert re.sub(KNOWN_DIFFERENCES, "", with_preset) == re.sub(KNOWN_DIFFERENCES, "", printed)
+    assert counts == {key: value for key, value in job.summary().items() if key in counts}
 
 
 @pytest.mark.paddle
@@ -72,6 +91,7 @@ def test_our_lines_are_the_distinct_lines_of_paddles_tracer(job):
 @pytest.mark.parametrize(("file", "failing"), [("paddle_loop_3.3.1.txt", []), ("edge_cases_3.3.1.txt", [14, 15])])
 def test_what_paddles_tracer_wrote_replays(job, file, failing):
     report = json.loads(job.cli("replay", PADDLE_CALLS / file, "--json", code=int(bool(failing))).stdout)
+    assert report["passed"]
     assert [call["line"] for call in report["calls"] if call["status"] != "passed"] == failing  # it tore a line in two
 
 
@@ -86,9 +106,10 @@ def test_what_paddles_tracer_wrote_replays(job, file, failing):
     ],
 )
 def test_planted(job, variables, findings):
-    job.run(CASES / "planted.py", **variables)
+    with Stalls() as stalls:
+        job.run(CASES / "planted.py", **variables)
     summary = job.summary()
-    assert (summary["steps"], lasting_kinds(summary)) == (120, findings)
+    assert (summary["steps"], stalls.finding_kinds(summary)) == (120, findings)
     if findings == ["memory_growth"]:
         # In some runs glibc strands up to as much again beside what is kept, unless it maps large blocks apart.
         job.run(CASES / "planted.py", MALLOC_MMAP_THRESHOLD_=2**17, **variables)

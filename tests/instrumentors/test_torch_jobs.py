@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.job import BIN, lasting_kinds
+from support.job import BIN, Stalls
 
 pytestmark = pytest.mark.torch
 
@@ -45,10 +45,11 @@ def rank_loop(rank=None, store=None):
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize(("seconds", "findings"), [(0, []), (0.08, ["input_bound"])])
 def test_a_slow_loader_is_found_and_a_quick_one_is_not(job, workers, seconds, findings):
-    job.run(f"{LOOP}loop()", WORKERS=workers, LOAD_SECONDS=seconds)
+    with Stalls() as stalls:
+        job.run(f"{LOOP}loop()", WORKERS=workers, LOAD_SECONDS=seconds)
     summary = job.summary()
     assert (summary["steps"], summary["samples"], summary["ranks"]) == (30, 60, 1)
-    assert lasting_kinds(summary) == findings
+    assert stalls.finding_kinds(summary) == findings
     assert len(list(job.runs.glob("*/*"))) == 1
 
 
@@ -74,12 +75,14 @@ def test_step_n_of_all_ranks_is_one_trace(job, way):
     else:
         result = job.run_both(start_ranks(way), GLOO_SOCKET_IFNAME="lo")
 
+    assert result.stdout.endswith(" tensor([1.])\n")  # or run_both compared nothing
     assert result.stderr.count("otel-framework: ") == 1
     summary = job.summary()
     assert (summary["ranks"], summary["steps"], summary["status"]) == (2, 30, "finished")
     firsts = [span for span in job.stored().spans("train.step") if span["ml.step.number"] == 0]
     assert sorted((span.resource["ml.rank"], span.resource["ml.world_size"]) for span in firsts) == [(0, 2), (1, 2)]
-    assert firsts[0].trace_id == firsts[1].trace_id
+    traces = {(span["ml.step.number"], span.trace_id) for span in job.stored().spans("train.step")}
+    assert len(traces) == len(dict(traces)) == len({trace for _, trace in traces}) >= 10
 
 
 @pytest.mark.parametrize(

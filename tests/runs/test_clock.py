@@ -8,14 +8,19 @@ from pathlib import Path
 
 import pytest
 
-from support.job import lasting_kinds, wait_until
+from support.job import Stalls, wait_until
 
 HOUR, YEAR = 3600, 365 * 24 * 3600
 SET_CLOCK = """
-import ctypes
+import ctypes, time
 
 def set_clock(seconds_ahead):
     ctypes.c_long.in_dll(ctypes.CDLL(None), "seconds_ahead").value = seconds_ahead
+
+def pause():
+    began = time.monotonic()
+    input()
+    print(time.monotonic() - began)
 """
 
 
@@ -37,20 +42,30 @@ def go_on(process):
     print(file=process.stdin, flush=True)
 
 
+def without_pauses(summary, pauses):
+    """A wait for the test is rightly a slow step, if it is no longer than by the script's own clock."""
+
+    def is_a_pause(finding):
+        return finding["kind"] == "slow_step" and finding["evidence"]["excess_s"] < pauses.get(finding["step"], 0) + 0.5
+
+    return summary | {"findings": [finding for finding in summary["findings"] if not is_a_pause(finding)]}
+
+
 @pytest.mark.parametrize("jump", [-HOUR, -YEAR, YEAR])
 def test_a_jump_changes_no_total_status_or_duration(job, receiver, start, jump):
     began = time.monotonic()
-    script = f"train(20); input(); set_clock({jump}); train(20); input(); train(20)"
-    process = start(script, **receiver.variables(), OTEL_METRIC_EXPORT_INTERVAL=100, OTEL_FRAMEWORK_STEPS="all")
-    wait_until(lambda: receiver.steps() == 20)
-    go_on(process)
-    live = wait_until(lambda: (found := job.summary())["steps"] == 40 and found)
-    go_on(process)
-    job.finish(process)
+    script = f"train(20); pause(); set_clock({jump}); train(20); pause(); train(20)"
+    with Stalls() as stalls:
+        process = start(script, **receiver.variables(), OTEL_METRIC_EXPORT_INTERVAL=100, OTEL_FRAMEWORK_STEPS="all")
+        wait_until(lambda: receiver.steps() == 20)
+        go_on(process)
+        live = wait_until(lambda: (found := job.summary())["steps"] == 40 and found)
+        go_on(process)
+        pauses = dict(zip((19, 39), map(float, job.finish(process).stdout.split()), strict=True))
     ended, whole = job.summary(), time.monotonic() - began
 
-    assert (live["status"], lasting_kinds(live)) == ("running", [])
-    assert (ended["status"], ended["steps"], lasting_kinds(ended)) == ("finished", 60, [])
+    assert (live["status"], ended["status"], ended["steps"]) == ("running", "finished", 60)
+    assert [stalls.finding_kinds(without_pauses(summary, pauses)) for summary in (live, ended)] == [[], []]
     assert 0 < live["elapsed_s"] < ended["elapsed_s"] < whole
     assert [0 <= span.seconds < whole for span in receiver.spans("train.step")] == [True] * 60
     assert all(point.start_time_unix_nano <= point.time_unix_nano for point in receiver.points("ml.steps"))

@@ -1,15 +1,19 @@
 """Runs a script in a real process, under the launcher or without it, and reads what it left behind."""
 
 import json
+import math
 import os
 import signal
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 from support.telemetry import Stored
 
@@ -40,9 +44,58 @@ class Result:
         return [line.partition(WARNING)[2] for line in self.stderr.splitlines() if WARNING in line]
 
 
-def lasting_kinds(summary):
-    """Of its findings. A busy machine can make any step a slow one."""
-    return [finding["kind"] for finding in summary["findings"] if finding["kind"] != "slow_step"]
+class Stalls:
+    """Inside `with`, measures how long the machine holds up the test's child processes, without the product's help.
+
+    They are held up while a thread of theirs waits for a core or the disk, or while the test's own clock stands still.
+    """
+
+    PERIOD = 0.1
+    SHARE = 1 / 3  # of a slow step's excess; work of up to twice the wait may come with it
+
+    def __init__(self):
+        self._lost = []  # when, and the seconds lost since the look before
+
+    def __enter__(self):
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *error):
+        self._done.set()
+        self._thread.join()
+
+    def finding_kinds(self, summary, since=0, until=math.inf):
+        """Leaves out a `slow_step` only if a stall between those monotonic times accounts for it."""
+        lost = [(at, seconds) for at, seconds in self._lost if since <= at and at - seconds <= until]
+
+        def is_a_stall(evidence):
+            window = evidence["seconds"] + self.PERIOD
+            worst = max((sum(each for at, each in lost if end - window <= at <= end) for end, _ in lost), default=0)
+            return worst >= self.SHARE * evidence["excess_s"]
+
+        return [f["kind"] for f in summary["findings"] if f["kind"] != "slow_step" or not is_a_stall(f["evidence"])]
+
+    def _watch(self):
+        before, waited, done = time.monotonic(), {}, False
+        while not done:
+            done = self._done.wait(self.PERIOD)
+            now, lost = time.monotonic(), [0]
+            for thread, seconds, on_the_disk in _threads_of_children():
+                lost.append(now - before if on_the_disk else seconds - waited.get(thread, 0))
+                waited[thread] = seconds
+            self._lost.append((now, max(now - before - self.PERIOD, *lost)))
+            before = now
+
+
+def _threads_of_children():
+    """Each one, how long it has waited for a core so far, and whether it waits for the disk now."""
+    for child in psutil.Process().children(recursive=True):
+        with suppress(OSError):  # it has ended
+            for thread in Path(f"/proc/{child.pid}/task").iterdir():
+                state = (thread / "stat").read_bytes().rpartition(b")")[2].split()[0]
+                yield thread, int((thread / "schedstat").read_bytes().split()[1]) / 1e9, state == b"D"
 
 
 def python_path(folder):

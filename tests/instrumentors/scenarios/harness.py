@@ -8,6 +8,7 @@ import importlib
 import json
 import os
 import sys
+import time
 import traceback
 import warnings
 from pathlib import Path
@@ -16,8 +17,11 @@ from pathlib import Path
 def scenario(skip="", **expected):
     """`train` and `eval` list each step's tree of phases; `steps`, `eval_steps` and `samples` are totals.
 
+    Give `train` or `steps`. Without `eval` or `eval_steps`, there must be no evaluation step.
     `findings` are the summary's kinds, and `note` is part of one of its notes.
     """
+    assert expected.keys() & {"train", "steps"}, "a scenario must state its steps"
+    expected = {"steps": len(expected.get("train", ())), "eval_steps": len(expected.get("eval", ()))} | expected
 
     def mark(function):
         function.skip, function.expected = skip, expected
@@ -36,17 +40,20 @@ def digest(*arrays):
 def run(function, prepare):
     if function.skip:
         return {"skip": function.skip}
+    began = time.monotonic()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         # Python 3.12 says this of any process with a thread. docs/limits.md has it.
         warnings.filterwarnings("ignore", "This process .* is multi-threaded")
         try:
             prepare()
-            outcome = {"result": repr(function())}
+            result = function()
+            assert result is not None, "a scenario must return something to compare"
+            outcome = {"result": repr(result)}
         except Exception:
             outcome = {"error": traceback.format_exc()}
     outcome["warnings"] = sorted({f"{each.category.__name__}: {str(each.message)[:60]}" for each in caught})
-    return {"outcome": outcome, "expected": function.expected, "pid": os.getpid()}
+    return {"outcome": outcome, "expected": function.expected, "pid": os.getpid(), "during": (began, time.monotonic())}
 
 
 def main(name, *only):

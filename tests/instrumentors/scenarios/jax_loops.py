@@ -85,8 +85,7 @@ def a_static_flag():
     def run(w, x, train):
         return step(w, x) if train else w
 
-    for train in (True, True, False, False) * 2:
-        run(*arrays(), train=train)
+    return [digest(run(*arrays(), train=train)) for train in (True, True, False, False) * 2]
 
 
 @scenario(steps=2)
@@ -128,14 +127,12 @@ def flax_nnx():
 @scenario(steps=6, findings=["recompiling"])
 def ever_changing_shapes():
     jitted = jax.jit(step)
-    for rows in range(1, 7):
-        jitted(*arrays(rows))
+    return [digest(jitted(*arrays(rows))) for rows in range(1, 7)], jitted._cache_size()
 
 
 @scenario(steps=6, findings=["recompiling"])
 def a_function_made_in_each_step():
-    for _ in range(6):
-        jax.jit(lambda w, x: step(w, x))(*arrays())
+    return [digest(jax.jit(lambda w, x: step(w, x))(*arrays())) for _ in range(6)]
 
 
 @scenario(train=["compute(compile) checkpoint"])
@@ -145,9 +142,10 @@ def checkpoint():
     from orbax.checkpoint import PyTreeCheckpointer
 
     PyTreeCheckpointer().save(os.path.abspath("checkpoint"), {"w": jax.jit(step)(*arrays())})
+    return digest(PyTreeCheckpointer().restore(os.path.abspath("checkpoint"))["w"])
 
 
-@scenario()
+@scenario(steps=1)  # no form of the function comes round again, so they share a step
 def looks_like_the_real_thing():
     class Model:
         @functools.partial(jax.jit, static_argnums=0)
@@ -167,7 +165,7 @@ def looks_like_the_real_thing():
     )
 
 
-@scenario()
+@scenario(steps=2)
 def stays_on_the_fast_path():
     traces, misses, inputs = [], [], arrays()
 
@@ -186,7 +184,7 @@ def stays_on_the_fast_path():
     return traces, misses
 
 
-@scenario()
+@scenario(steps=1)
 def keeps_no_array_and_no_function():
     import gc
 
@@ -199,7 +197,7 @@ def keeps_no_array_and_no_function():
     return w.is_deleted(), [reference() is None for reference in references]
 
 
-@scenario("Python 3.10 puts the frame back" if sys.version_info < (3, 11) else "")
+@scenario("Python 3.10 puts the frame back" if sys.version_info < (3, 11) else "", steps=0)
 def errors_name_the_jobs_lines():
     try:
         jax.jit(lambda w, x: jax.grad(lambda w: 1.0 if w.sum() else 0.0)(w))(*arrays())
@@ -207,7 +205,7 @@ def errors_name_the_jobs_lines():
         return str(error), [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
 
 
-@scenario()
+@scenario(steps=0)
 def the_back_end_is_left_for_the_job_to_start():
     import time
 

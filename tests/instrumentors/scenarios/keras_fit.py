@@ -69,6 +69,7 @@ def a_short_last_execution():
     model = compiled(steps_per_execution=2)
     model.fit(X, Y, epochs=2, **QUIET)
     assert int(model.optimizer.iterations.numpy()) == 10
+    return weights(model)
 
 
 @scenario(steps=5, eval_steps=3, samples=10)
@@ -76,11 +77,14 @@ def data_of_unknown_length():
     model = compiled()
     model.fit(batches(), validation_data=batches(3), verbose=0, shuffle=False)
     assert int(model.optimizer.iterations.numpy()) == 5
+    return weights(model)
 
 
 @scenario(steps=15, findings=["input_bound"])
 def slow_input():
-    compiled().fit(batches(15, wait=0.1), verbose=0, shuffle=False)
+    model = compiled()
+    model.fit(batches(15, wait=0.1), verbose=0, shuffle=False)
+    return weights(model)
 
 
 @scenario(steps=5, samples=10)
@@ -109,6 +113,7 @@ def a_callback_that_predicts():
     other = compiled() if BACK_END == "jax" else model  # there, a model cannot predict inside its own fit
     peek = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: other.predict(X[:2], verbose=0))
     model.fit(X, Y, callbacks=[peek], **QUIET)
+    return weights(model)
 
 
 @scenario(steps=2)
@@ -118,6 +123,7 @@ def a_failed_fit_leaves_inference_working():
         model.fit(X[:, :3], Y, **QUIET)
     for _ in range(2):
         model.train_on_batch(X, Y)
+    return weights(model)
 
 
 @scenario(steps=2, eval_steps=0)
@@ -126,6 +132,7 @@ def marked_steps_replace_the_batches():
     for _ in range(2):
         with otel_framework.step():
             model.fit(X, Y, **QUIET)
+    return weights(model)
 
 
 @scenario(steps=0, eval_steps=0, loose=["checkpoint"] * 2)

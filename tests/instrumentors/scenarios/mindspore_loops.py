@@ -85,7 +85,7 @@ def bytecode_step():
     return train(ms.jit(capture_mode="bytecode"))
 
 
-@scenario(NO_BYTECODE, steps=0)
+@scenario(NO_BYTECODE, steps=0, eval_steps=2)
 def bytecode_model():
     model = Net()
     run = ms.jit(capture_mode="bytecode", fullgraph=True)(lambda x: model(ms.ops.relu(x)))
@@ -136,7 +136,7 @@ def model_train_in_graph_mode():
 
 @scenario(steps=6, findings=["recompiling"])
 def ever_changing_shapes():
-    train(ms.jit, sizes=range(1, 7))
+    return train(ms.jit, sizes=range(1, 7))
 
 
 @scenario(steps=0, loose=["checkpoint"])
@@ -145,7 +145,7 @@ def checkpoint():
     return sorted(ms.load_checkpoint("model.ckpt"))
 
 
-@scenario(steps=0)
+@scenario(steps=0, eval_steps=1)
 def export():
     ms.export(Net(), batch(), file_name="model", file_format="MINDIR")
     return digest(nn.GraphCell(ms.load("model.mindir"))(batch()).asnumpy())

@@ -152,7 +152,7 @@ def an_eager_model_after_sot():
 
 @scenario(steps=6, findings=["recompiling"])
 def ever_changing_shapes():
-    train(paddle.jit.to_static(Net(), full_graph=True), sizes=range(1, 7))
+    return train(paddle.jit.to_static(Net(), full_graph=True), sizes=range(1, 7))
 
 
 @scenario(train=[f"{STEP} checkpoint checkpoint(compile)"], eval=["forward"])
@@ -164,7 +164,7 @@ def saving():
     return digest(paddle.jit.load("exported/model")(batch()))
 
 
-@scenario()
+@scenario(steps=0)
 def copies_and_pickles():
     return digest(copy.deepcopy(Net())(batch())), pickle.loads(pickle.dumps(paddle.save)) is paddle.save
 

@@ -73,6 +73,7 @@ def a_helper_function_is_no_step():
     step, double = tf.function(trainer.step), tf.function(lambda x: x * 2)
     for _ in range(3):
         step(double(batch()))
+    return trainer.weights()
 
 
 @scenario(steps=2, samples=8)
@@ -96,22 +97,27 @@ def one_function_with_a_flag():
     for train in (True, False) * 2:
         for x in dataset(2):
             run(x, train)
+    return trainer.weights()
 
 
 @scenario(steps=3)
 def gan():
-    steps = [tf.function(Trainer().step) for _ in range(2)]
+    trainers = Trainer(), Trainer()
+    steps = [tf.function(trainer.step) for trainer in trainers]
     for x in dataset(3):
         for step in steps:
             step(x)
+    return [trainer.weights() for trainer in trainers]
 
 
 @scenario(steps=4)
 def nested_and_concrete_functions():
-    inner = tf.function(Trainer().step)
+    trainer = Trainer()
+    inner = tf.function(trainer.step)
     concrete, outer = inner.get_concrete_function(batch()), tf.function(lambda x: inner(x))
     for step in (concrete, concrete, outer, outer):
         step(batch())
+    return trainer.weights()
 
 
 @scenario(steps=3, note="inside `compute`")
@@ -120,6 +126,7 @@ def a_function_that_fetches_for_itself():
     step = tf.function(lambda batches: trainer.step(next(batches)))
     for _ in range(3):
         step(batches)
+    return trainer.weights()
 
 
 @scenario(steps=6)
@@ -142,18 +149,22 @@ def mirrored_strategy():
 
 @scenario(steps=6, findings=["recompiling"])
 def ever_changing_shapes():
-    step = tf.function(Trainer().step)
+    trainer = Trainer()
+    step = tf.function(trainer.step)
     for size in range(1, 7):
         step(batch(size))
+    return trainer.weights(), step.experimental_get_tracing_count()
 
 
 @scenario(steps=12, findings=[])
 def a_pipeline_built_for_each_epoch():
-    step = tf.function(Trainer().step)
+    trainer = Trainer()
+    step = tf.function(trainer.step)
     for _ in range(6):
         for x in dataset(2).map(lambda x: x * 2).filter(lambda x: True):
             step(x)
             time.sleep(0.1)
+    return trainer.weights(), step.experimental_get_tracing_count()
 
 
 @scenario(steps=12, findings=["input_bound"])
@@ -163,9 +174,11 @@ def slow_input():
             time.sleep(0.1)
             yield batch()
 
-    step = tf.function(Trainer().step)
+    trainer = Trainer()
+    step = tf.function(trainer.step)
     for x in tf.data.Dataset.from_generator(generate, output_signature=tf.TensorSpec((2, 4))):
         step(x)
+    return trainer.weights(), step.experimental_get_tracing_count()
 
 
 @scenario(train=[f"{STEP} checkpoint", f"{STEP} checkpoint(compile)"])
@@ -177,6 +190,10 @@ def checkpoints():
     module = tf.Module()
     module.run = tf.function(lambda x: x + 1, input_signature=[tf.TensorSpec(())])
     tf.saved_model.save(module, "saved")
+    stored = tf.train.load_checkpoint("checkpoints")
+    names = sorted(name for name, dtype in stored.get_variable_to_dtype_map().items() if dtype.is_floating)
+    assert names
+    return digest(*(stored.get_tensor(name) for name in names)), tf.saved_model.contains_saved_model("saved")
 
 
 @scenario(steps=3)

@@ -144,16 +144,17 @@ def with_batch_sizes(sizes):
     compiled = torch.compile(model, backend=backend, dynamic=False)
     for size in sizes:
         update(compiled, optimizer, torch.ones(size, 4))
+    return weights(model), compiled_so_far()
 
 
-@scenario(findings=["recompiling"])
+@scenario(steps=6, findings=["recompiling"])
 def ever_changing_shapes():
-    with_batch_sizes(range(2, 8))
+    return with_batch_sizes(range(2, 8))
 
 
-@scenario(findings=[])
+@scenario(steps=20, findings=[])
 def a_short_last_batch():
-    with_batch_sizes([4, 4, 4, 3] * 5)
+    return with_batch_sizes([4, 4, 4, 3] * 5)
 
 
 @scenario(steps=0, eval_steps=0)

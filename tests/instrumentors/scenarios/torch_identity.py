@@ -7,6 +7,7 @@ import pickle
 import random
 import subprocess
 import sys
+import textwrap
 import time
 import warnings
 
@@ -15,26 +16,26 @@ from torch import nn
 from torch.nn import functional
 
 from harness import digest, scenario
-from torch_parts import STEP, Net, batch, net_and_optimizer, update
+from torch_parts import STEP, Net, batch, net_and_optimizer, update, weights
 from torch_parts import prepare as prepare
 
 NO_TORCHSCRIPT = "" if hasattr(torch.jit, "script") else "this PyTorch has dropped TorchScript"
 HOOKED = (torch.save, torch.autograd.backward, torch.autograd.grad, torch.amp.GradScaler.step)
 
 
-@scenario()
+@scenario(steps=0)
 def functions_pickle_by_name():
     return [(pickle.dumps(each), pickle.loads(pickle.dumps(each)) is each) for each in (*HOOKED, sys.exit)]
 
 
-@scenario()
+@scenario(steps=0)
 def an_allowed_function_loads_as_weights_only():
     torch.save(functional.relu, "relu.pt")
     with torch.serialization.safe_globals([functional.relu]):
         return torch.load("relu.pt", weights_only=True) is functional.relu, pickle.dumps(functional.relu)
 
 
-@scenario()
+@scenario(steps=0)
 def signatures():
     return [(each.__name__, each.__doc__, list(inspect.signature(each).parameters)) for each in HOOKED]
 
@@ -48,16 +49,21 @@ def trained_objects_hold_nothing_of_ours():
     return sorted(vars(model)), sorted(vars(optimizer)), copy.deepcopy(model).activation is functional.relu
 
 
-@scenario()
+@scenario(steps=0)
 def saved_model_loads_in_a_clean_process():
     model = nn.TransformerEncoderLayer(4, 2, 4, 0.0)
     model(torch.ones(2, 1, 4))
     torch.save(model, "whole.pt")
-    code = "import torch; assert torch.load('whole.pt', weights_only=False).activation is torch.nn.functional.relu"
-    subprocess.run([sys.executable, "-I", "-c", code], check=True)
+    code = """
+        import torch
+        model = torch.load("whole.pt", weights_only=False)
+        assert model.activation is torch.nn.functional.relu
+        print(model.linear1.weight.tolist())
+    """
+    return subprocess.check_output([sys.executable, "-I", "-c", textwrap.dedent(code)])
 
 
-@scenario(eval_steps=1)
+@scenario(steps=0, eval_steps=1)
 def transformer_fast_path():
     encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1).eval()
     with torch.no_grad():
@@ -66,7 +72,7 @@ def transformer_fast_path():
     return digest(result)
 
 
-@scenario()
+@scenario(steps=0)
 def odd_inputs():
     nested = torch.nested.nested_tensor([torch.ones(2, 4), torch.ones(3, 4)])
     inputs = (nested, torch.tensor(1.0), [], {}, None, "text", [[[[[batch()]]]]])
@@ -75,7 +81,7 @@ def odd_inputs():
     return [type(nn.Identity()(each)) for each in inputs], meta.device, digest(nn.LazyLinear(2)(batch()))
 
 
-@scenario()
+@scenario(steps=0)
 def torch_function_sees_only_the_jobs_calls():
     seen = []
 
@@ -97,7 +103,7 @@ def torch_function_sees_only_the_jobs_calls():
     return seen
 
 
-@scenario()
+@scenario(steps=0)
 def warnings_name_the_jobs_line():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -105,7 +111,7 @@ def warnings_name_the_jobs_line():
     return [each.filename for each in caught]
 
 
-@scenario("Python 3.10 puts the frame back" if sys.version_info < (3, 11) else "")
+@scenario("Python 3.10 puts the frame back" if sys.version_info < (3, 11) else "", steps=0)
 def tracebacks_hold_none_of_our_frames():
     import traceback
 
@@ -129,9 +135,10 @@ def scripted_model_trains():
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     for _ in range(2):
         update(model, optimizer, batch())
+    return weights(model)
 
 
-@scenario()
+@scenario(steps=0)
 def fx_trace():
     return torch.fx.symbolic_trace(Net()).code
 
@@ -164,7 +171,7 @@ def seeded_random_across_exports():
     return drawn, digest(torch.rand(1))
 
 
-@scenario(eval_steps=1)
+@scenario(steps=0, eval_steps=1)
 def nothing_more_is_imported_or_initialised():
     with torch.no_grad():
         Net().eval()(batch())

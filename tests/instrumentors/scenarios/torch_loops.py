@@ -43,6 +43,7 @@ def after_a_look_at_the_data_and_the_model():
     model(next(iter(data))[0])
     for (x,) in data:
         update(model, optimizer, x)
+    return weights(model)
 
 
 @scenario(
@@ -158,6 +159,7 @@ def caught_error():
     with contextlib.suppress(RuntimeError):
         model(torch.ones(2, 5))
     update(model, optimizer, batch())
+    return weights(model)
 
 
 @scenario(train=[FIRST, LAST] * 2)
@@ -189,19 +191,21 @@ def backward_on_autograds_threads():
     for _ in range(2):
         update(model, optimizer, batch())
     assert len(model.threads) > 1
+    return weights(model), digest(layer.weight.grad)
 
 
 @scenario(train=[FIRST, LAST] * 2, eval=["data data forward", "data forward data"] * 2, samples=8)
 def evaluation_after_each_epoch():
     model, optimizer = net_and_optimizer()
+    scores = []
     for _ in range(2):
         model.train()
         for (x,) in loader(2):
             update(model, optimizer, x)
         model.eval()
         with torch.no_grad():
-            for (x,) in loader(2):
-                model(x)
+            scores += [model(x) for (x,) in loader(2)]
+    return weights(model), digest(*scores)
 
 
 @scenario(train=[], eval=["forward"] * 3)
@@ -219,6 +223,7 @@ def teacher_and_student():
             target = teacher(batch())
         (student(batch()) - target).sum().backward()
         optimizer.step()
+    return weights(teacher, student)
 
 
 @scenario(train=[FIRST, LAST])
@@ -237,6 +242,7 @@ def loading_in_a_thread():
     threading.Thread(target=lambda: [ready.put(x) for (x,) in loader(3)]).start()
     for _ in range(3):
         update(model, optimizer, ready.get())
+    return weights(model)
 
 
 class Transformed(Dataset):
@@ -287,7 +293,7 @@ def loader_keeps_its_manners():
 def checkpoints():
     import pickle
 
-    from safetensors.torch import save_file
+    from safetensors.torch import load_file, save_file
 
     model, optimizer = net_and_optimizer()
     update(model, optimizer, batch())
@@ -295,13 +301,17 @@ def checkpoints():
     update(model, optimizer, batch())
     torch.save(model.state_dict(), "model.pt")
     save_file(model.state_dict(), "model.safetensors")
+    return digest(*torch.load("model.pt").values(), *load_file("model.safetensors").values())
 
 
 @scenario(train=[])
 def manual_update_is_no_step():
     model = Net()
     for _ in range(2):
-        torch.autograd.grad(model(batch()).sum(), list(model.parameters()))
+        gradients = torch.autograd.grad(model(batch()).sum(), list(model.parameters()))
+        for weight, gradient in zip(model.parameters(), gradients, strict=True):
+            weight.data -= 0.1 * gradient
+    return weights(model)
 
 
 @scenario(train=["data data augment forward backward", "data augment forward backward"], samples=4)
@@ -312,6 +322,7 @@ def manual_update_with_markers():
             with otel_framework.phase("augment"):
                 x = x.flip(0)
             model(x).sum().backward()
+    return digest(*(weight.grad for weight in model.parameters()))
 
 
 @scenario(train=[f"augment {STEP} log"] * 3)
@@ -323,6 +334,7 @@ def marked_phases_in_inferred_steps():
         update(model, optimizer, x)
         with otel_framework.phase("log"):
             pass
+    return weights(model)
 
 
 @scenario(steps=1)
@@ -335,4 +347,6 @@ def nothing_is_kept_alive():
         model(x.t())
     references = [weakref.ref(each) for each in (model, optimizer, x)]
     del model, optimizer, x
-    assert [reference() for reference in references] == [None] * 3
+    alive = [reference() is not None for reference in references]
+    assert not any(alive)
+    return alive
