@@ -89,7 +89,8 @@ def test_scenario(module, name, folder_of, stalls, request):
     if expected.keys() & {"findings", "note"}:
         with closing(Job(folder)) as job:
             summary = job.summary(*processes)
-        recorded["findings"] = stalls.finding_kinds(summary, *traced["during"])
+        # A full garbage collection of a framework's heap is real work, which a smaller stall takes past a second.
+        recorded["findings"] = stalls.finding_kinds(summary, *traced["during"], share=1 / 3)
         recorded["note"] = "note" in expected and expected["note"] in str(summary["notes"]) and expected["note"]
     expect_a_known_miscount(request, name)
     assert {key: recorded[key] for key in expected} == expected

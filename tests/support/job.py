@@ -51,7 +51,6 @@ class Stalls:
     """
 
     PERIOD = 0.1
-    SHARE = 1 / 3  # of a slow step's excess; work of up to twice the wait may come with it
 
     def __init__(self):
         self._lost = []  # when, and the seconds lost since the look before
@@ -66,14 +65,17 @@ class Stalls:
         self._done.set()
         self._thread.join()
 
-    def finding_kinds(self, summary, since=0, until=math.inf):
-        """Leaves out a `slow_step` only if a stall between those monotonic times accounts for it."""
+    def finding_kinds(self, summary, since=0, until=math.inf, share=2 / 3):
+        """Leaves out a `slow_step` only if a stall between those monotonic times covers `share` of its excess.
+
+        A step that takes three times as long for want of a core spends two thirds of its time waiting.
+        """
         lost = [(at, seconds) for at, seconds in self._lost if since <= at and at - seconds <= until]
 
         def is_a_stall(evidence):
             window = evidence["seconds"] + self.PERIOD
             worst = max((sum(each for at, each in lost if end - window <= at <= end) for end, _ in lost), default=0)
-            return worst >= self.SHARE * evidence["excess_s"]
+            return worst >= share * evidence["excess_s"]
 
         return [f["kind"] for f in summary["findings"] if f["kind"] != "slow_step" or not is_a_stall(f["evidence"])]
 
