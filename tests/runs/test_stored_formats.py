@@ -108,6 +108,4 @@ def test_send_delivers_what_is_stored(run, receiver):
 
     stored = Stored(RELEASE / "runs" / run)
     assert contents(receiver) == contents(stored)
-    if run == "workers" and not receiver.steps():
-        pytest.xfail("send leaves out the totals when rotation has deleted the first line of the last export")
     assert (receiver.steps(), receiver.steps("eval")) == (stored.steps(), stored.steps("eval"))
