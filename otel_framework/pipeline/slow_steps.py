@@ -32,7 +32,8 @@ class SlowStepReport(NamedTuple):
     unexplained: tuple[SlowStep, ...]
     explained: tuple[ExplainedSteps, ...]
     evaluated_after: tuple[int, ...]
-    between_steps_s: float
+    between_steps_s: float | None
+    concurrent: bool
 
 
 class SlowStepClassifier:
@@ -40,6 +41,7 @@ class SlowStepClassifier:
         self.unexplained: list[SlowStep] = []  # the worst
         self.samples: deque[StackSample] = deque(maxlen=SAMPLES)  # from the watchdog
         self.evaluated_after: deque[int] = deque(maxlen=REMEMBERED)  # training steps; other ranks may wait there
+        self.concurrent = False  # steps have overlapped, so the time between two of them means nothing
         self.between_ns = 0  # between marked steps
         self._explained: dict[str, ExplainedSteps] = {}
         self._earlier: dict[str, deque[float]] = {}  # seconds that each cause has taken
@@ -52,6 +54,7 @@ class SlowStepClassifier:
     def close(self, step: Step, usual: int, usual_phases: Callable[[], dict[PhaseKey, float]]) -> str | None:
         """`usual_phases()` gives each phase's mean time, without this step. Returns the stack of a slow step."""
         before, self._before = self._before, step
+        self.concurrent |= before is not None and step.start < before.end
         changed = before is None or before.kind != step.kind
         if self._pending is not None:
             self._classify(CHANGEOVER if changed else "")
@@ -59,7 +62,7 @@ class SlowStepClassifier:
         warming = self._seen[step.kind] <= WARM_UP_STEPS
         if before is not None and changed and before.kind == TRAIN:
             self.evaluated_after.append(before.number)
-        elif before is not None and not changed and before.marked and step.marked:
+        elif before is not None and not changed and before.marked and step.marked and not self.concurrent:
             self._between(before, step.start, usual, warming)
         if _is_slow(step.end - step.start, 0 if warming else usual) and not step.failure:
             slow = self._describe(step, 0 if warming else usual, usual_phases())
@@ -105,8 +108,8 @@ class SlowStepClassifier:
             self.unexplained = sorted([*self.unexplained, slow], key=lambda each: -each.excess_s)[:REMEMBERED]
 
     def report(self) -> SlowStepReport:
-        explained = tuple(self._explained.values())
-        return SlowStepReport(tuple(self.unexplained), explained, tuple(self.evaluated_after), self.between_ns / 1e9)
+        explained, between = tuple(self._explained.values()), None if self.concurrent else self.between_ns / 1e9
+        return SlowStepReport(tuple(self.unexplained), explained, tuple(self.evaluated_after), between, self.concurrent)
 
     def _describe(self, step: Step, usual: int, usual_phases: dict[PhaseKey, float]) -> SlowStep:
         duration = step.end - step.start

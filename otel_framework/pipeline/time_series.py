@@ -19,20 +19,22 @@ class StepTimeSeries(Histogram):
         self._worst: list[int] = []
 
     def flush(self) -> None:
-        done = 0
+        """It works on copies, so that an interrupt cannot leave the lists out of step."""
+        steps, width, totals, worst, done = self._steps, self._width, self._totals[:], self._worst[:], 0
         while done < len(self.waiting):
-            if self._steps == INTERVALS * self._width:
-                self._width *= 2
-                self._totals = list(map(sum, zip(self._totals[::2], self._totals[1::2], strict=True)))
-                self._worst = list(map(max, self._worst[::2], self._worst[1::2]))
-            if not self._steps % self._width:
-                self._totals.append(0)
-                self._worst.append(0)
-            part = self.waiting[done : done + self._width - self._steps % self._width]
-            self._totals[-1] += sum(part)
-            self._worst[-1] = max(self._worst[-1], *part)
-            self._steps, done = self._steps + len(part), done + len(part)
+            if steps == INTERVALS * width:
+                width *= 2
+                totals = list(map(sum, zip(totals[::2], totals[1::2], strict=True)))
+                worst = list(map(max, worst[::2], worst[1::2]))
+            if not steps % width:
+                totals.append(0)
+                worst.append(0)
+            part = self.waiting[done : done + width - steps % width]
+            totals[-1] += sum(part)
+            worst[-1] = max(worst[-1], *part)
+            steps, done = steps + len(part), done + len(part)
         super().flush()
+        self._steps, self._width, self._totals, self._worst = steps, width, totals, worst
 
     def snapshot(self) -> StepTimes:
         self.flush()

@@ -5,6 +5,7 @@ This module owns the format of the entries. The one other writer is `wrapping.wr
 """
 
 import threading
+import weakref
 from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Any
@@ -27,21 +28,37 @@ Entry = tuple[Action, int, Any, "Entry | None"]
 NO_FAILURE: Fields = (None,)  # shared, since tuples that pile up set off the garbage collector
 
 
+class Block:
+    """A `with step()` or `with phase()` that is open."""
+
+    __slots__ = ("is_step", "marker", "phase")
+
+    def __init__(self, marker: object) -> None:
+        # `with` holds the marker until the block is left, even if an interrupt keeps `__exit__` from doing its work.
+        self.marker: Callable[[], object] = weakref.ref(marker)
+        self.is_step = False
+        self.phase: tuple[Entry, int] | None = None
+
+
 class EventBuffer:
     def __init__(self, loop: Loop) -> None:
         self.loop = loop
-        self.live = True
+        self.live = True  # hooks may use it without asking which buffer is the current one
+        self.notice_tasks: Callable[[], object] = bool
         self.suppressed_hooks = 0  # as bits: the hooks that record nothing inside the open phases
         self.entries: list[Entry] = []
         self.flush_threshold = 0  # how many entries may wait before their own thread drains them
-        self.blocks: list[tuple[object, Any]] = []  # the markers that are open, with their tokens
+        self.blocks: list[Block] = []
         self.held: Entry | None = None  # its fields are not known yet, so nothing after it is drained
-        self.in_step = False
         self.has_sized_batch = False
         self._owner = threading.get_ident()
         self._drained = 0
         self._draining = False
         self._lock = threading.RLock()  # re-entrant for a signal handler that saves a checkpoint
+
+    @property
+    def in_step(self) -> bool:
+        return any(block.is_step and block.marker() for block in self.blocks)
 
     # Writing
 
@@ -70,10 +87,13 @@ class EventBuffer:
         if not self.flush_threshold:
             self.loop.counter.ensure_started()
         opening: Entry
-        self.held = opening = action, perf_counter_ns(), [], None
-        self.entries.append(opening)
-        outer = self.suppressed_hooks
-        self.suppressed_hooks = outer | suppresses
+        opening, outer = (action, perf_counter_ns(), [], None), self.suppressed_hooks
+        try:
+            self.held, self.suppressed_hooks = opening, outer | suppresses
+            self.entries.append(opening)
+        except BaseException:
+            self.abandon_phases()
+            raise
         return opening, outer
 
     def release(self, token: tuple[Entry, int], fields: Fields, end: Action, now: int, failure: Failure | None) -> None:
@@ -90,11 +110,20 @@ class EventBuffer:
         if len(entries) > self.flush_threshold or failure:
             self.drain()
 
+    def abandon_phases(self) -> None:
+        """An interrupt has struck our own code, so a phase may never be ended. It would suppress the hooks for good."""
+        self.suppressed_hooks = 0
+        self._drop_held()
+        self.entries.append((Loop.forget_phases, perf_counter_ns(), (), None))
+
+    def _drop_held(self) -> None:
+        with self._lock:
+            if (held := self.held) is not None:
+                self.entries[:], self.held = [entry for entry in self.entries if entry is not held], None
+
     def finish(self, failure: Failure | None = None, at: int = 0) -> None:
         """Nothing more will come for now: the thread, the notebook cell or the job has ended, perhaps by `failure`."""
-        with self._lock:
-            if (held := self.held) is not None:  # the call will never return
-                self.entries[:], self.held = [entry for entry in self.entries if entry is not held], None
+        self._drop_held()  # that call will never return
         self.entries.append((Loop.finish, perf_counter_ns(), (failure, at), None))
         self.drain(live=self._owner == threading.get_ident())
 
@@ -115,20 +144,20 @@ class EventBuffer:
                 self._replay(live and not self.flush_threshold)
             finally:
                 self._draining = False
-        counter = self.loop.counter
+        counter, is_owner = self.loop.counter, self._owner == threading.get_ident()
+        if live and is_owner:
+            self.notice_tasks()
         if (task := counter.boundary_task) is not None:
             self.flush_threshold = 0
-            if self.loop.has_counted and not self.suppressed_hooks and self._owner == threading.get_ident():
+            if self.loop.has_counted and not self.suppressed_hooks and is_owner:
                 task.run_between_phases()
         # The first records start the pipeline and resolve the process's identity, which cannot wait.
         elif not counter.eager and (counter.has_trained or (counter.runs_steps and self._drained > EAGER_ENTRIES)):
             self.flush_threshold = min(BATCH, self.loop.deferrable_entries())
 
     def drain_from_any_thread(self) -> None:
-        """Like `drain`, but another thread never waits long for the owner, which may be stuck on its device."""
-        if self._owner == threading.get_ident():
-            self.drain()
-        elif self._lock.acquire(timeout=LOCK_SECONDS):
+        """Like `drain`, but it never waits long for the owner, which may be stuck on its device."""
+        if self._lock.acquire(timeout=LOCK_SECONDS):
             try:
                 # At a threshold of 0 the owner is about to drain, and takes readings that we would lose.
                 if self.flush_threshold or perf_counter_ns() - self.latest_entry() > ABANDONED_NS:
@@ -168,5 +197,8 @@ class EventBuffer:
         except Exception as error:
             loop.forget_phases()
             diagnostics.report_bug("inferring steps", error)
+        except BaseException:  # such as Ctrl-C, which may have struck as a phase was being ended
+            loop.forget_phases()
+            raise
         finally:
             del entries[:done]

@@ -141,7 +141,7 @@ class Hooks:
         def enter(
             args: Arguments, kwargs: Keywords
         ) -> tuple[EventBuffer, list[tuple[Entry, int]], Callable[[], None]] | None:
-            buffer: Any = local.buffer
+            buffer: Any = local.buffers and current_buffer()
             opened: list[tuple[Entry, int]] = []
 
             def begin(name: str, size: int | None) -> None:
@@ -149,7 +149,7 @@ class Hooks:
                     opened.append(buffer.begin(Loop.begin_phase, (COLLECTIVE, Collective(name, size)), 0))
 
             self.framework.shield(begin, callees=True)
-            recorded = buffer.live and not buffer.suppressed_hooks & BITS[COLLECTIVE]
+            recorded = buffer and not buffer.suppressed_hooks & BITS[COLLECTIVE]
             return (buffer, opened, undo) if recorded and (undo := arm(args, kwargs, begin)) else None
 
         def leave(armed: Any, result: Any, error: BaseException | None) -> None:

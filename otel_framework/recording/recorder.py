@@ -1,4 +1,4 @@
-"""The process's event buffers, one for each thread that runs a loop, and where those loops have got to."""
+"""The event buffers of the process's threads and asyncio tasks, and where their loops have got to."""
 
 import threading
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from otel_framework.recording.framework import Role, frameworks
 from otel_framework.recording.interfaces import StepSink
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.step_counter import StepCounter
+from otel_framework.recording.thread_buffers import ThreadBuffers, current_task
 from otel_framework.recording.timeline import BITS, EVERYTHING, IN_BACKWARD
 
 
@@ -36,7 +37,7 @@ class Recorder(StepCounter):
         """`prepare` is called before a thread first reads the clock."""
         super().__init__(sink, start, resolve_identity)
         self._prepare = prepare
-        self._buffers: dict[threading.Thread, EventBuffer] = {}
+        self._buffers: dict[EventBuffer, threading.Thread] = {}
 
     def bind(self, subject: object) -> EventBuffer | None:
         """The buffer for a thread that has none yet, or None if the thread records nothing."""
@@ -45,16 +46,21 @@ class Recorder(StepCounter):
             local.buffer = _SILENT
             return None
         if Role.BACKWARD in roles:  # borrowed call by call, since the thread serves whoever runs backward
-            return next((each for each in list(self._buffers.values()) if each.suppressed_hooks & IN_BACKWARD), None)
+            return next((each for each in list(self._buffers) if each.suppressed_hooks & IN_BACKWARD), None)
         self._prepare()
-        local.buffer = self._buffers[threading.current_thread()] = buffer = EventBuffer(Loop(self))
+        local.buffers = ThreadBuffers(self._new_buffer)
+        local.buffer = buffer = local.buffers.current()
+        return buffer
+
+    def _new_buffer(self) -> EventBuffer:
+        self._buffers[buffer := EventBuffer(Loop(self))] = threading.current_thread()
         return buffer
 
     def has_running_loop(self) -> bool:
-        return any(buffer.loop.running for buffer in list(self._buffers.values()))
+        return any(buffer.loop.running for buffer in list(self._buffers))
 
     def latest_entry(self) -> int:
-        return max((buffer.latest_entry() for buffer in list(self._buffers.values())), default=0)
+        return max((buffer.latest_entry() for buffer in list(self._buffers)), default=0)
 
     def position(self) -> Position | None:
         """Where the job is: in the calling thread's step, or else in the newest one that runs a model."""
@@ -67,17 +73,17 @@ class Recorder(StepCounter):
         number = self.next_number[kind] - 1
         threads = [
             ThreadPosition(Position(kind, number, _phase(buffer.loop)), thread.ident, buffer.latest_entry())
-            for thread, buffer in list(self._buffers.items())
+            for buffer, thread in list(self._buffers.items())
             if buffer.loop.has_counted and buffer.latest_entry() != buffer.loop.finished_at and thread.is_alive()
         ]
         return max(threads, key=lambda each: each.latest_entry, default=None)
 
     def _in_a_step(self) -> ThreadPosition | None:
-        found, newest = None, -1
-        for thread, buffer in list(self._buffers.items()):
+        found, newest, own = None, -1, local.buffers and local.buffers.peek()
+        for buffer, thread in list(self._buffers.items()):
             if buffer.entries:
                 buffer.drain_from_any_thread()
-            loop, mine = buffer.loop, thread is threading.current_thread()
+            loop, mine = buffer.loop, buffer is own
             if buffer.held is not None and not loop.declared and (loop.has_counted or self.latest_kind is None):
                 kind = self.latest_kind or TRAIN
                 phase = COMPILE if buffer.suppressed_hooks & BITS[COMPILE] else COMPUTE
@@ -101,22 +107,22 @@ class Recorder(StepCounter):
 
     def drain(self) -> None:
         """Bring every loop up to date, and finish those whose threads have ended."""
-        for thread, buffer in list(self._buffers.items()):
+        for buffer, thread in list(self._buffers.items()):
             # The main thread counts as dead during the exit handlers, before its exception has been seen.
             if thread.is_alive() or thread is threading.main_thread():
                 buffer.drain_from_any_thread()
-            elif self._buffers.pop(thread, None) is not None:
+            elif self._buffers.pop(buffer, None) is not None:
                 buffer.finish()
 
     def drain_now(self) -> None:
         """Have the loops see the boundary task now, and not at the end of their batches."""
-        for buffer in list(self._buffers.values()):
+        for buffer in list(self._buffers):
             if buffer.flush_threshold:
-                buffer.drain()
+                buffer.drain(live=False)
 
     def note_profiler_delay(self) -> None:
         """The open steps will take longer, because a profiler is starting or stopping."""
-        for buffer in list(self._buffers.values()):
+        for buffer in list(self._buffers):
             for step in filter(None, (buffer.loop.last, buffer.loop.draft)):
                 step.profiler_delayed = True
 
@@ -126,10 +132,12 @@ class Recorder(StepCounter):
         # step() has closed its step by the time that the exception ends the job.
         if failed and failed.failure and failure and str(failed.failure) == str(failure):
             position = position or Position(failed.kind, failed.number or 0, OTHER)
-        for thread in list(self._buffers):
-            if (buffer := self._buffers.pop(thread, None)) is not None:
+        own = [buffer for buffer, thread in list(self._buffers.items()) if thread is threading.current_thread()]
+        failing = max(own, key=EventBuffer.latest_entry, default=None)
+        for buffer in list(self._buffers):
+            if self._buffers.pop(buffer, None) is not None:
                 buffer.live = False
-                buffer.finish(failure if thread is threading.current_thread() else None, at)
+                buffer.finish(failure if buffer is failing else None, at)
         return position
 
 
@@ -150,7 +158,8 @@ class Seen:
 
 class _Local(threading.local):
     def __init__(self) -> None:
-        self.buffer: EventBuffer | _NoBuffer = _UNBOUND
+        self.buffer: EventBuffer | _NoBuffer = _UNBOUND  # the one that was last current, for the hooks
+        self.buffers: ThreadBuffers | None = None
         self.seen = Seen()
 
 
@@ -161,12 +170,21 @@ active: Recorder | None = None
 def activate(recorder: Recorder | None) -> None:
     global active
     active = recorder
-    local.buffer = _UNBOUND
+    local.buffer, local.buffers = _UNBOUND, None
 
 
 def current_buffer(subject: object = None) -> EventBuffer | None:
-    """The calling thread's buffer; None when nothing is being recorded."""
-    buffer = local.buffer
-    if active is None or buffer is _SILENT:
+    """The buffer of the calling thread or asyncio task. None when nothing is being recorded."""
+    if active is None or local.buffer is _SILENT:
         return None
-    return buffer if isinstance(buffer, EventBuffer) and buffer.live else active.bind(subject)
+    if local.buffers is None:  # a helper thread has been lent its creator's
+        return local.buffer if isinstance(local.buffer, EventBuffer) else active.bind(subject)
+    buffer = local.buffers.current()
+    local.buffer = buffer if buffer.live or not buffer.suppressed_hooks else _UNBOUND
+    return buffer
+
+
+def expect_a_task_switch(buffer: EventBuffer) -> None:
+    """A task may await inside a phase that suppresses hooks, and must not suppress those of the other tasks."""
+    if current_task() is not None:
+        buffer.live, local.buffer = False, _UNBOUND

@@ -101,8 +101,9 @@ class Staging:
                 hide_our_frames(error := raised)
                 raise
             finally:
-                now, fields, end, failure = perf_counter_ns(), _UNKNOWN, Loop.pop, None
+                now, fields, end, failure = 0, _UNKNOWN, Loop.pop, None
                 try:
+                    now = perf_counter_ns()
                     failure = None if error is None else Failure.of(error)
                     sized = token is None or buffer.has_sized_batch
                     before = known.get(id(args[0])) if steady and not (seen.bits or kwargs) else None
@@ -120,11 +121,15 @@ class Staging:
                     del error  # it would hold this frame, which holds it
                     if token is not None:
                         buffer.has_sized_batch &= not fields[0]
-                        buffer.release(token, fields, end, now, failure)
+                        try:
+                            buffer.release(token, fields, end, now or perf_counter_ns(), failure)
+                        finally:
+                            if buffer.held is token[0]:  # an interrupt has struck
+                                buffer.abandon_phases()
 
         framework.shield(wrapper, callees=False)
         callees: Any = tracing, describe, bind, batch_size, hide_our_frames, Staging._describe, Failure.of.__func__  # type: ignore[attr-defined]
-        for callee in (*callees, Hook.failed, EventBuffer.hold, EventBuffer.release):
+        for callee in (*callees, Hook.failed, EventBuffer.hold, EventBuffer.release, EventBuffer.abandon_phases):
             framework.shield(callee, callees=True)
         return wrapper
 

@@ -63,7 +63,8 @@ class StepCounter:
             self.has_trained = True
             self._resolve_identity()
         self.sink.count(step.kind, step.number, step.steps, step.samples)
-        self._counted[step.kind] += step.steps
+        with self._lock:
+            self._counted[step.kind] += step.steps
         if live and (self.sink.until_watched(step.kind, step.number) <= 1 or self.until_trend() <= 0):
             trained = self._counted[TRAIN] if step.kind == TRAIN else None
             if trained:
@@ -80,6 +81,8 @@ class StepCounter:
         return taken
 
     def close(self, draft: StepDraft) -> Step:
+        if draft.number is None:  # an interrupt kept it from being counted
+            draft.number = self.claim(draft.kind, None, draft.steps)
         if draft.memory is None and self.memory_reader is not None:
             draft.memory = self.memory_reader.recent()
         self.sink.close(step := draft.freeze())
@@ -103,5 +106,5 @@ class StepCounter:
             return None if self.memory_reader is None else read(self.memory_reader)
         except Exception as error:
             diagnostics.report_bug("reading memory", error)
-            self.memory_reader = None
+            self.memory_reader = self.memory_reader if diagnostics.is_passing(error) else None
             return None

@@ -74,39 +74,38 @@ def wrap(original: Any, framework: BaseFramework, hook: Hook, spec: EntrySpec) -
             local.seen.bits |= sign
         buffer: Any = local.buffer
         opening, outer = None, 0
-        if not buffer.suppressed_hooks & bit and hook.on:
-            try:
-                if not (tracing and tracing()) and (buffer.live or (buffer := bind(args, bit))):
-                    fields = describe(buffer, args, kwargs) if describe else fixed
-                    if fields is not None:
-                        hook.calls += 1
-                        opening = begin, perf_counter_ns(), fields, None
-                        buffer.entries.append(opening)
-                        if not buffer.flush_threshold:
-                            buffer.drain()
-                        outer = buffer.suppressed_hooks
-                        buffer.suppressed_hooks = outer | suppresses
-            except Exception as error:
-                hook.failed(error)
-        try:
+        try:  # around our own lines too, since an interrupt there must not leave the phase open
+            if not buffer.suppressed_hooks & bit and hook.on:
+                try:
+                    if not (tracing and tracing()) and (buffer.live or (buffer := bind(args, bit))):
+                        fields = describe(buffer, args, kwargs) if describe else fixed
+                        if fields is not None:
+                            hook.calls += 1
+                            outer = buffer.suppressed_hooks
+                            opening = begin, perf_counter_ns(), fields, None
+                            buffer.entries.append(opening)
+                            if not buffer.flush_threshold:
+                                buffer.drain()
+                            buffer.suppressed_hooks = outer | suppresses
+                except Exception as error:
+                    hook.failed(error)
             result = original(*args, **kwargs) if kwargs else original(*args)
+            if opening is not None:
+                now, fields = perf_counter_ns(), NO_FAILURE
+                buffer.suppressed_hooks &= outer
+                if after is not None:
+                    try:
+                        fields = after(buffer, result)
+                    except Exception as error:
+                        hook.failed(error)
+                buffer.entries.append((end, now, fields, opening))
+                if len(buffer.entries) > buffer.flush_threshold:
+                    buffer.drain()
         except BaseException as error:
             hide_our_frames(error)
-            if opening is not None:
+            if opening is not None:  # a second end of the same phase is ignored
                 _write_failure(buffer, end, opening, outer, error)
             raise
-        if opening is not None:
-            now, fields = perf_counter_ns(), NO_FAILURE
-            buffer.suppressed_hooks &= outer
-            try:
-                if after is not None:
-                    fields = after(buffer, result)
-            except Exception as error:
-                hook.failed(error)
-            finally:
-                buffer.entries.append((end, now, fields, opening))
-            if len(buffer.entries) > buffer.flush_threshold:
-                buffer.drain()
         return result
 
     framework.shield(wrapper, callees=False)
@@ -163,7 +162,9 @@ def announcing(
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         buffer: Any = local.buffer
-        if hook.on and buffer.live and steps:  # without a buffer, no driver is running
+        if not buffer.live:  # without a buffer, no driver is running
+            buffer = local.buffers and current_buffer()
+        if hook.on and buffer and steps:
             hook.calls += 1
             try:
                 buffer.write(Loop.end_batch, steps(args))
@@ -175,12 +176,13 @@ def announcing(
             hide_our_frames(error)
             raise
         finally:
-            if hook.on and buffer.live and begins:
+            if hook.on and buffer and begins:
                 hook.calls += 1
                 buffer.write(Loop.begin_batch, *begins)
 
     framework.shield(wrapper, callees=False)
-    framework.shield(EventBuffer.write, callees=True)
+    for callee in (EventBuffer.write, current_buffer):
+        framework.shield(callee, callees=True)
     return wrapper
 
 

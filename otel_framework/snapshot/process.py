@@ -66,6 +66,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     explained: tuple[ExplainedSteps, ...] = ()
     evaluated_after: tuple[int, ...] = ()  # the latest training steps that evaluation followed
     between_steps_s: float | None = None  # between marked steps
+    concurrent_steps: bool = False  # steps of several threads or asyncio tasks overlapped
     memory: Memory = Memory()
     apis: tuple[ApiTotals, ...] = ()  # those that took the most time
     workers_stats: Stats = field(default_factory=dict)  # of the workers whose folders it has deleted
