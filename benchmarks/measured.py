@@ -117,7 +117,8 @@ def profiler():
 
 def background_clocks():
     """Those of the exporting threads. The rest are the framework's own, and do the step's arithmetic."""
-    exporting = (thread for thread in threading.enumerate() if thread.name.lower().startswith(EXPORTING))
+    everyone = list(threading._active.values())  # `enumerate` leaves ours out
+    exporting = (thread for thread in everyone if thread.name.lower().startswith(EXPORTING))
     lasting = (thread for thread in exporting if not thread.name.endswith(("request", "capture")))
     return [time.pthread_getcpuclockid(thread.ident) for thread in lasting if thread.ident]
 

@@ -1,17 +1,23 @@
 """Messages inside a job: one warning on stderr for each kind of trouble, and the detail in a log file."""
 
+import errno
 import logging
 import os
 import signal
+import sys
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
-from traceback import walk_tb
+from traceback import walk_stack, walk_tb
+from types import CodeType
+
+from otel_framework.descriptors import write_to_stderr
 
 LOG_BYTES = 10 * 2**20
 LOG_BACKUPS = 3
 WAITING_RECORDS = 1000
+NO_DESCRIPTORS = "descriptors"
 TOPICS = 100  # some are named after the job's own text, which may never repeat
 
 
@@ -40,8 +46,7 @@ _left_to_parent: set[str] = set()
 
 def say(text: str) -> None:
     # The descriptor, since a job may have pointed sys.stderr at its stdout, or hold its lock across a fork.
-    with suppress(OSError):
-        os.write(2, f"{text}\n".encode(errors="backslashreplace"))
+    write_to_stderr(f"{text}\n".encode(errors="backslashreplace"))
 
 
 def warn_once(topic: str, message: str, *, traceback: bool = False) -> None:
@@ -63,18 +68,35 @@ def leave_to_parent(*topics: str) -> None:
 def report_bug(doing: str, error: Exception) -> None:
     """Call while handling `error`. The first bug warns; the rest are only logged."""
     reraise_if_from_signal_handler(error)
+    if is_passing(error):
+        warn_once(NO_DESCRIPTORS, f"no file descriptor was free while {doing}; the job goes on, and we try again")
+        return
     if "bug" in warned:
         log.error("internal error while %s", doing, exc_info=True)
     warn_once("bug", f"internal error while {doing} ({error!r:.200}); the job goes on", traceback=True)
 
 
+def is_passing(error: Exception) -> bool:
+    """Whether it is no bug, and the same call may work later."""
+    return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)
+
+
 def reraise_if_from_signal_handler(error: Exception) -> None:
     """What the job's signal handler raised while our code ran, such as a time-out, is the job's: raise it again."""
-    handlers = (signal.getsignal(number) for number in signal.valid_signals())
-    functions = (getattr(handler, "func", handler) for handler in handlers if callable(handler))
-    codes = {getattr(each, "__code__", None) or getattr(type(each).__call__, "__code__", None) for each in functions}
+    codes = _signal_handlers()
     if any(frame.f_code in codes for frame, _ in walk_tb(error.__traceback__)):
         raise error
+
+
+def in_a_signal_handler() -> bool:
+    codes = _signal_handlers()
+    return any(frame.f_code in codes for frame, _ in walk_stack(sys._getframe(1)))
+
+
+def _signal_handlers() -> set[CodeType | None]:
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    functions = (getattr(handler, "func", handler) for handler in handlers if callable(handler))
+    return {getattr(each, "__code__", None) or getattr(type(each).__call__, "__code__", None) for each in functions}
 
 
 @contextmanager

@@ -34,8 +34,7 @@ def stack_of(thread: int | None) -> str:
 
 
 def of_the_jobs_threads() -> list[dict[str, str]]:
-    theirs = (thread for thread in threading.enumerate() if not thread.name.startswith(THREAD_PREFIX))
-    return [{"name": thread.name, "stack": stack_of(thread.ident)} for thread in theirs]
+    return [{"name": thread.name, "stack": stack_of(thread.ident)} for thread in threading.enumerate()]
 
 
 def is_ours(frame: FrameType) -> bool:

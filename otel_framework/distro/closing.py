@@ -6,7 +6,8 @@ from otel_framework.distro.process import Process
 from otel_framework.recording.framework import frameworks
 
 
-def close(process: Process, end: ScriptEnd, export_wait: float) -> None:
+def close(process: Process, end: ScriptEnd, export_wait: float, deadline: float) -> None:
+    """Past the deadline, no disk, network or callback is waited for."""
     context = process.context
     process.stop_recording(end)
     if context.api_calls is not None:
@@ -16,11 +17,15 @@ def close(process: Process, end: ScriptEnd, export_wait: float) -> None:
         process.user_telemetry.collect_metrics()  # an observable's first measurement starts the pipeline
     if (explains and frameworks) or process.stats.has_work():
         process.ensure_started()
+    if process.is_started or process.recorder.runs_steps:
+        process.is_started = True
+        process.start()  # the last try, if the others have failed
     if (pipeline := process.pipeline) is not None:
         process.finish_readings()
-        pipeline.stop()
+        pipeline.stop(deadline)
         process.lifecycle.end()
         pipeline.finish(export_wait)
+        process.unstored.close()
         process.stats.close()
         process.control.close()
         pipeline.disk.put_log()

@@ -46,19 +46,26 @@ class Control:
         self._server = Server(self._load_captures)
         self._captures: Captures | None = None
         self._own: Capture | None = None  # that of profiler.start()
-        self._lock = threading.Lock()
+        self._lock, self._trouble = threading.Lock(), ""
 
     # The channel
 
     def open(self) -> None:
         """The process has turned out to be a rank."""
-        try:
-            self._server.listen_locally(self._context.temp_folder.socket_path(self._name))
-        except OSError as error:
-            diagnostics.log.warning("`profile` and `stacks` cannot reach this process: %s", error)
+        self.keep_listening()
         if (port := self._context.settings.profiler_port) is not None and self.address.port is None:
             several = self._identity().world_size > 1
             self.start_server(port and port + several * (launchers.local_rank() or 0), None, None)
+
+    def keep_listening(self) -> None:
+        """The job may have closed our socket, or had no descriptor to spare for it."""
+        try:
+            if not self._server.listens_locally:
+                self._server.listen_locally(self._context.temp_folder.socket_path(self._name))
+        except OSError as error:
+            if str(error) != self._trouble:
+                diagnostics.log.warning("`profile` and `stacks` cannot reach this process: %s", error)
+            self._trouble = str(error)
 
     def start_server(self, port: int, token: str | None, host: str | None) -> int | None:
         chosen = self._context.settings

@@ -7,6 +7,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,11 +26,13 @@ from otel_framework.pipeline import metrics
 from otel_framework.pipeline.aggregator import StepAggregator
 from otel_framework.pipeline.background import start_thread
 from otel_framework.pipeline.identity import Identity
+from otel_framework.pipeline.unstored import UnstoredItems
 from otel_framework.pipeline.user_telemetry import UserTelemetry
 from otel_framework.pipeline.watchdog import Watchdog
 from otel_framework.position import Position
 from otel_framework.recording import recorder
 from otel_framework.recording.framework import frameworks
+from otel_framework.recording.markers import end_abandoned_blocks
 from otel_framework.snapshot.memory import Memory
 from otel_framework.snapshot.process import FAILED, INTERRUPTED, Snapshot, Stage
 from otel_framework.snapshot.totals import Stats, Totals
@@ -42,6 +45,9 @@ if TYPE_CHECKING:
     from otel_framework.pipeline.worker import Pipeline
     from otel_framework.runs.workers import EndedWorkers
 
+FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.1, 30.0
+RETRIES_AFTER_A_BUG = 2  # which may be an exception from the job's signal handler
+
 
 class Process:
     identity: Identity
@@ -52,8 +58,9 @@ class Process:
         self.pid, self.instance, self._began = os.getpid(), uuid.uuid4(), clock.uptime()
         self._parent = os.getppid()
         self.aggregator = StepAggregator(context.settings.steps)
-        self.user_telemetry = UserTelemetry(self.aggregator.drop, context.metric_readers)
-        self.recorder = recorder.Recorder(self.aggregator, self._prepare, self._start_as_rank, self._resolve_identity)
+        self.unstored = UnstoredItems(context.temp_folder.workers_folder, self.aggregator.drop)
+        self.user_telemetry = UserTelemetry(self.aggregator.drop, context.metric_readers, self.unstored.add)
+        self.recorder = recorder.Recorder(self.aggregator, self.start, self._first_record, self._resolve_identity)
         self.recorder.eager = bool(context.settings.apis)
         self.lifecycle = Lifecycle(self.recorder)
         self.stats = Publisher(
@@ -69,7 +76,9 @@ class Process:
             flush=self.user_telemetry.urgent.set,
         )
         self.pipeline: Pipeline | None = None
-        self.is_started = False
+        self.is_started = False  # something has been recorded; `pipeline` says whether starting has succeeded
+        self._starting = self._is_rank = False
+        self._retries_left, self._retry_seconds = RETRIES_AFTER_A_BUG, FIRST_RETRY_SECONDS
         self._watchdog = Watchdog(self.recorder, self.aggregator, context.settings.hang_seconds, self._request_export)
         self._memory: MemoryMonitor | None = None
         self._workers: EndedWorkers | None = None
@@ -94,31 +103,68 @@ class Process:
 
     def ensure_started(self) -> None:
         """Until its first record, a process has no thread and no folder."""
-        if self.is_started:
-            return
-        with self._lock, guard("starting the pipeline"):
-            if self.is_started:
-                return
+        if not self.is_started:
             self.is_started = True
-            self._prepare()
-            self._resolve_identity()
-            self._on_start()
-            from otel_framework.distro import assembly
+            self.start()
 
-            self._workers = assembly.ended_workers(self.context, self.aggregator.drop)
-            name = f"{socket.gethostname()}-{self.pid}-{self.instance.hex[:4]}"
-            self.pipeline = assembly.pipeline(self, self.context, self._destinations or [], name)
-            self.pipeline.start()
+    def start(self) -> None:
+        """Does whatever has not been done yet. After a passing fault, such as an interrupt, it is tried again."""
+        with self._lock:
+            if self._starting:
+                return
+            try:
+                self._starting = True
+                self._prepare()
+                if self.is_started and self.pipeline is None:
+                    self._start_pipeline()
+                if self.pipeline is not None and self.recorder.runs_steps and not self._is_rank:
+                    self._start_as_rank()
+            except Exception as error:
+                self._start_failed(error)
+            except BaseException:
+                start_thread("start", self._start_later)
+                raise
+            finally:
+                self._starting = False
+
+    def _start_failed(self, error: Exception) -> None:
+        # With no descriptor free, an import fails with either of these.
+        passing = isinstance(error, OSError | ImportError)
+        if self._retries_left and self.lifecycle.script_end is None:
+            self._retries_left -= not passing
+            start_thread("start", self._start_later)
+        diagnostics.reraise_if_from_signal_handler(error)
+        if passing:
+            diagnostics.warn_once(
+                diagnostics.NO_DESCRIPTORS, f"cannot start recording yet ({error!s:.200}); the job goes on"
+            )
+        else:
+            diagnostics.report_bug("starting", error)
+
+    def _start_later(self) -> None:
+        self._retry_seconds = min(1.5 * self._retry_seconds, LONGEST_RETRY_SECONDS)
+        time.sleep(self._retry_seconds)
+        if self.lifecycle.script_end is None:
+            self.start()
 
     def _prepare(self) -> None:
         """The slow part of starting. It comes before the first clock read, so that no step's time includes it."""
-        with self._lock, guard("loading the exporters"):
-            if self._destinations is None:
-                self._destinations = []
-                from otel_framework.distro import assembly
+        if self._destinations is None:
+            from otel_framework.distro import assembly
 
-                self._destinations = assembly.destinations(self.context.plan)
-                self._load_memory()
+            self._load_memory()
+            self._destinations = assembly.destinations(self.context.plan)
+
+    def _start_pipeline(self) -> None:
+        from otel_framework.distro import assembly
+
+        self._resolve_identity()
+        self._on_start()
+        self._workers = assembly.ended_workers(self.context, self.aggregator.drop)
+        name = f"{socket.gethostname()}-{self.pid}-{self.instance.hex[:4]}"
+        pipeline = assembly.pipeline(self, self.context, self._destinations or [], name)
+        pipeline.start()
+        self.pipeline = pipeline
 
     def _load_memory(self) -> "MemoryMonitor":
         from otel_framework.devices.memory import MemoryMonitor
@@ -126,14 +172,18 @@ class Process:
         self.recorder.memory_reader = self._memory = self._memory or MemoryMonitor()
         return self._memory
 
+    def _first_record(self) -> None:
+        self.is_started = True
+        self.start()
+
     def _start_as_rank(self) -> None:
-        self.ensure_started()
         self._watchdog.start()
         with guard("opening the control channel"):
             self.control.open()
         with guard("reading memory"):
             if memory := self._own_memory():
                 memory.before_the_first_step()
+        self._is_rank = True
 
     def _started_identity(self) -> Identity:
         self.ensure_started()
@@ -157,12 +207,19 @@ class Process:
         if self.pipeline is not None:
             self.pipeline.request_export()
 
+    def flush(self, seconds: float) -> bool:
+        """Whether all that has been recorded was stored and sent in that time."""
+        return self.pipeline.flush(time.monotonic() + seconds) if self.pipeline else not self.is_started
+
     # Ending
 
     def end_cell(self, error: BaseException | None) -> None:
         """A notebook cell has ended. The idle time after it belongs to no step."""
         with guard("ending a cell"):
-            if (buffer := recorder.current_buffer()) is not None and not buffer.blocks:
+            if (buffer := recorder.current_buffer()) is None:
+                return
+            end_abandoned_blocks(buffer, error)
+            if not buffer.blocks:
                 buffer.finish(None if error is None else Failure.of(error), time.perf_counter_ns())
                 self.aggregator.end_of_steps(failed=error is not None)
 
@@ -174,7 +231,7 @@ class Process:
         self._watchdog.stop(broken_off=end.ending.status in (FAILED, INTERRUPTED))
 
     def read_before_exit(self) -> None:
-        with guard("reading memory"):
+        with guard("reading memory"), suppress(OSError, ImportError):  # `start` warns of those
             self._load_memory().read_before_exit()
 
     def finish_readings(self) -> None:
@@ -214,7 +271,9 @@ class Process:
         return metrics.measured(memory.measurements(), since) if (memory := self._own_memory()) else []
 
     def file_tasks(self) -> dict[str, Callable[[], None]]:
-        tasks: dict[str, Callable[[], None]] = {}
+        tasks: dict[str, Callable[[], None]] = {"unstored": self.unstored.count_ended_workers}
+        if self._is_rank and self.lifecycle.stage is not Stage.ENDED:
+            tasks["control"] = self.control.keep_listening
         if (api_calls := self.context.api_calls) is not None:
             tasks["call file"] = partial(api_calls.capture, last_chance=self.lifecycle.stage is Stage.ENDED)
         leads = self.is_root or self.recorder.latest_kind is not None
@@ -256,6 +315,7 @@ class Process:
             explained=slow.explained,
             evaluated_after=slow.evaluated_after,
             between_steps_s=slow.between_steps_s,
+            concurrent_steps=slow.concurrent,
             memory=self._memory.snapshot() if self._memory else Memory(),
             apis=api_calls.table.slowest() if api_calls else (),
             workers_stats=self._workers.stats if self._workers else {},

@@ -27,6 +27,9 @@ class Receiver(Protocol):
 
     def put(self, signal: str, item: Any) -> None: ...
 
+    def flush(self, timeout_millis: float) -> bool:
+        """Whether all that has been recorded was stored and sent in that time."""
+
 
 class _Spans(SpanProcessor):
     def __init__(self, receiver: Receiver) -> None:
@@ -44,6 +47,9 @@ class _Spans(SpanProcessor):
         if span.context.trace_flags.sampled:
             self._receiver.put(TRACES, span)
 
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        return self._receiver.flush(timeout_millis)
+
 
 class _Logs(LogRecordProcessor):
     def __init__(self, receiver: Receiver) -> None:
@@ -58,8 +64,16 @@ class _Logs(LogRecordProcessor):
     def shutdown(self, timeout_millis: float = 0, **kwargs: Any) -> None:
         pass
 
-    def force_flush(self, timeout_millis: int = 0) -> bool:
-        return True
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        return self._receiver.flush(timeout_millis)
+
+
+class _Meters(MeterProvider):
+    receiver: Receiver
+
+    def force_flush(self, timeout_millis: float = 10_000) -> bool:
+        """The stock provider does not ask a reader that was added later, as ours is, and never returns False."""
+        return super().force_flush(timeout_millis) and self.receiver.flush(timeout_millis)
 
 
 class _NoExemplars(ExemplarFilter):
@@ -91,7 +105,7 @@ class Providers:
     def __init__(self, receiver: Receiver) -> None:
         self.readers: list[InMemoryMetricReader] = []
         self._receiver = receiver
-        self._meters: MeterProvider | None = None
+        self._meters: _Meters | None = None
 
     def install(self, resource: Resource, sampler: Sampler, *, replace: bool) -> None:
         """Providers that are already set are joined or, if another distro set them, replaced."""
@@ -100,7 +114,8 @@ class Providers:
             return TracerProvider(sampler, resource, shutdown_on_exit=False, id_generator=PrivateIds())
 
         def meters() -> MeterProvider:
-            self._meters = MeterProvider((), resource, _NoExemplars(self._receiver), shutdown_on_exit=False)
+            self._meters = _Meters((), resource, _NoExemplars(self._receiver), shutdown_on_exit=False)
+            self._meters.receiver = self._receiver
             return self._meters
 
         def loggers() -> LoggerProvider:

@@ -2,7 +2,9 @@
 
 import atexit
 import logging
+import math
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -20,6 +22,8 @@ from otel_framework.recording.markers import shield_markers
 
 EXPORT_WAIT_SECONDS = 1.2
 STUCK_EXPORT_WAIT_SECONDS = 0.05
+FLUSH_SHARE = 0.9  # of the time-out; the job's own processors come after ours, and are skipped once it has run out
+HANDLER_EXIT_SECONDS = 0.5  # a signal handler that calls os._exit means at once
 
 _started = False
 _session: "Session | None" = None
@@ -106,6 +110,13 @@ class Session:
         self.process.ensure_started()
         self.process.user_telemetry.put(signal, item)
 
+    def flush(self, timeout_millis: float) -> bool:
+        with guard("flushing"):
+            if not self.process.is_started:
+                self.process.user_telemetry.collect_metrics()  # an observable's first measurement starts the pipeline
+            return self.process.flush(FLUSH_SHARE * min(timeout_millis, settings.LARGEST) / 1000)
+        return False
+
     def attach(self, framework: Framework, operations: str) -> None:
         context = self.context
         context.adapters.add(framework, hooks := Hooks(framework, context.settings.step_functions))
@@ -163,7 +174,7 @@ class Session:
         process = self.process
         if process.pid == os.getpid() and (process.is_started or process.stats.has_work()):
             process.lifecycle.end_script(self.context.end_watch.by_status(status))
-            self._close()
+            self._close(HANDLER_EXIT_SECONDS if diagnostics.in_a_signal_handler() else math.inf)
 
     def _exit(self) -> None:
         self._note_end()
@@ -171,12 +182,13 @@ class Session:
         end = self.process.lifecycle.script_end
         self.context.end_watch.leave(end.ending if end else None)
 
-    def _close(self) -> None:
+    def _close(self, seconds: float = math.inf) -> None:
         if (end := self.process.lifecycle.begin_exit()) is not None:
+            deadline = time.monotonic() + seconds
             with guard("closing the run"):
                 from otel_framework.distro.closing import close
 
-                close(self.process, end, self._export_wait)
+                close(self.process, end, self._export_wait, deadline)
 
 
 @contextmanager

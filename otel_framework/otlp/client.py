@@ -2,8 +2,10 @@
 
 import encodings.idna  # noqa: F401  Else the export thread imports it, perhaps as the job forks.
 import ssl
+from http.client import HTTPConnection
 from typing import Any, Protocol
 
+from otel_framework import descriptors
 from otel_framework.otlp.endpoint import Endpoint
 from otel_framework.version import __version__
 
@@ -30,6 +32,11 @@ def tls_context(endpoint: Endpoint) -> ssl.SSLContext:
         # The empty password keeps OpenSSL from asking for one on the job's terminal.
         context.load_cert_chain(endpoint.client_certificate, endpoint.client_key or None, password="")
     return context
+
+
+def with_own_socket(connection: HTTPConnection) -> HTTPConnection:
+    connection._create_connection = descriptors.connect  # type: ignore[attr-defined]
+    return connection
 
 
 def rejected(response: Any) -> int:

@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 from google.protobuf.message import DecodeError
 
 from otel_framework.otlp import http2
-from otel_framework.otlp.client import RESPONSE_BYTES, USER_AGENT, DeliveryError, rejected, tls_context
+from otel_framework.otlp.client import RESPONSE_BYTES, USER_AGENT, DeliveryError, rejected, tls_context, with_own_socket
 from otel_framework.otlp.endpoint import Endpoint
 from otel_framework.otlp.messages import SCHEMAS
 
@@ -77,7 +77,7 @@ class GrpcClient:
         if not direct:
             login = base64.b64encode(unquote(f"{proxy.username}:{proxy.password or ''}").encode()).decode()
             connection.set_tunnel(*target, {"Proxy-Authorization": f"Basic {login}"} if proxy.username else None)
-        return connection
+        return with_own_socket(connection)
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:

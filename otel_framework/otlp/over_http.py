@@ -4,15 +4,29 @@ import gzip
 import urllib.request
 from functools import cached_property
 from http.client import HTTPException
+from typing import Any
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 
-from otel_framework.otlp.client import RESPONSE_BYTES, USER_AGENT, DeliveryError, rejected, tls_context
+from otel_framework.otlp.client import RESPONSE_BYTES, USER_AGENT, DeliveryError, rejected, tls_context, with_own_socket
 from otel_framework.otlp.endpoint import JSON, Endpoint
 from otel_framework.otlp.messages import SCHEMAS, to_json
 
 RETRY_STATUSES = (429, 502, 503, 504)
+
+
+class _WithOwnSockets(urllib.request.AbstractHTTPHandler):
+    def do_open(self, http_class: Any, req: urllib.request.Request, **arguments: Any) -> Any:
+        return super().do_open(lambda *args, **kwargs: with_own_socket(http_class(*args, **kwargs)), req, **arguments)
+
+
+class _HttpHandler(_WithOwnSockets, urllib.request.HTTPHandler):
+    pass
+
+
+class _HttpsHandler(_WithOwnSockets, urllib.request.HTTPSHandler):
+    pass
 
 
 class HttpClient:
@@ -26,9 +40,9 @@ class HttpClient:
         endpoint = self._endpoint
         opener = urllib.request.OpenerDirector()
         opener.add_handler(urllib.request.ProxyHandler())
-        opener.add_handler(urllib.request.HTTPHandler())
+        opener.add_handler(_HttpHandler())
         if endpoint.url.startswith("https"):
-            opener.add_handler(urllib.request.HTTPSHandler(context=tls_context(endpoint)))
+            opener.add_handler(_HttpsHandler(context=tls_context(endpoint)))
         return opener
 
     def send(self, request: bytes) -> int:

@@ -168,6 +168,9 @@ class StepAggregator:
                 self._dropped[reason] += items
                 self.version += 1
 
+    def dropped(self, reason: str) -> int:
+        return self._dropped[reason]
+
     def copy(self) -> Aggregates:
         with self._lock:
             aggregates = {

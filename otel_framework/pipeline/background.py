@@ -1,5 +1,6 @@
 """How our threads stay out of the job's way."""
 
+import functools
 import signal
 import threading
 from collections.abc import Callable
@@ -16,6 +17,30 @@ T = TypeVar("T")
 SLICE_SECONDS = 0.0005
 
 
+class _OurThread(threading.Thread):
+    pass
+
+
+def is_our_thread() -> bool:
+    return isinstance(threading.current_thread(), _OurThread)
+
+
+@functools.cache
+def _hide_our_threads() -> None:
+    """A job may join every thread that `threading` lists, or wait until it has only one. Ours never end."""
+    listed = threading.enumerate
+
+    @functools.wraps(listed)
+    def the_jobs_threads() -> list[threading.Thread]:
+        return [thread for thread in listed() if not isinstance(thread, _OurThread)]
+
+    @functools.wraps(threading.active_count)
+    def active_count() -> int:
+        return len(the_jobs_threads())
+
+    threading.enumerate, threading.active_count = the_jobs_threads, active_count
+
+
 def start_thread(name: str, work: Callable[[], None]) -> threading.Thread | None:
     """None if Python refuses, as 3.12.0 to 3.12.2 do in an exit handler."""
 
@@ -23,7 +48,8 @@ def start_thread(name: str, work: Callable[[], None]) -> threading.Thread | None
         with guard(f"running the {name} thread"), suppress_instrumentation():
             work()
 
-    thread = threading.Thread(target=run, name=THREAD_PREFIX + name, daemon=True)
+    _hide_our_threads()
+    thread = _OurThread(target=run, name=THREAD_PREFIX + name, daemon=True)
     # It inherits the mask. Otherwise the kernel could hand it a signal that the job has blocked or is waiting for.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - {signal.SIGSEGV, signal.SIGBUS})
     try:

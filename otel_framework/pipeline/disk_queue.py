@@ -21,6 +21,7 @@ _SNAPSHOT, _EVENTS, _LOG, _STDERR = "snapshot", "events", "log", "stderr"
 class DiskQueue:
     def __init__(self, folder: ProcessFolder | None, drop: Callable[[str, int], None]) -> None:
         self.folder = folder
+        self.deadline = math.inf  # past which no write is waited for
         self.exiting = False  # a full queue is then waited for, since the job no longer minds
         self._drop = drop
         self._tasks = TaskQueue("disk", HANDOVER_SECONDS, QUEUE_BYTES)
@@ -34,7 +35,8 @@ class DiskQueue:
         """Whether the folder has the latest snapshot."""
         return self.folder is not None and not self.folder.failing and _SNAPSHOT not in self._tasks.stalled(0)
 
-    def put(self, batch: Batch, *, event: bool) -> None:
+    def put(self, batch: Batch, *, event: bool, done: Callable[[], None] | None) -> None:
+        """`done` is called once the batch has been written, or has failed to be."""
         if (folder := self.folder) is None:
             return
         key, line, items = _EVENTS if event else batch.signal, batch.line(), batch.items
@@ -44,6 +46,8 @@ class DiskQueue:
                 folder.append_event(line, items) if event else folder.append(key, line, items)
             finally:
                 self._count_unwritten(key, -items)
+                if done is not None:
+                    done()
 
         self._count_unwritten(key, items)
         queued = self._tasks.put(key, write, len(line))
@@ -72,6 +76,7 @@ class DiskQueue:
 
     def flush(self, deadline: float = math.inf) -> bool:
         """True if everything has been written."""
+        deadline = min(deadline, self.deadline)
         done = self._tasks.flush(STALL_SECONDS, deadline)
         if self._warn_of_a_stall():
             self._tasks.flush(HANDOVER_SECONDS, deadline)

@@ -15,6 +15,7 @@ from otel_framework.snapshot.instrumentation import ExportStatus
 QUEUE_BYTES = 4 * 2**20
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 15.0
 LONGEST_ASKED_PAUSE = 300.0
+FLUSH_LOOK_SECONDS = 0.005
 LAST_PAUSES = (0.05, 0.2)  # once the job has ended
 
 
@@ -22,6 +23,7 @@ class Payload(NamedTuple):
     content: Any
     items: int
     size: int
+    done: Callable[[], None] | None = None
 
 
 class Destination(Protocol):
@@ -45,19 +47,20 @@ class ExportQueue:
         self._lock = threading.Condition()
         self._queue: deque[Payload] = deque()
         self._size = 0
-        self._offered = self._delivered = 0
+        self._offered = self._delivered = self.lost = 0
         self._sending_since: float | None = None
         self._closing = threading.Event()
         self._thread = start_thread(f"{destination.signal} export", self._run)
 
-    def put(self, batch: Batch) -> None:
-        payload = self.destination.pack(batch)
+    def put(self, batch: Batch, done: Callable[[], None] | None = None) -> None:
+        """`done` is called once the batch has been delivered or refused."""
+        payload = self.destination.pack(batch)._replace(done=done)
         with self._lock:
             self._offered += payload.items
             self._queue.append(payload)
             self._size += payload.size
             while self._size > QUEUE_BYTES:
-                self._drop("export queue", self._pop().items)
+                self._lose("export queue", self._pop().items)
             self._lock.notify()
 
     @property
@@ -68,6 +71,20 @@ class ExportQueue:
     def status(self) -> ExportStatus:
         to, undelivered = self.destination, self._offered - self._delivered
         return ExportStatus(to.signal, to.name, self._delivered, undelivered, self.trouble, self.unsupported)
+
+    def flush(self, deadline: float, lost_before: int) -> bool:
+        """Whether all that has been put is delivered by then. It does not wait for a destination that is failing."""
+        offered = self._offered
+        while self._delivered + self.lost < offered and time.monotonic() < deadline:
+            time.sleep(FLUSH_LOOK_SECONDS)
+            if self.trouble is not None:
+                break
+        return self.unsupported or (self._delivered + self.lost >= offered and self.lost == lost_before)
+
+    def _lose(self, reason: str, items: int) -> None:
+        with self._lock:
+            self.lost += items
+        self._drop(reason, items)
 
     def close(self) -> None:
         with self._lock:
@@ -93,6 +110,8 @@ class ExportQueue:
                 payload = self._pop()
             if not self._deliver(payload):
                 break
+            if payload.done is not None:
+                payload.done()
         self.destination.shutdown()
 
     def _deliver(self, payload: Payload) -> bool:
@@ -106,7 +125,7 @@ class ExportQueue:
                 self.unsupported = error.unsupported
                 self._warn(str(error))
                 if not error.retry:
-                    self._drop("refused", payload.items)
+                    self._lose("refused", payload.items)
                     return True
                 if not self._closing.is_set():
                     self._closing.wait(max(pause, min(error.wait, LONGEST_ASKED_PAUSE)))
@@ -119,7 +138,7 @@ class ExportQueue:
                 self._delivered += payload.items - rejected
                 self.trouble, self.unsupported = None, False
                 if rejected:
-                    self._drop("refused", rejected)
+                    self._lose("refused", rejected)
                     self._warn(f"it rejected {rejected} items")
                 diagnostics.log.debug("sent %d %s items", payload.items, self.destination.signal)
                 return True

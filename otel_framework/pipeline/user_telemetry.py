@@ -15,7 +15,10 @@ URGENT_ITEMS = 256
 
 
 class UserTelemetry:
-    def __init__(self, drop: Callable[[str], None], readers: list[InMemoryMetricReader]) -> None:
+    def __init__(
+        self, drop: Callable[[str], None], readers: list[InMemoryMetricReader], count_unstored: Callable[[int], None]
+    ) -> None:
+        self.count_unstored = count_unstored
         self.urgent = threading.Event()
         self.readers = readers
         self._drop = drop
@@ -26,6 +29,7 @@ class UserTelemetry:
         if len(queue) >= QUEUED_ITEMS:
             self._drop(f"{signal} queue")
             return
+        self.count_unstored(1)
         queue.append(item)
         if len(queue) == URGENT_ITEMS:
             self.urgent.set()

@@ -42,6 +42,7 @@ class Watchdog:
         self._stack = ""
         self._hang: Stall | None = None  # outlasts the unwinding of an exception, which looks like progress
         self._stopped = threading.Event()
+        self._thread: threading.Thread | None = None
         self._lock = threading.RLock()
 
     @property
@@ -54,7 +55,7 @@ class Watchdog:
                 with guard("watching the loop"):
                     self.check()
 
-        start_thread("watchdog", run)
+        self._thread = self._thread or start_thread("watchdog", run)
 
     def check(self) -> None:
         was_hung, stall = self.hung, self._find_stall()

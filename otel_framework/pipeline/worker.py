@@ -3,10 +3,10 @@
 It waits for no disk, network, device or callback of the job's, so nothing that is stuck can hide a hang.
 """
 
-import itertools
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, Protocol
@@ -19,7 +19,7 @@ from otel_framework.diagnostics import guard, warn_once, warned
 from otel_framework.otlp.endpoint import LOGS, METRICS, TRACES
 from otel_framework.pipeline import metrics
 from otel_framework.pipeline.aggregator import StepAggregator
-from otel_framework.pipeline.background import Pacer, start_thread
+from otel_framework.pipeline.background import Pacer, is_our_thread, start_thread
 from otel_framework.pipeline.disk_queue import DiskQueue
 from otel_framework.pipeline.encoding import Batch, batches, split_metrics, with_resource
 from otel_framework.pipeline.events import RunEvents
@@ -81,22 +81,41 @@ class Pipeline:
         self._lock = threading.RLock()  # held for a round
         self._stopped = self._export_requested = False
         self._stored_versions = (-1, -1)
-        self._tick_due = 0.0
+        self._thread: threading.Thread | None = None
+        self._flush_requests: deque[threading.Event] = deque()
+        self._tick_due, self._deadline = 0.0, math.inf
         # A backend needs two points for a rate, even of a short job.
         self._export_due = time.monotonic() + (min(metric_interval, TICK_SECONDS) if export_queues else metric_interval)
 
     def start(self) -> None:
-        start_thread("pipeline", self._run)
+        self._thread = start_thread("pipeline", self._run)
 
     def request_export(self) -> None:
         """Something has happened that cannot wait for the next tick."""
         self._export_requested = True
         self._subject.user_telemetry.urgent.set()
 
-    def stop(self) -> None:
-        """End the pipeline's thread. The calling thread does what is left, with `finish`."""
+    def flush(self, deadline: float) -> bool:
+        """Whether all that has been recorded so far is stored and sent by then."""
+        if self._stopped or is_our_thread():  # as when a metric callback asks
+            return False
+        aggregator, published = self._subject.aggregator, threading.Event()
+        lost, not_written = [queue.lost for queue in self.export_queues], aggregator.dropped("disk")
+        self._subject.tick()
+        self._flush_requests.append(published)
+        self._subject.user_telemetry.urgent.set()
+        if not (self._thread and published.wait(deadline - time.monotonic())):
+            return False
+        stored = self.disk.folder is None or (self.disk.flush(deadline) and self.disk.is_up_to_date)
+        sent = [queue.flush(deadline, before) for queue, before in zip(self.export_queues, lost, strict=True)]
+        return stored and aggregator.dropped("disk") == not_written and all(sent)
+
+    def stop(self, deadline: float) -> None:
+        """End the pipeline's thread. The calling thread does what is left, with `finish`, by the deadline."""
         self._stopped = self._pacer.hurry = self.disk.exiting = True
-        self._lock.acquire(timeout=STALL_SECONDS)
+        self._deadline = self.disk.deadline = deadline
+        # A signal handler may have interrupted our own code, and so hold a lock that the pipeline's thread waits for.
+        self._lock.acquire(timeout=max(0, min(STALL_SECONDS, (deadline - time.monotonic()) / 4)))
 
     def finish(self, export_wait: float) -> None:
         """Store everything, then give the network a moment."""
@@ -105,11 +124,11 @@ class Pipeline:
             self._drain(math.inf)
             self.disk.flush()  # so that the totals count what could not be written
             self.disk.drop_stalled()
-            self._sources.collect(export=True, wait=STALL_SECONDS)
+            self._sources.collect(export=True, wait=STALL_SECONDS, deadline=self._deadline)
             self._report(export=True)
         for queue in self.export_queues:
             queue.close()
-        deadline = time.monotonic() + export_wait
+        deadline = min(self._deadline, time.monotonic() + export_wait)
         self.disk.flush()
         for queue in self.export_queues:
             queue.wait(deadline)
@@ -132,7 +151,8 @@ class Pipeline:
     def _round(self) -> bool:
         """True if more is waiting."""
         now = time.monotonic()
-        export, self._export_requested = self._export_requested or now >= self._export_due, False
+        flushes = [self._flush_requests.popleft() for _ in range(len(self._flush_requests))]
+        export, self._export_requested = bool(flushes) or self._export_requested or now >= self._export_due, False
         if export or now >= self._tick_due:
             self._tick_due = now + TICK_SECONDS
             if export:
@@ -143,7 +163,10 @@ class Pipeline:
             self._pacer.pause()
             self._report(export=export)
             self._queue_file_tasks()
-        return self._drain(DRAIN_SECONDS)
+        backlog = self._drain(math.inf if flushes else DRAIN_SECONDS)
+        for published in flushes:
+            published.set()
+        return backlog
 
     def _report(self, *, export: bool) -> None:
         """Take a snapshot, and publish it with its findings and metrics."""
@@ -194,9 +217,11 @@ class Pipeline:
             return (with_resource(signal, item, subject.identity.resource) for item in items)
 
         steps = (span for kept in for_a_while(iter(subject.aggregator.kept.take, None)) for span in self._build(kept))
-        for signal, items in ((TRACES, itertools.chain(steps, users(TRACES))), (LOGS, users(LOGS))):
-            for batch in self._encode(signal, items):
-                self._publish(batch)
+        for batch in self._encode(TRACES, steps):
+            self._publish(batch)
+        for signal in (TRACES, LOGS):
+            for batch in self._encode(signal, users(signal)):
+                self._publish(batch, done=partial(subject.user_telemetry.count_unstored, -batch.items))
         return backlog
 
     def _build(self, kept: KeptStep | OutsideSteps) -> Iterable[ReadableSpan]:
@@ -211,9 +236,14 @@ class Pipeline:
     def _encode_metrics(self, scopes: list[ScopeMetrics]) -> Iterator[Batch]:
         return self._encode(METRICS, split_metrics(scopes))
 
-    def _publish(self, batch: Batch, *, event: bool = False) -> None:
+    def _publish(self, batch: Batch, *, event: bool = False, done: Callable[[], None] | None = None) -> None:
+        """`done` is called once, when the run folder has the batch or, if there is none, its first destination."""
+        self.disk.put(batch, event=event, done=done)
+        done = None if self.disk.folder else done
         for queue in self.export_queues:
             if queue.destination.signal == batch.signal:
-                queue.put(batch)
-        self.disk.put(batch, event=event)
+                queue.put(batch, done)
+                done = None
+        if done is not None:
+            done()
         self._pacer.pause()

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from otel_framework import stacks
+from otel_framework.descriptors import OwnSocket
 from otel_framework.pipeline.background import start_thread
 from otel_framework.profiling import protocol
 from otel_framework.profiling.options import Options, ProfilerError, Request
@@ -32,20 +33,26 @@ class Server:
     def __init__(self, captures: Callable[[], "Captures"]) -> None:
         self.address = ControlAddress()
         self._captures = captures
-        self._listeners: list[socket.socket] = []
+        self._listeners: dict[str | None, OwnSocket] = {}  # by token
         self._answering: dict[socket.socket, threading.Thread | None] = {}
         self._profiling: set[socket.socket] = set()
 
     def listen_locally(self, path: Path) -> None:
         """`path` is in a folder that its owner alone can enter."""
+        path.unlink(missing_ok=True)
         self._listen(socket.create_server(str(path), family=socket.AF_UNIX), None)
         path.chmod(0o600)
         self.address = replace(self.address, socket=str(path))
 
+    @property
+    def listens_locally(self) -> bool:
+        """False also once the job has closed our descriptor."""
+        return None in self._listeners and self._listeners[None].is_ours
+
     def listen_on(self, host: str, port: int, token: str) -> int:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-        self._listen(listener, token)
         host, port, *_ = listener.getsockname()
+        self._listen(listener, token)
         self.address = replace(self.address, host=host, port=port)
         return int(port)
 
@@ -59,19 +66,18 @@ class Server:
 
     def forked(self) -> None:
         """A loader worker that held these would keep the port taken, and a client waiting."""
-        for each in (*self._listeners, *self._answering):
+        for each in (*self._listeners.values(), *self._answering):
             each.close()
 
-    def _listen(self, listener: socket.socket, token: str | None) -> None:
-        listener.settimeout(None)  # whatever default the job has set
-        self._listeners.append(listener)
+    def _listen(self, plain: socket.socket, token: str | None) -> None:
+        self._listeners[token] = listener = OwnSocket(plain)
         start_thread("control", lambda: self._accept(listener, token))
 
-    def _accept(self, listener: socket.socket, token: str | None) -> None:
+    def _accept(self, listener: OwnSocket, token: str | None) -> None:
         slots = threading.Semaphore(CLIENTS)
-        while slots.acquire():
+        while slots.acquire() and listener.is_ours:
             try:
-                connection = listener.accept()[0]
+                connection = OwnSocket(listener.accept()[0])
             except OSError:  # out of descriptors, perhaps
                 slots.release()
                 sleep(1)

@@ -160,7 +160,7 @@ class ProcessFolder:
             yield
         except OSError as error:
             diagnostics.warn_once(
-                "disk",
+                diagnostics.NO_DESCRIPTORS if diagnostics.is_passing(error) else "disk",
                 f"cannot write to {self.path.parent} ({error.strerror or error}); the job goes on. "
                 "OTEL_FRAMEWORK_DIR chooses another folder",
             )

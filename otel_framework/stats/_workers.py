@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from otel_framework.descriptors import file_id, move_high
 from otel_framework.stats._stat import Attributes, Definition, Snapshot, Stat, exportable
 
 _WIDTH = 80  # of the numbers at the start of a line, which are overwritten in place
@@ -22,14 +23,20 @@ class WorkerFileWriter:
     """Used in the worker. Its methods raise OSError."""
 
     def __init__(self, folder: Path) -> None:
-        name = f"{os.getpid()}-{os.urandom(4).hex()}"
-        self._file = os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        self._path = folder / f"{os.getpid()}-{os.urandom(4).hex()}"
+        self._open(os.O_CREAT | os.O_EXCL)
         self._offsets: dict[Stat, int] = {}
         self._end = 0
         self._lock = threading.RLock()
 
+    def _open(self, flags: int) -> None:
+        self._file = move_high(os.open(self._path, os.O_WRONLY | flags, 0o600))
+        self._file_id = file_id(self._file)
+
     def write(self, stat: Stat) -> None:
         with self._lock:
+            if file_id(self._file) != self._file_id:  # the job has closed it
+                self._open(0)
             value, peak, set_at, _ = stat._snapshot()
             numbers = f"{exportable(value)!r} {exportable(peak)!r} {set_at}".ljust(_WIDTH).encode()
             line = b"%08x%s" % (zlib.crc32(numbers), numbers)

@@ -54,7 +54,7 @@ def test_no_folder(job, receiver):
 
 
 def test_disabled(job, receiver):
-    script = "import sys, threading\ntrain(2)\nprint(threading.active_count(), sys.exit)"
+    script = "import sys, threading\ntrain(2)\nprint(len(sys._current_frames()), sys.exit)"
     assert job.run_both(script, **receiver.variables(), OTEL_SDK_DISABLED="true").stderr == ""
     assert (receiver.paths, job.runs.exists()) == ([], False)
 

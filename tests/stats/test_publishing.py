@@ -43,7 +43,7 @@ def test_without_the_launcher_they_are_silent(job):
 
         for index in range(3000):
             stats.int_stat(f"stat{index}").add(1)
-        print(threading.active_count(), [name for name in sys.modules if name.startswith("opentelemetry")])
+        print(len(sys._current_frames()), [name for name in sys.modules if name.startswith("opentelemetry")])
     """
     alone = job.run(script, launcher=False)
     assert (alone.stdout, alone.stderr, job.runs.exists()) == ("1 []\n", "", False)
