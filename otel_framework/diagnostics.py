@@ -67,7 +67,11 @@ def leave_to_parent(*topics: str) -> None:
 
 def report_bug(doing: str, error: Exception) -> None:
     """Call while handling `error`. The first bug warns; the rest are only logged."""
-    reraise_if_from_signal_handler(error)
+    try:
+        reraise_if_from_signal_handler(error)
+    except Exception:
+        del error
+        raise
     if is_passing(error):
         warn_once(NO_DESCRIPTORS, f"no file descriptor was free while {doing}; the job goes on, and we try again")
         return
@@ -85,7 +89,10 @@ def reraise_if_from_signal_handler(error: Exception) -> None:
     """What the job's signal handler raised while our code ran, such as a time-out, is the job's: raise it again."""
     codes = _signal_handlers()
     if any(frame.f_code in codes for frame, _ in walk_tb(error.__traceback__)):
-        raise error
+        try:
+            raise error
+        finally:
+            del error  # the traceback holds this frame, and the cycle would keep the job's frames alive
 
 
 def in_a_signal_handler() -> bool:

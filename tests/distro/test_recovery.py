@@ -16,22 +16,28 @@ NO_DESCRIPTORS = """
         resource.setrlimit(resource.RLIMIT_NOFILE, limit)
 """
 INTERRUPT_AT = """
-    import sys
+    import gc, os, signal, sys
+
+    def time_out(*_):
+        raise TimeoutError
+
+    gc.disable()  # or it could make up for a reference that we keep
+    signal.signal(signal.SIGALRM, time_out if os.environ.get("TIME_OUT") else signal.default_int_handler)
 
     def interrupt_at(call, work, handler=bool):
-        '''Raises KeyboardInterrupt at the nth call or return in our code, where a signal's handler can run.'''
+        '''Signals at the nth call or return in our code, which is where a handler can run.'''
 
         def count(frame, event, argument):
             nonlocal call
             if event in ("call", "c_return") and "otel_framework" in frame.f_code.co_filename:
                 call -= 1
                 if call == 0:
-                    raise KeyboardInterrupt
+                    signal.raise_signal(signal.SIGALRM)
 
         try:
             sys.setprofile(count)
             work()
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, TimeoutError):
             handler()
         finally:
             sys.setprofile(None)
@@ -96,7 +102,8 @@ COMPILED = """
     [MARKED, DECORATED, pytest.param(HOOKED, marks=pytest.mark.torch), pytest.param(COMPILED, marks=pytest.mark.jax)],
     ids=["marked", "decorated", "hooked", "compiled"],
 )
-def test_steps_are_counted_after_an_interrupt_at_any_point_of_a_step(job, loop):
+@pytest.mark.parametrize("time_out", ["", "yes"], ids=["Ctrl-C", "a time-out"])
+def test_steps_are_counted_after_an_interrupt_at_any_point_of_a_step(job, loop, time_out):
     script = """
     from otel_framework.recording import recorder
 
@@ -118,7 +125,7 @@ def test_steps_are_counted_after_an_interrupt_at_any_point_of_a_step(job, loop):
         call += 1
     print(call)
     """
-    assert int(job.run(INTERRUPT_AT + loop + script, OTEL_FRAMEWORK_STEPS="all").stdout) > 30
+    assert int(job.run(INTERRUPT_AT + loop + script, OTEL_FRAMEWORK_STEPS="all", TIME_OUT=time_out).stdout) > 30
 
 
 FLUSH = """
