@@ -36,6 +36,8 @@ def move_high(descriptor: int) -> int:
 class OwnSocket(socket.socket):
     """It never closes a descriptor that has become the job's."""
 
+    _id: FileId | None = None
+
     def __init__(self, plain: socket.socket) -> None:
         super().__init__(plain.family, plain.type, plain.proto, move_high(plain.detach()))
         self._id = file_id(self.fileno())

@@ -39,12 +39,13 @@ class MetricSources:
         self._sources, self._read, self._encode, self._since = sources, read, encode, since
         self._tasks = TaskQueue("readings", WAIT_SECONDS)
 
-    def collect(self, *, export: bool, wait: float = WAIT_SECONDS, deadline: float = math.inf) -> None:
+    def collect(self, *, export: bool, wait: float = WAIT_SECONDS, deadline: float = math.inf) -> bool:
+        """True if every source has answered."""
         self._tasks.put_latest("the devices' memory", self._read)
         for source in self._sources:
             if export or (source.between_exports and time.monotonic() >= source.due):
                 self._tasks.put_latest(source.name, partial(self._collect, source))
-        self._tasks.flush(wait, deadline)
+        return self._tasks.flush(wait, deadline)
 
     def stalled(self) -> list[str]:
         return self._tasks.stalled(STALL_SECONDS)

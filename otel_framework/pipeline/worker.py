@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any, Protocol
 
 from msgspec.structs import replace
@@ -82,7 +83,7 @@ class Pipeline:
         self._stopped = self._export_requested = False
         self._stored_versions = (-1, -1)
         self._thread: threading.Thread | None = None
-        self._flush_requests: deque[threading.Event] = deque()
+        self._flush_requests: deque[SimpleQueue[bool]] = deque()  # each is told whether it got all metrics
         self._tick_due, self._deadline = 0.0, math.inf
         # A backend needs two points for a rate, even of a short job.
         self._export_due = time.monotonic() + (min(metric_interval, TICK_SECONDS) if export_queues else metric_interval)
@@ -97,18 +98,20 @@ class Pipeline:
 
     def flush(self, deadline: float) -> bool:
         """Whether all that has been recorded so far is stored and sent by then."""
-        if self._stopped or is_our_thread():  # as when a metric callback asks
+        if self._stopped or self._thread is None or is_our_thread():  # the last, if a metric callback asks
             return False
-        aggregator, published = self._subject.aggregator, threading.Event()
+        aggregator, published = self._subject.aggregator, SimpleQueue[bool]()
         lost, not_written = [queue.lost for queue in self.export_queues], aggregator.dropped("disk")
         self._subject.tick()
         self._flush_requests.append(published)
         self._subject.user_telemetry.urgent.set()
-        if not (self._thread and published.wait(deadline - time.monotonic())):
+        try:
+            complete = published.get(timeout=max(0, deadline - time.monotonic()))
+        except Empty:
             return False
         stored = self.disk.folder is None or (self.disk.flush(deadline) and self.disk.is_up_to_date)
         sent = [queue.flush(deadline, before) for queue, before in zip(self.export_queues, lost, strict=True)]
-        return stored and aggregator.dropped("disk") == not_written and all(sent)
+        return complete and stored and aggregator.dropped("disk") == not_written and all(sent)
 
     def stop(self, deadline: float) -> None:
         """End the pipeline's thread. The calling thread does what is left, with `finish`, by the deadline."""
@@ -158,14 +161,14 @@ class Pipeline:
             if export:
                 self._export_due = now + self._metric_interval
             self._spans.follow_wall_clock()
-            self._sources.collect(export=export)
+            complete = self._sources.collect(export=export)
             self._subject.tick()
             self._pacer.pause()
             self._report(export=export)
             self._queue_file_tasks()
         backlog = self._drain(math.inf if flushes else DRAIN_SECONDS)
         for published in flushes:
-            published.set()
+            published.put(complete)
         return backlog
 
     def _report(self, *, export: bool) -> None:
