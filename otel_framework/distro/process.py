@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from otel_framework.pipeline.worker import Pipeline
     from otel_framework.runs.workers import EndedWorkers
 
+HOUSEKEEPING_SECONDS = 4.0
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.1, 30.0
 RETRIES_AFTER_A_BUG = 2  # which may be an exception from the job's signal handler
 
@@ -84,6 +85,7 @@ class Process:
         self._workers: EndedWorkers | None = None
         self._destinations: list[Destination] | None = None
         self._stats: Stats = {}
+        self._housekeeping_due = 0.0
         self._last_position: Position | None = None
         self._lock = threading.RLock()
 
@@ -271,15 +273,22 @@ class Process:
         return metrics.measured(memory.measurements(), since) if (memory := self._own_memory()) else []
 
     def file_tasks(self) -> dict[str, Callable[[], None]]:
-        tasks: dict[str, Callable[[], None]] = {"unstored": self.unstored.count_ended_workers}
-        if self._is_rank and self.lifecycle.stage is not Stage.ENDED:
-            tasks["control"] = self.control.keep_listening
+        tasks: dict[str, Callable[[], None]] = {}
+        ended = self.lifecycle.stage is Stage.ENDED
         if (api_calls := self.context.api_calls) is not None:
-            tasks["call file"] = partial(api_calls.capture, last_chance=self.lifecycle.stage is Stage.ENDED)
+            tasks["call file"] = partial(api_calls.capture, last_chance=ended)
+        if ended or time.monotonic() >= self._housekeeping_due:
+            self._housekeeping_due = time.monotonic() + HOUSEKEEPING_SECONDS
+            tasks["housekeeping"] = self._housekeeping
+        return tasks
+
+    def _housekeeping(self) -> None:
+        self.unstored.count_ended_workers()
+        if self._is_rank and self.lifecycle.stage is not Stage.ENDED:
+            self.control.keep_listening()
         leads = self.is_root or self.recorder.latest_kind is not None
         if leads and self._workers and self.folder:
-            tasks["workers"] = partial(self._workers.delete_oldest_folders, self.folder, self._is_own_child)
-        return tasks
+            self._workers.delete_oldest_folders(self.folder, self._is_own_child)
 
     def _is_own_child(self, other: Snapshot) -> bool:
         since_boot = other.started - (other.booted or 0)  # an earlier job in the run may have had this pid

@@ -70,7 +70,7 @@ class TaskQueue:
         return min(ready)[1] if ready else None
 
     def _healthy_threads(self) -> int:
-        return self._threads - len(self.stalled(self._stall_seconds))
+        return self._threads - (len(self.stalled(self._stall_seconds)) if self._running else 0)
 
     def _ensure_a_thread(self) -> None:
         with self._lock:
@@ -90,7 +90,8 @@ class TaskQueue:
                 finally:
                     with self._lock:
                         del self._running[key]
-                        self._lock.notify_all()
+                        if self._threads > 1 or self._next_key() is None:  # waking a thread costs as much as a task
+                            self._lock.notify_all()
         finally:
             with self._lock:
                 self._threads -= 1

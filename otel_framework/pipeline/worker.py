@@ -35,7 +35,7 @@ from otel_framework.snapshot.process import Snapshot
 from otel_framework.snapshot.totals import Totals
 
 TICK_SECONDS = 1.5  # a killed job may lack only its last two seconds
-ROUND_SECONDS = 0.25  # between looks at the queues of spans
+BUSY_SECONDS = 0.25  # between looks at the queues of spans, while they keep filling
 DRAIN_SECONDS = 0.1  # for each queue, before the totals get their turn
 
 
@@ -81,7 +81,7 @@ class Pipeline:
         )
         self._lock = threading.RLock()  # held for a round
         self._stopped = self._export_requested = False
-        self._stored_versions = (-1, -1)
+        self._stored_versions, self._drained = (-1, -1), 0
         self._thread: threading.Thread | None = None
         self._flush_requests: deque[SimpleQueue[bool]] = deque()  # each is told whether it got all metrics
         self._tick_due, self._deadline = 0.0, math.inf
@@ -148,7 +148,7 @@ class Pipeline:
                 backlog = not self._stopped and self._round()
             if not backlog:
                 due = min(self._tick_due, self._export_due) - time.monotonic()
-                urgent.wait(max(0.05, min(ROUND_SECONDS, due)))
+                urgent.wait(max(0.05, min(BUSY_SECONDS, due) if self._drained > 1 else due))
                 urgent.clear()
 
     def _round(self) -> bool:
@@ -204,12 +204,13 @@ class Pipeline:
 
     def _drain(self, seconds: float) -> bool:
         """Publish spans and log records, for so long from each queue. True if more is waiting."""
-        subject, backlog = self._subject, False
+        subject, backlog, self._drained = self._subject, False, 0
 
         def for_a_while(items: Iterator[Any]) -> Iterator[Any]:
             nonlocal backlog
             deadline = time.monotonic() + seconds
             for item in items:
+                self._drained += 1
                 yield item
                 if time.monotonic() > deadline:
                     backlog = True

@@ -60,11 +60,15 @@ class _Marker:
 def _enter(marker: _Marker) -> None:
     try:
         if (buffer := recorder.current_buffer()) is not None:
-            if buffer.blocks:
-                end_abandoned_blocks(buffer, sys.exc_info()[1])
+            for outer in buffer.blocks:
+                if (handling := sys.exc_info()[1]) is not None or outer.marker() is None:
+                    end_abandoned_blocks(buffer, handling)
+                    break
             buffer.blocks.append(block := Block(marker))
-            if not any(framework.tracing() for framework in frameworks.values()):
-                marker._begin(buffer, block)
+            for framework in frameworks.values():
+                if framework.tracing():
+                    return
+            marker._begin(buffer, block)
     except Exception as error:
         diagnostics.report_bug("entering a marked block", error)
 
