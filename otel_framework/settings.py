@@ -6,8 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
+from otel_framework import quantities
+
 T = TypeVar("T")
 
+NONE = "none"
 LARGEST = 1e9  # as good as no limit, in any of our units; much more overflows a socket's or a lock's time-out
 
 
@@ -15,11 +18,16 @@ class SettingError(ValueError):
     """A variable's value cannot be used. The message names the variable and what it takes."""
 
 
-def one_of(*choices: str) -> Callable[[str], str]:
+def _spelt(text: str) -> str:
+    """`none` for `off` and `false` too."""
+    return NONE if text.lower() in (NONE, "off", "false") else text
+
+
+def one_of(*choices: str, **aliases: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
-        if text.lower() not in choices:
+        if (choice := aliases.get(text.lower(), _spelt(text).lower())) not in choices:
             raise ValueError(f"one of {', '.join(choices)}")
-        return text.lower()
+        return choice
 
     return parse
 
@@ -30,28 +38,54 @@ def boolean(text: str) -> bool:
     return text.lower() in ("true", "1", "yes", "on")
 
 
-def positive(text: str) -> float:
+def _amount(text: str, with_unit: Callable[[str], float | None], unit: float, expected: str) -> float:
+    """A plain number is in the setting's own `unit`."""
     try:
         number = float(text)
     except ValueError:
-        number = math.nan
+        number = (with_unit(text) or 0) / unit
     if not 0 < number < math.inf:
-        raise ValueError("a number above 0")
+        raise ValueError(expected)
     return min(number, LARGEST)
 
 
-def _positive_if_set(text: str) -> float | None:
-    return positive(text) if text else None
+def seconds(text: str) -> float:
+    return _amount(text, quantities.duration, 1, "a number of seconds above 0, or a time such as 90s or 5m")
+
+
+def milliseconds(text: str) -> float:
+    return _amount(text, quantities.duration, 0.001, "a number of milliseconds above 0, or a time such as 500ms or 5s")
+
+
+def size_in(unit: str) -> Callable[[str], float]:
+    expected = f"a number of {unit} above 0, or a size such as 500MB or 1GiB"
+    return lambda text: _amount(text, quantities.size, quantities.size(f"1{unit}") or 1, expected)
+
+
+def _time_limit(text: str) -> float | None:
+    if not text:
+        return None
+    return LARGEST if _spelt(text) == NONE else seconds(text)
 
 
 def _port(text: str) -> int | None:
-    if text and not (text.isdecimal() and len(text) < 6 and int(text) < 2**16):
+    if not text or _spelt(text) == NONE:
+        return None
+    if not (text.isdecimal() and len(text) < 6 and int(text) < 2**16):
         raise ValueError("a port number")
-    return int(text) if text else None
+    return int(text)
+
+
+def _path(text: str) -> str:
+    return os.path.expanduser(_spelt(text))
 
 
 def _folder(text: str) -> str | None:
-    return None if text.lower() == "none" else os.path.expanduser(text)
+    return None if _spelt(text) == NONE else _path(text)
+
+
+def _apis(text: str) -> str:
+    return "" if _spelt(text) == NONE else text
 
 
 def _run_id(text: str) -> str:
@@ -65,7 +99,7 @@ def _names(text: str) -> frozenset[str]:
 
 
 def _kinds(text: str) -> frozenset[str] | None:
-    return _names(text.lower().replace("-", "_")) - {"none"} if text else None
+    return _names(_spelt(text).lower().replace("-", "_")) - {NONE} if text else None
 
 
 def read(variable: str, parse: Callable[[str], T], default: str = "") -> T:
@@ -96,9 +130,10 @@ class Settings:
     )
     folder_mib: float = _setting(
         "OTEL_FRAMEWORK_DIR_MIB",
-        positive,
+        size_in("MiB"),
         "128",
-        "How many MiB of telemetry one process keeps. Past that, its oldest spans, points and logs are deleted.",
+        "How much telemetry one process keeps, in MiB or as a size such as `1GiB`. "
+        "Past that, its oldest spans, points and logs are deleted.",
     )
     run_id: str = _setting(
         "OTEL_FRAMEWORK_RUN_ID",
@@ -120,21 +155,21 @@ class Settings:
     )
     apis: str = _setting(
         "OTEL_FRAMEWORK_APIS",
-        str,
+        _apis,
         "",
         "The APIs to trace: a YAML file, or names, globs and presets with commas between them.",
     )
     calls_file: str = _setting(
         "OTEL_FRAMEWORK_CALLS_FILE",
-        os.path.expanduser,
+        _path,
         "",
         "The file that distinct API calls are appended to, or `none`. The default is `calls.txt` in the run folder.",
     )
     hang_seconds: float | None = _setting(
         "OTEL_FRAMEWORK_HANG_SECONDS",
-        _positive_if_set,
+        _time_limit,
         "",
-        "Seconds without progress that count as a hang. "
+        "How long without progress counts as a hang, in seconds or as a time such as `5m`. `none` sets no limit. "
         "The default is the longest of 120 s, ten usual steps and twice the longest step so far.",
     )
     ignore: frozenset[str] | None = _setting(
@@ -167,15 +202,16 @@ class Settings:
     )
     log_level: str = _setting(
         "OTEL_FRAMEWORK_LOG_LEVEL",
-        one_of("debug", "info", "warning", "error"),
+        one_of("debug", "info", "warning", "error", warn="warning"),
         "info",
         "Level of each process's `diagnostics.log`: `debug`, `info`, `warning` or `error`.",
     )
     metric_interval_ms: float = _setting(
         "OTEL_METRIC_EXPORT_INTERVAL",
-        positive,
+        milliseconds,
         "10000",
-        "Milliseconds between metric exports. The first export, and one after a new finding, come sooner.",
+        "The time between metric exports, in milliseconds or as a time such as `5s`. "
+        "The first export, and one after a new finding, come sooner.",
     )
     disabled: bool = _setting("OTEL_SDK_DISABLED", boolean, "false", "If true, nothing is hooked, started or written.")
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from otel_framework.cli import units
 from otel_framework.cli.runs import plain_errors, runs_root
 from otel_framework.cli.summary import summary
 from otel_framework.profiling.formats import msprof
@@ -31,11 +32,11 @@ COUNT = click.IntRange(0)
 @click.option(
     "--timeout",
     "seconds",
-    type=click.FloatRange(0, min_open=True),
+    type=units.seconds,
     default=msprof.Export.seconds,
     metavar="SECONDS",
     show_default=True,
-    help="The time limit for each msprof command.",
+    help="The time limit for each msprof command, in seconds or such as 5m.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the new run's summary as JSON.")
 def import_(paths: tuple[Path, ...], seconds: float, as_json: bool, **chosen: Any) -> None:

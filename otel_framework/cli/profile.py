@@ -2,6 +2,7 @@ import time
 
 import click
 
+from otel_framework.cli import units
 from otel_framework.cli.live import address_of, grouped, ranks_option, running_ranks
 from otel_framework.cli.runs import open_run, plain_errors, run_argument
 from otel_framework.profiling.client import Client, Outcome
@@ -14,10 +15,18 @@ USUAL_STEPS = 5
 @click.command()
 @run_argument
 @click.option("--steps", type=int, metavar="N", help=f"The number of steps to record.  [default: {USUAL_STEPS}]")
-@click.option("--duration-ms", type=float, metavar="N", help="Record whole steps for at least this many milliseconds.")
+@click.option(
+    "--duration-ms",
+    type=units.milliseconds,
+    metavar="N",
+    help="Record whole steps for at least this many milliseconds, or a time such as 5s.",
+)
 @ranks_option
 @click.option(
-    "--delay-ms", type=float, metavar="N", help="Start on all ranks together, this many milliseconds from now."
+    "--delay-ms",
+    type=units.milliseconds,
+    metavar="N",
+    help="Start on all ranks together, this many milliseconds from now.",
 )
 @click.option(
     "--host-tracer-level",

@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
+from otel_framework.cli import units
 from otel_framework.report.sentences import printable
 
 CALL_CHARS = 160
 
 _folder = click.Path(file_okay=False, path_type=Path)
-_positive = click.FloatRange(min=0, min_open=True)
 
 
 @click.command()
@@ -38,7 +38,8 @@ _positive = click.FloatRange(min=0, min_open=True)
 )
 @click.option(
     "--timeout",
-    type=_positive,
+    type=units.seconds,
+    metavar="SECONDS",
     default=60,
     show_default=True,
     help="Fail a call that takes longer than this many seconds.",
@@ -52,7 +53,8 @@ _positive = click.FloatRange(min=0, min_open=True)
 )
 @click.option(
     "--max-memory",
-    type=_positive,
+    type=units.gibibytes,
+    metavar="GIB",
     default=4,
     show_default=True,
     help="Fail a call when host memory grows by more than this many GiB after the framework has loaded.",

@@ -1,11 +1,9 @@
 """The keys of a memory map and their units, and parsing of sizes such as `512MiB`."""
 
 import math
-import re
 from collections.abc import Mapping
-from fractions import Fraction
 
-from otel_framework import wording
+from otel_framework import quantities, wording
 
 MIB = 2**20
 RESERVED, NVIDIA, TIME = "mem_reserved", "mem_nvidia", "time"  # as PaddlePaddle's CI names them
@@ -13,8 +11,6 @@ HOST_PEAK, HOST_RETAINED = "mem_host_peak", "mem_host_retained"
 UNITS = {NVIDIA: MIB, RESERVED: 1, HOST_PEAK: 1, HOST_RETAINED: 1}  # in bytes
 
 Figures = dict[str, float]
-
-_SIZE = re.compile(r"(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})\s*(?:b|([kmgt])(i?)b?)", re.I | re.A)
 
 
 class MapError(Exception):
@@ -33,11 +29,9 @@ def format_figure(figures: Mapping[str, float], key: str) -> str:
 
 def parse_size(text: object) -> int:
     """A number without a unit is refused as ambiguous: a map stores some keys in bytes and one in MiB."""
-    if not (found := _SIZE.fullmatch(" ".join(str(text).split()))):
+    if (size := quantities.size(str(text))) is None:
         raise MapError(f"{text!r:.60} is not a size with a unit, such as 512MiB or 28GiB")
-    number, prefix, binary = found.groups()
-    power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
-    return int(Fraction(number) * (1024 if binary else 1000) ** power)
+    return size
 
 
 def parse_key(text: str) -> str:

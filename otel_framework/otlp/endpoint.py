@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
-from otel_framework.settings import SettingError, boolean, one_of, positive, read
+from otel_framework.settings import SettingError, boolean, one_of, read, seconds
 
 T = TypeVar("T")
 
@@ -77,7 +77,7 @@ def configured(signal: str, *, url: str | None = None, protocol: str | None = No
         protocol=protocol,
         url=parts._replace(netloc=parts.netloc.rpartition("@")[2], path=path).geturl(),
         headers=headers,
-        timeout=_read(signal, "TIMEOUT", positive, "10"),  # seconds, as in the stock Python exporters
+        timeout=_read(signal, "TIMEOUT", seconds, "10"),  # seconds, as in the stock Python exporters
         compression=_read(signal, "COMPRESSION", one_of("none", "gzip"), "none"),
         certificate=_read(signal, "CERTIFICATE", _file),
         client_certificate=_read(signal, "CLIENT_CERTIFICATE", _file),

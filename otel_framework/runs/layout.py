@@ -27,6 +27,11 @@ def folder_name(text: str) -> str:
     return re.sub(r"^[.-]|[^\w.@+=-]", "_", text)
 
 
+def is_process_file(name: str) -> bool:
+    """Whether a folder with this file is that of a process."""
+    return name in (SNAPSHOT_FILE, LATEST_METRICS_FILE) or bool(re.fullmatch(r"(traces|metrics|logs)-\d+\.jsonl", name))
+
+
 def segment_name(signal: str, index: int) -> str:
     return f"{signal}-{index:06}.jsonl"
 

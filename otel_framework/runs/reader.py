@@ -1,6 +1,7 @@
 """Finds a run and reads its processes, whether they are running, finished or were killed."""
 
 import json
+import os
 import socket
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from otel_framework import clock
+from otel_framework import clock, wording
 from otel_framework.runs import layout
 from otel_framework.runs.profile import Profile
 from otel_framework.runs.stored_metrics import parse_totals
@@ -67,9 +68,40 @@ def find_run(name: str | None, root: Path, *, running_first: bool = False) -> Pa
             return path
         if files := sorted(path.glob(f"*/*/{layout.SNAPSHOT_FILE}"), key=_changed, reverse=True):
             return next(filter(_is_running, files if running_first else ()), files[0]).parents[1]
+        if lacking := [each for run in find_runs(path) for each in _without_snapshot(run)]:
+            raise RunError(_missing(lacking))
     if name is None:
         raise RunError(f"no run in {root}; record one with: opentelemetry-instrument python train.py")
-    raise RunError(f"no run named {name!r}, as a folder or in {root}")
+    raise RunError(f"no run named {name!r}, as a folder or in {root}; to list the runs: otel-framework runs")
+
+
+def find_runs(folder: Path) -> list[Path]:
+    """The runs in a folder of runs, or `folder` itself if it is a run. They may be damaged."""
+    inside = _subfolders(folder)
+    runs = [each for each in inside if not _is_process(each) and any(map(_is_process, _subfolders(each)))]
+    return runs or [folder] * any(map(_is_process, [folder, *inside]))
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    with suppress(OSError):
+        return sorted(each for each in folder.iterdir() if os.path.isdir(each))
+    return []
+
+
+def _is_process(folder: Path) -> bool:
+    with suppress(OSError):
+        return any(map(layout.is_process_file, os.listdir(folder)))
+    return False
+
+
+def _without_snapshot(run: Path) -> list[Path]:
+    folders = (each for each in (run, *_subfolders(run)) if not os.path.exists(each / layout.SNAPSHOT_FILE))
+    return list(filter(_is_process, folders))
+
+
+def _missing(folders: list[Path]) -> str:
+    others = f", as in {wording.count(len(folders) - 1, 'other folder')}" if folders[1:] else ""
+    return f"{folders[0] / layout.SNAPSHOT_FILE} is missing{others}, so that process cannot be read"
 
 
 def _is_running(file: Path) -> bool:
@@ -111,9 +143,12 @@ def read_run(folder: Path, track: Callable[[list[Path]], Iterable[Path]] = iter,
             problems.append(f"{file} cannot be read ({error})")
             continue
         processes.append(Process(snapshot, file.parent, _read_profiles(file.parent, problems) if profiles else ()))
+    snapshots = list(map(_as_of_now, _by_one_clock([each.snapshot for each in processes])))
+    # In a live job, the file may be yet to come, or its folder may be on the way out.
+    if all(each.status != RUNNING for each in snapshots) and (lacking := _without_snapshot(folder)):
+        problems.append(_missing(lacking))
     if not processes:
         raise RunError(problems[0] if problems else f"no run in {folder}")
-    snapshots = map(_as_of_now, _by_one_clock([each.snapshot for each in processes]))
     return Run(folder, [each._replace(snapshot=now) for each, now in zip(processes, snapshots, strict=True)], problems)
 
 

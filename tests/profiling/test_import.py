@@ -117,7 +117,7 @@ def test_a_table_as_a_spreadsheet_saves_it(job):
         ("a.pb", "not protobuf at all", "a.pb"),
         ("a.csv", ",".join(TASKS[0]), "no rows"),
         ("a.csv", "loss,step\n1,2\n", "has no header such as"),
-        ("a.csv", "\n".join(map(";".join, TASKS)).replace("53.5", "53,5"), "line 2 has '53,5' for durationus; write"),
+        ("a.csv", "\n".join(map(";".join, TASKS)).replace("53.5", "53,5"), "line 2 has '53,5' for Duration(us); write"),
     ],
     ids=lambda value: value[:20],
 )

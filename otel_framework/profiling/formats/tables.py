@@ -26,8 +26,8 @@ _SAME = {
 
 
 class _Row:
-    def __init__(self, cells: dict[str, str], line: int) -> None:
-        self._cells, self._line = cells, line
+    def __init__(self, cells: dict[str, str], headings: dict[str, str], line: int) -> None:
+        self._cells, self._headings, self._line = cells, headings, line
 
     def has(self, column: str) -> bool:
         return column in self._cells
@@ -37,13 +37,14 @@ class _Row:
 
     def name(self, column: str) -> str:
         if not (cell := self._cells.get(column, "").strip()):
-            raise ProfilerError(f"line {self._line:,} has nothing for {column}")
+            raise ProfilerError(f"line {self._line:,} has nothing for {self._headings[column]}")
         return cell
 
     def exact(self, column: str) -> Decimal:
         if not _NUMBER.fullmatch(cell := self.text(column)):
             fix = "; write numbers with a decimal point and no separators" if re.search(r"\d\D+\d", cell) else ""
-            raise ProfilerError(f"line {self._line:,} has {self._cells.get(column, '')!r:.40} for {column}{fix}")
+            found = self._cells.get(column, "")
+            raise ProfilerError(f"line {self._line:,} has {found!r:.40} for {self._headings[column]}{fix}")
         return Decimal(cell)
 
     def number(self, column: str) -> float:
@@ -66,6 +67,7 @@ def read(path: Path, timeline: Timeline) -> None:
         timeline.begin(format)
         rows = csv.reader(chain([header], lines), delimiter=separator, skipinitialspace=True)
         next(rows)
+        headings = {_column(heading): heading.strip().strip('"')[:80] for heading in header.split(separator)}
         for cells in rows:
             line = above + rows.line_num
             if not any(map(str.strip, cells)) or list(map(_column, cells)) == columns:
@@ -75,7 +77,7 @@ def read(path: Path, timeline: Timeline) -> None:
             if any(map(str.strip, cells[len(columns) :])):
                 raise ProfilerError(f"line {line:,} has {len(cells)} columns, and the header {len(columns)}")
             if not _TOTAL.fullmatch(cells[0].strip()):
-                add(_Row(dict(zip(columns, cells, strict=False)), line), timeline)
+                add(_Row(dict(zip(columns, cells, strict=False)), headings, line), timeline)
                 found = True
     if not found:
         raise ProfilerError("it has a header, but no rows")
