@@ -12,6 +12,7 @@ from torch.compiler import is_compiling
 
 from otel_framework.instrumentor import Framework, Hooks, Placement, Profiler, Role, subclasses
 from otel_framework_torch import collectives, profiler, readings
+from otel_framework_torch.parallelism import Parallelism
 
 
 class Torch(Framework):
@@ -22,6 +23,10 @@ class Torch(Framework):
     compiling = staticmethod(torch.compiler.is_dynamo_compiling)
     allocators, counters = staticmethod(readings.allocators), staticmethod(readings.counters)
     device_clock = staticmethod(readings.device_clock)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._parallelism = Parallelism()
 
     def attach(self, hooks: Hooks) -> None:
         hooks.restart("torch:utils.data.DataLoader.__iter__")
@@ -42,6 +47,7 @@ class Torch(Framework):
             )
         hooks.checkpoint("safetensors.torch:save_file")
         collectives.attach(hooks)
+        self._parallelism.attach(hooks)
         profiler.attach(hooks)
         # Importing dynamo takes seconds, so these wait for the job to do it. Its own callbacks end at each reset().
         hooks.compile("torch._dynamo:convert_frame._compile", describe=_compiled_function, starts_step=True)
@@ -80,6 +86,9 @@ class Torch(Framework):
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             return Placement(torch.distributed.get_rank(), torch.distributed.get_world_size())
         return None
+
+    def data_parallel(self) -> int | None:
+        return self._parallelism.data_parallel
 
     def agree(self, key: str, proposal: str) -> str | None:
         if self.placement() is None:

@@ -14,6 +14,10 @@ class Framework(BaseFramework):
         """Say where the phases are."""
         raise NotImplementedError
 
+    def data_parallel(self) -> int | None:
+        """How many different batches the ranks work on in one step, if that is known. It must not block."""
+        return None
+
     def profiler(self) -> Profiler | None:
         """A driver of the framework's own profiler, for one capture."""
         return None
@@ -42,6 +46,9 @@ class Adapters:
     def read_devices(self) -> None:
         """Apart from `statuses`, since a framework may hold a lock for as long as its device is stuck."""
         self._asynchronous = {name: framework.asynchronous() for name, (framework, _) in list(self._attached.items())}
+
+    def data_parallel(self) -> int | None:
+        return next(filter(None, (framework.data_parallel() for framework, _ in list(self._attached.values()))), None)
 
     def statuses(self) -> tuple[FrameworkStatus, ...]:
         return tuple(

@@ -6,8 +6,8 @@ import platform
 import socket
 import sys
 import uuid
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
@@ -19,11 +19,13 @@ from otel_framework.pipeline.background import call_within
 from otel_framework.pipeline.identity import HashedResource, Identity
 from otel_framework.recording.framework import BaseFramework, Placement
 from otel_framework.runs.layout import fresh_run_id
+from otel_framework.snapshot.process import DAEMON, PROGRAM, WORKER
 from otel_framework.version import __version__
 
 _HANDED_DOWN = "_OTEL_FRAMEWORK_ORIGIN"
 _STORE_KEY = "otel_framework/run"
 STORE_SECONDS = 2
+NEAREST_ANCESTORS = 8  # besides the first; a job may execute itself any number of times
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,13 @@ class Origin:
     directory: str  # a relative OTEL_FRAMEWORK_DIR starts here, wherever a child moves to
     reported: list[str]  # bad settings that have had their warning
     temporary: str = "/tmp"  # likewise fixed, whatever a child's TMPDIR is
+    lineage: Sequence[str] = ()  # an id for each instrumented process so far, and last for this one
 
     @classmethod
     def inherited(cls) -> "Origin | None":
         try:
-            return cls(**json.loads(os.environ[_HANDED_DOWN]))
+            parent = cls(**json.loads(os.environ[_HANDED_DOWN]))
+            return replace(parent, lineage=_descend(parent.lineage))
         except (KeyError, ValueError, TypeError):
             return None
 
@@ -46,7 +50,8 @@ class Origin:
     def new(cls) -> "Origin":
         launch = launchers.launch()  # its ranks may each have been instrumented apart
         generated = launch.name if launch and (launch.unique or _several(launchers.placement())) else fresh_run_id()
-        return cls(generated, os.getcwd(), [], os.path.abspath(os.environ.get("TMPDIR") or cls.temporary))
+        temporary = os.path.abspath(os.environ.get("TMPDIR") or cls.temporary)
+        return cls(generated, os.getcwd(), [], temporary, _descend(()))
 
     def hand_down(self) -> None:
         os.environ[_HANDED_DOWN] = json.dumps(asdict(self))
@@ -59,6 +64,9 @@ class Identifier:
         self._generated, self._named = origin.generated_id, chosen_id or launchers.named_run()
         self._agreed: list[str] = []  # a run's id and a job's, from the first rank to offer them
         self._may_agree = True
+        self.lineage = tuple(origin.lineage)
+        self._pid = os.getpid()
+        self._forked_from: int | None = None
         self.run_id = self._run_id(launchers.placement())
         self.base = Resource.create(
             {"telemetry.distro.name": "otel-framework", "telemetry.distro.version": __version__}
@@ -68,6 +76,18 @@ class Identifier:
     def forked(self, frameworks: Iterable[BaseFramework]) -> None:
         """A connection to the ranks' store that a child has inherited is its parent's to use."""
         self._may_agree &= not (_several(launchers.placement()) or any(each.placement() for each in frameworks))
+        self.lineage, self._forked_from, self._pid = _descend(self.lineage), self._pid, os.getpid()
+
+    def works_for(self) -> int | None:
+        """The pid of the process that forked this one, or started it with `multiprocessing`."""
+        starter = getattr(sys.modules.get("multiprocessing.process"), "_parent_process", None)
+        return int(starter.pid) if starter else self._forked_from
+
+    def started_as(self) -> str:
+        if self.works_for() is None:
+            return PROGRAM
+        current = getattr(sys.modules.get("multiprocessing.process"), "_current_process", None)
+        return DAEMON if getattr(current, "daemon", False) else WORKER
 
     def _run_id(self, place: Placement | None) -> str:
         launch = launchers.launch()
@@ -130,6 +150,10 @@ class Identifier:
         resource = self.base.merge(Resource(defaults)).merge(self._users).merge(Resource(ours))
         job = digest(instance) if world_size == 1 else self._shared_job()
         return Identity(self.run_id, job, attempt, rank, world_size, program, HashedResource(resource))
+
+
+def _descend(lineage: Sequence[str]) -> tuple[str, ...]:
+    return (*lineage[:1], *lineage[1:][-NEAREST_ANCESTORS:], os.urandom(6).hex())
 
 
 def _several(place: Placement | None) -> bool:

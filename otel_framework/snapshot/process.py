@@ -13,6 +13,8 @@ from otel_framework.snapshot.totals import Stats, Totals
 
 FORMAT = 1
 RUNNING, FINISHED, FAILED, INTERRUPTED, EXITED, LOST = "running", "finished", "failed", "interrupted", "exited", "lost"
+# A worker is forked, or started by `multiprocessing`. A daemon is a worker that its parent may kill, as a Pool does.
+PROGRAM, WORKER, DAEMON = "program", "worker", "daemon"
 READER_FIELDS = ("lost", "silent_s")
 
 
@@ -45,6 +47,9 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     pid: int
     program: str
     parent: int | None = None  # the pid of the process that started it
+    lineage: tuple[str, ...] = ()  # an id for each instrumented process that it descends from, and last its own
+    started_as: str = PROGRAM
+    data_parallel: int | None = None  # how many different batches the ranks work on in one step
     runs_steps: bool = False  # False for a loader worker or a launcher, which is no rank
     may_restart: bool = False
     imported: str | None = None  # the file that it was made from

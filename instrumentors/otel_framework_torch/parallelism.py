@@ -1,0 +1,58 @@
+"""How many different batches the ranks work on in one step, from how the job sets up its model."""
+
+import math
+import re
+import sys
+from typing import Any
+
+import torch
+
+from otel_framework.instrumentor import Hooks
+
+# The names that are usual for the dimensions of a DeviceMesh.
+_SPLITS_THE_DATA = re.compile(r"(dp|ddp|fsdp|hsdp|data|batch|replica|replicate|shard)(_.*)?", re.I)
+_SHARES_A_BATCH = re.compile(r"tp|pp|cp|sp|mp|(tensor|pipe|pipeline|context|sequence|model)(_parallel)?", re.I)
+
+
+class Parallelism:
+    """It keeps only numbers, so that any thread may ask."""
+
+    def __init__(self) -> None:
+        self._by_mesh: int | None = None
+        self._by_ddp: int | None = None
+        self._by_tensors: int | None = None
+
+    @property
+    def data_parallel(self) -> int | None:
+        return self._by_mesh or self._by_ddp or self._by_tensors
+
+    def attach(self, hooks: Hooks) -> None:
+        if not torch.distributed.is_available():
+            return
+        for target, after in (
+            ("torch:nn.parallel.DistributedDataParallel.__init__", self._wrapped),
+            ("torch:distributed.device_mesh.DeviceMesh.__init__", self._meshed),
+            ("torch.distributed.tensor.parallel:ColwiseParallel._apply", self._split),
+            ("torch.distributed.tensor.parallel:RowwiseParallel._apply", self._split),
+        ):
+            hooks.watch(target, after=after, purpose="collective")
+
+    def _wrapped(self, args: tuple[Any, ...]) -> None:
+        self._by_ddp = args[0].process_group.size()
+
+    def _meshed(self, args: tuple[Any, ...]) -> None:
+        mesh = args[0]
+        if not mesh.mesh_dim_names or not torch.distributed.is_initialized():
+            return
+        sizes = dict(zip(mesh.mesh_dim_names, mesh.shape, strict=False))
+        data = [size for name, size in sizes.items() if _SPLITS_THE_DATA.fullmatch(str(name))]
+        shared = [size for name, size in sizes.items() if _SHARES_A_BATCH.fullmatch(str(name))]
+        if math.prod(data + shared) == torch.distributed.get_world_size():  # else a slice, or names that say nothing
+            self._by_mesh = math.prod(data)
+
+    def _split(self, args: tuple[Any, ...]) -> None:
+        if not args[2:] or not torch.distributed.is_initialized():
+            return
+        groups = torch.distributed.get_world_size() // args[2].size()
+        if groups == 1 or "torch.distributed.pipelining" not in sys.modules:  # else the groups may be stages
+            self._by_tensors = groups
