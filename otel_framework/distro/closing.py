@@ -15,7 +15,7 @@ def close(process: Process, end: ScriptEnd, export_wait: float, deadline: float)
     explains = exit_report.explains_no_steps(process)
     if not process.is_started:
         process.user_telemetry.collect_metrics()  # an observable's first measurement starts the pipeline
-    if (explains and frameworks) or process.stats.has_work():
+    if (explains and frameworks) or process.stats.has_work() or exit_report.leads_children(process):
         process.ensure_started()
     if process.is_started or process.recorder.runs_steps:
         process.is_started = True
