@@ -63,7 +63,7 @@ def _times(summary: Summary, per_step: bool) -> dict[tuple[str, str], float]:
 def _memory(run: Run) -> dict[tuple[str, str], float]:
     """The most on any rank."""
     found = []
-    for memory in (process.snapshot.memory for process in latest_job(run)[0]):
+    for memory in (process.snapshot.memory for process in latest_job(run).ranks):
         found += [(each.peak or each.allocated, f"{each.framework} on {each.device}") for each in memory.allocators]
         on_host = (memory.host.resident, "host"), (memory.host.workers, "loader workers")
         found += [(used, name) for used, name in on_host if used]

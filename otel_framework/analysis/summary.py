@@ -1,6 +1,7 @@
 """The figures and the verdict of a run. `summary --json` prints this as it is, so its fields are a promise."""
 
 import math
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 
@@ -8,24 +9,23 @@ from msgspec import Struct
 
 from otel_framework import wording
 from otel_framework.analysis.explained import explanations
-from otel_framework.analysis.jobs import eldest, latest_job
+from otel_framework.analysis.jobs import Job, eldest, jobs, latest_job, snapshots
 from otel_framework.analysis.no_steps import why_no_steps
+from otel_framework.analysis.throughput import Steady, WholeJob, steady, whole_job
+from otel_framework.analysis.verdict import decisive, verdict
 from otel_framework.failure import Failure
 from otel_framework.findings.finding import Finding
 from otel_framework.findings.rank_times import RankTime, rank_times
-from otel_framework.findings.registry import find_all
-from otel_framework.findings.stopped_ranks import stopped_ranks
 from otel_framework.names import COMPUTE, DATA
 from otel_framework.position import Position
 from otel_framework.runs.profile import Profile
 from otel_framework.runs.reader import Process, Run
 from otel_framework.snapshot.instrumentation import ApiTotals, ExportStatus
 from otel_framework.snapshot.memory import AllocatorMemory, GpuReading, HostMemory, Memory
-from otel_framework.snapshot.process import EXITED, FAILED, FINISHED, INTERRUPTED, LOST, RUNNING, Snapshot, Stage
+from otel_framework.snapshot.process import DAEMON, FAILED, LOST, Snapshot, Stage
 from otel_framework.snapshot.totals import KindTotals, add_stats
 
 NOTABLE_SHARE = 0.1
-_STATUS_ORDER = (RUNNING, FAILED, LOST, INTERRUPTED, EXITED, FINISHED)  # a job has the first that any rank has
 
 
 class PhaseTime(Struct, frozen=True):
@@ -70,6 +70,20 @@ class StatTotal(Struct, frozen=True):
     most: float | str
 
 
+class ProcessTotals(Struct, frozen=True):
+    """One of the processes that run side by side."""
+
+    pid: int
+    role: str  # `parent` or `child`
+    rank: int
+    status: str
+    steps: int
+    eval_steps: int
+    samples: int | None
+    steps_per_second: float | None
+    folder: str | None
+
+
 class Summary(Struct, frozen=True):
     run_id: str
     program: str
@@ -102,26 +116,30 @@ class Summary(Struct, frozen=True):
     by_rank: list[RankTime]
     profiles: list[Profile]  # of all ranks, the oldest first
     imported: str | None  # the file that the run was made from
+    pid: int  # of the process whose counts and timings these are
+    processes: list[ProcessTotals]  # empty unless children run steps without ranks
+    steady: Steady | None
+    whole_job: WholeJob
+    checked: list[str]  # the kinds of finding that were looked for
+    unchecked: dict[str, str]  # the others, each with the reason
 
 
-def summarize(run: Run) -> Summary:
-    processes, jobs = latest_job(run)
-    ranks, everyone = [each.snapshot for each in processes], [each.snapshot for each in run.processes]
-    furthest = max(ranks, key=lambda rank: (rank.totals.train.steps, -rank.rank))
-    stopped = [] if any(rank.status == RUNNING for rank in ranks) else stopped_ranks(ranks)
-    decisive = stopped[0] if stopped else min(ranks, key=lambda rank: _STATUS_ORDER.index(rank.status))
-    totals, ending, memory = furthest.totals, decisive.ending, furthest.memory
-    launched = eldest(everyone, min(rank.started for rank in ranks)).started
-    found, ignored = find_all(ranks), {kind for rank in ranks for kind in rank.ignored}
+def summarize(run: Run, job: Job | None = None) -> Summary:
+    """By default, of the run's latest job."""
+    job = job or latest_job(run)
+    ranks, members, everyone = snapshots(job.ranks), snapshots(job.processes), snapshots(run.processes)
+    furthest, leader, found = job.furthest, decisive(job), verdict(job)
+    totals, ending, memory = furthest.totals, leader.ending, furthest.memory
+    launched = eldest(everyone, min(each.started for each in members)).started
     return Summary(
         run_id=furthest.run_id,
-        program=furthest.program,
-        status=decisive.status,
-        stage=decisive.stage,
+        program=leader.program if job.children else furthest.program,
+        status=leader.status,
+        stage=leader.stage,
         exit_code=ending.exit_code if ending else None,
         exception=ending.exception if ending else None,
-        position=decisive.position,
-        elapsed_s=max(0, *(rank.last_seen - rank.started for rank in ranks)),
+        position=leader.position,
+        elapsed_s=max(0, *(each.last_seen - each.started for each in members)),
         ranks=len(ranks),
         world_size=furthest.world_size,
         rank=furthest.rank,
@@ -131,24 +149,30 @@ def summarize(run: Run) -> Summary:
         train=_timing(totals.train),
         eval=_timing(totals.eval),
         asynchronous=furthest.asynchronous,
-        findings=[finding for finding in found if finding.kind not in ignored],
-        ignored=sorted(ignored.intersection(finding.kind for finding in found)),
+        findings=found.findings,
+        ignored=found.ignored,
         why_no_steps=None if totals.train.steps else why_no_steps(furthest),
         dropped=dict(sum((Counter(each.totals.dropped) for each in everyone), Counter[str]())),
         exports=furthest.exports,
-        notes=[*run.problems, *_notes(furthest, jobs)],
+        notes=[*run.problems, *_notes(furthest), *_others(run, job)],
         apis=furthest.apis,
         calls_file=furthest.calls_file,
         memory=MemoryLayers() if memory == Memory() else MemoryLayers(memory.allocators, memory.host, memory.gpus),
         stats=_stats([each for each in everyone if each.started >= launched]),
         explained=explanations(ranks),
         by_rank=rank_times(ranks),
-        profiles=_profiles(processes),
+        profiles=_profiles(job.processes),
         imported=furthest.imported,
+        pid=furthest.pid,
+        processes=_side_by_side(job),
+        steady=steady(furthest),
+        whole_job=whole_job(job),
+        checked=found.checked,
+        unchecked=found.unchecked,
     )
 
 
-def _notes(rank: Snapshot, jobs: int) -> list[str]:
+def _notes(rank: Snapshot) -> list[str]:
     notes = [remark for framework in rank.frameworks for remark in framework.remarks]
     if rank.totals.train.phase(COMPUTE) and not rank.totals.train.phase(DATA):
         notes.append(
@@ -159,12 +183,37 @@ def _notes(rank: Snapshot, jobs: int) -> list[str]:
     if (between := rank.between_steps_s or 0) > max(1, NOTABLE_SHARE * in_steps):
         share = wording.share(between / (between + in_steps))
         notes.append(f"{wording.duration(between)} ({share}) went by between marked steps. The rates leave it out.")
-    if jobs > 1:
+    return notes
+
+
+def _others(run: Run, job: Job) -> list[str]:
+    notes = []
+    if earlier := [decisive(each).status for each in jobs(run)][1:]:
+        failed = sum(status in (FAILED, LOST) for status in earlier)
+        how = f"Of the earlier ones, {failed:,} failed or vanished. " if failed else ""
         notes.append(
-            f"This run holds {wording.count(jobs, 'job')} or attempts, and this is the latest. "
-            "Name a process's subfolder to see another."
+            f"This run holds {wording.count(len(earlier) + 1, 'job')} or attempts, and this is the latest. {how}"
+            f"To list them: otel-framework runs {shlex.quote(str(run.folder or job.furthest.run_id))}"
+        )
+    if killed := sum(each.status == LOST and each.started_as == DAEMON for each in snapshots(job.children)):
+        notes.append(
+            f"{wording.count(killed, 'daemon worker')} left no record of an end, so the last steps may be missing. "
+            "Leaving `with Pool()` kills such workers; close() and join() let them finish."
         )
     return notes
+
+
+def _side_by_side(job: Job) -> list[ProcessTotals]:
+    def totals(process: Process, role: str) -> ProcessTotals:
+        own, folder = process.snapshot, str(process.folder) if process.folder else None
+        train, timing = own.totals.train, _timing(own.totals.train)
+        rate = timing.steps_per_second if timing else None
+        counts = train.steps, own.totals.eval.steps, train.samples
+        return ProcessTotals(own.pid, role, own.rank, own.status, *counts, rate, folder)
+
+    with_children = {each.rank for each in snapshots(job.children)}
+    parents = [totals(each, "parent") for each in job.leaders if each.snapshot.rank in with_children]
+    return parents + [totals(each, "child") for each in job.children]
 
 
 def _profiles(ranks: list[Process]) -> list[Profile]:

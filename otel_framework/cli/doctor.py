@@ -110,7 +110,7 @@ def _probe(endpoint: Endpoint) -> Check:
 
 
 def _recorded(run: Run, every_hook: bool) -> Iterator[Check]:
-    ranks, summary = latest_job(run)[0], summarize(run)
+    ranks, summary = latest_job(run).ranks, summarize(run)
     for framework in ranks[0].snapshot.frameworks:
         shown = [hook for hook in framework.hooks if every_hook or hook.calls or hook.state == "skipped"]
         idle = len(framework.hooks) - len(shown)

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from otel_framework import settings, wording
-from otel_framework.analysis.jobs import latest_job
+from otel_framework.analysis.jobs import Job, latest_job
 from otel_framework.analysis.summary import summarize
 from otel_framework.cli.runs import open_run
 from otel_framework.profiling.client import Address
@@ -29,7 +29,7 @@ def running_ranks(name: str | None, chosen: str | None) -> tuple[list[Process], 
     ranges, deadline = _ranges(chosen), time.monotonic() + STARTING_SECONDS
     while True:
         run, folder = open_run(name, profiles=False, running_first=True)
-        ranks = latest_job(run)[0]
+        ranks = _one_for_each_rank(latest_job(run))
         if not (running := [process for process in ranks if process.snapshot.status == RUNNING]):
             raise click.ClickException(
                 sentences.printable(f"the job of {folder} is not running: {sentences.outcome(summarize(run))}")
@@ -45,6 +45,13 @@ def running_ranks(name: str | None, chosen: str | None) -> tuple[list[Process], 
     return [
         each for each in running if not ranges or any(each.snapshot.rank in each_range for each_range in ranges)
     ], folder
+
+
+def _one_for_each_rank(job: Job) -> list[Process]:
+    """Of processes without ranks, the furthest of those that still run."""
+    if job.furthest.world_size > 1:
+        return job.ranks
+    return [max(job.processes, key=lambda each: (each.snapshot.status == RUNNING, each.snapshot.totals.train.steps))]
 
 
 def _ranges(chosen: str | None) -> list[range]:

@@ -18,14 +18,14 @@ MANY_PROCESSES = 100
 run_argument = click.argument("name", metavar="[RUN]", required=False)
 
 
-def _with_a_bar(files: list[Path]) -> Iterable[Path]:
+def with_a_bar(files: list[Path], description: str = "Reading ranks") -> Iterable[Path]:
     if len(files) < MANY_PROCESSES:
         yield from files
         return
     from otel_framework.cli.progress import progress_bar
 
     with progress_bar() as progress:
-        yield from progress.track(files, description="Reading ranks")
+        yield from progress.track(files, description=description)
 
 
 def runs_root() -> Path:
@@ -40,16 +40,24 @@ def open_run(name: str | None, *, profiles: bool = True, running_first: bool = F
 
             with suppress(OSError, ValueError, KeyError):  # a folder that is not ours to write, or a damaged record
                 convert(record)
-        return rechecked(read_run(folder, _with_a_bar, profiles=profiles)), folder
+        return rechecked(read_run(folder, with_a_bar, profiles=profiles)), folder
 
 
 def rechecked(run: Run) -> Run:
-    """Where OTEL_FRAMEWORK_IGNORE is set for this command, it takes the place of the job's setting."""
-    run = recheck_silent(run)
-    if (ignore := settings.load()[0].ignore) is None:
-        return run
-    if problems := check_kinds(ignore):
+    return ignoring(recheck_silent(run), ignored_kinds())
+
+
+def ignored_kinds() -> frozenset[str] | None:
+    ignore = settings.load()[0].ignore
+    if problems := check_kinds(ignore or ()):
         raise click.ClickException(printable(problems[0]))
+    return ignore
+
+
+def ignoring(run: Run, ignore: frozenset[str] | None) -> Run:
+    """Where OTEL_FRAMEWORK_IGNORE is set for this command, it takes the place of the job's setting."""
+    if ignore is None:
+        return run
     processes = [each._replace(snapshot=replace(each.snapshot, ignored=tuple(ignore))) for each in run.processes]
     return run._replace(processes=processes)
 

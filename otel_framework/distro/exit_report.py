@@ -1,18 +1,23 @@
 """Which process prints the exit summary, and what it prints. The one module of a job that loads the views."""
 
 import os
+import socket
+import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from otel_framework import diagnostics
-from otel_framework.analysis.summary import summarize
+from otel_framework.analysis.families import is_under
+from otel_framework.analysis.jobs import Job, jobs, latest_job, snapshots
+from otel_framework.analysis.summary import Summary, summarize
 from otel_framework.distro.process import Process
 from otel_framework.pipeline.background import call_within
 from otel_framework.report.exit_summary import exit_summary, nothing_recorded
-from otel_framework.runs import reader
-from otel_framework.snapshot.process import Snapshot
+from otel_framework.runs import layout, reader
+from otel_framework.snapshot.process import PROGRAM, RUNNING, Snapshot
 
 RANKS_READ_AT_EXIT = 64  # more would hold up the exit
 READ_SECONDS = 5  # for a run folder that may have stalled
@@ -23,20 +28,75 @@ def explains_no_steps(process: Process) -> bool:
     return process.is_root and not process.recorder.runs_steps and not _children_recorded(process)
 
 
+def leads_children(process: Process) -> bool:
+    """Whether its children trained as parts of its job, so that how it ends is how the job ends.
+
+    Asked only so that a process that has recorded nothing records its end.
+    """
+    identifier = process.context.identifier
+    had_children = any(os.times()[2:4]) or "multiprocessing.forkserver" in sys.modules
+    is_a_fork_server = any(word.startswith("from multiprocessing.forkserver ") for word in sys.orig_argv)
+    if process.is_started or not had_children or is_a_fork_server or identifier.started_as() != PROGRAM:
+        return False
+    if not (below := [each for each in _relatives(process) if identifier.lineage[-1] in each.snapshot.lineage]):
+        return False
+    job = latest_job(reader.Run(None, below, []))
+    is_a_part = job.furthest.runs_steps and job.furthest.world_size == 1
+    return is_a_part and all(each.started_as != PROGRAM for each in snapshots(job.leaders))
+
+
 def report(process: Process, *, explains: bool) -> None:
     if (pipeline := process.pipeline) is None:
         if explains:
             diagnostics.say(nothing_recorded())
-    elif pipeline.snapshot is not None and (explains or _speaks_for_the_job(process)):
-        _print_summary(pipeline.snapshot, process.folder if pipeline.disk.is_up_to_date else None)
+        return
+    if (snapshot := pipeline.snapshot) is None or snapshot.rank != 0 or _works_for_its_parent(process, snapshot):
+        return
+    folder = process.folder if pipeline.disk.is_up_to_date else None
+    own, relatives = reader.Process(snapshot), _relatives(process) if folder else []
+    if any(_is_a_live_parent(each, snapshot) for each in snapshots(relatives)):
+        return
+    if snapshot.world_size > 1:
+        if explains or process.recorder.runs_steps:
+            diagnostics.say(exit_summary(_of_all_ranks(own, folder), folder and folder.parent))
+        return
+    run = reader.Run(folder and folder.parent, [own, *relatives], [])
+    job = next((job for job in jobs(run) if any(each is own for each in job.processes)), None)
+    if job is None or not job.children:
+        if not (explains or _ran_steps_itself(process)):
+            return
+        run, job = reader.Run(None, [own], []), Job([own], [own], [])
+    elif not any(each is own for each in job.leaders) and _is_alive(snapshot.parent):
+        return
+    diagnostics.say(exit_summary(summarize(run, job), folder and folder.parent))
 
 
-def _speaks_for_the_job(process: Process) -> bool:
-    if not process.recorder.runs_steps or process.identity.rank != 0:
+def _works_for_its_parent(process: Process, snapshot: Snapshot) -> bool:
+    """A worker leaves the summary to its parent, if that can read the worker's figures or has figures of its own."""
+    identifier = process.context.identifier
+    if not _is_alive(identifier.works_for()):
         return False
-    if process.recorder.latest_kind is not None or process.identity.world_size > 1:
-        return True
-    return process.is_root and not _children_recorded(process)
+    has_no_rank = snapshot.world_size == 1 and process.context.runs is not None
+    return has_no_rank or identifier.parents_place == (snapshot.rank, snapshot.world_size)
+
+
+def _is_a_live_parent(other: Snapshot, own: Snapshot) -> bool:
+    is_ancestor = other.lineage[-1] in own.lineage and other.pid != own.pid
+    return is_ancestor and other.runs_steps and other.status == RUNNING and is_under(other, own)
+
+
+def _is_alive(pid: int | None) -> bool:
+    import psutil
+
+    with suppress(psutil.Error):
+        return pid is not None and bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
+    return False
+
+
+def _ran_steps_itself(process: Process) -> bool:
+    if not process.recorder.runs_steps:
+        return False
+    return process.recorder.latest_kind is not None or (process.is_root and not _children_recorded(process))
 
 
 def _children_recorded(process: Process) -> bool:
@@ -55,13 +115,35 @@ def _children_recorded(process: Process) -> bool:
     return call_within(READ_SECONDS, "exit", look) is not False
 
 
-def _print_summary(snapshot: Snapshot, folder: Path | None) -> None:
-    summary = summarize(reader.Run(None, [reader.Process(snapshot)], []))
-    if folder is not None and 1 < summary.world_size <= RANKS_READ_AT_EXIT:
-        run = call_within(READ_SECONDS, "exit", lambda: _read_all_ranks(folder.parent))
-        if run is not None and (whole := summarize(run)).ranks == summary.world_size:
-            summary = replace(summary, findings=whole.findings)
-    diagnostics.say(exit_summary(summary, folder and folder.parent))
+def _relatives(process: Process) -> list[reader.Process]:
+    """The other processes on this machine that descend from the same program, and have run during this one's life."""
+    identifier, runs = process.context.identifier, process.context.runs
+    host = layout.folder_name(socket.gethostname())
+
+    def recent(files: list[Path]) -> Iterable[Path]:
+        near = (file for file in files if file.parent.name.startswith(host) and file.parent != process.folder)
+        return [file for file in near if reader.changed(file) > process.started - reader.SILENT_SECONDS]
+
+    def read() -> list[reader.Process]:
+        with suppress(reader.RunError, OSError):
+            if runs is not None:
+                return reader.read_run(runs / layout.folder_name(identifier.run_id), recent, profiles=False).processes
+        return []
+
+    found = call_within(READ_SECONDS, "exit", read) or []
+    return [each for each in found if each.snapshot.lineage[:1] == identifier.lineage[:1]]
+
+
+def _of_all_ranks(own: reader.Process, folder: Path | None) -> Summary:
+    """The figures are this rank's. The others may not have stored their last steps yet."""
+    summary = summarize(reader.Run(None, [own], []))
+    if folder is None or summary.world_size > RANKS_READ_AT_EXIT:
+        return summary
+    run = call_within(READ_SECONDS, "exit", lambda: _read_all_ranks(folder.parent))
+    if run is None or (whole := summarize(run)).ranks != summary.world_size:
+        return summary
+    summary = replace(summary, findings=whole.findings, checked=whole.checked, unchecked=whole.unchecked)
+    return summary if whole.status == RUNNING else replace(summary, whole_job=whole.whole_job)
 
 
 def _read_all_ranks(run: Path) -> reader.Run | None:

@@ -67,6 +67,8 @@ class Identifier:
         self.lineage = tuple(origin.lineage)
         self._pid = os.getpid()
         self._forked_from: int | None = None
+        self._place: Placement | None = None  # once it runs steps
+        self.parents_place: Placement | None = None  # likewise, of the process that forked it
         self.run_id = self._run_id(launchers.placement())
         self.base = Resource.create(
             {"telemetry.distro.name": "otel-framework", "telemetry.distro.version": __version__}
@@ -77,6 +79,7 @@ class Identifier:
         """A connection to the ranks' store that a child has inherited is its parent's to use."""
         self._may_agree &= not (_several(launchers.placement()) or any(each.placement() for each in frameworks))
         self.lineage, self._forked_from, self._pid = _descend(self.lineage), self._pid, os.getpid()
+        self.parents_place, self._place = self._place or self.parents_place, None
 
     def works_for(self) -> int | None:
         """The pid of the process that forked this one, or started it with `multiprocessing`."""
@@ -129,6 +132,7 @@ class Identifier:
         if is_rank and self._may_agree and _several(place) and not (launch and launch.unique):
             self._agree(frameworks, instance)
         rank, world_size = place or Placement(0, 1)
+        self._place = Placement(rank, world_size) if is_rank else None
         self.run_id, attempt, program = self._run_id(place), launchers.attempt(), _program()
         defaults: dict[str, str | int] = {
             "service.instance.id": str(instance),

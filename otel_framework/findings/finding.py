@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from otel_framework.snapshot.process import Snapshot
+from otel_framework.snapshot.process import PROGRAM, Snapshot
 
 
 class Finding(Struct, frozen=True):
@@ -19,9 +19,23 @@ class Finding(Struct, frozen=True):
     phase: str | None = None
     stack: str | None = None
     evidence: Mapping[str, str | float | None] | None = None
+    pid: int | None = None  # only for a child process, which has no rank of its own
 
 
 Find = Callable[[Sequence[Snapshot]], Iterable[Finding]]
+
+
+def subject(process: Snapshot) -> str:
+    """To begin a sentence about it with."""
+    if process.world_size > 1:
+        return f"Rank {process.rank}"
+    return "The job" if process.started_as == PROGRAM else f"Child process {process.pid}"
+
+
+def too_few_steps(ranks: Sequence[Snapshot], least: int) -> str | None:
+    """For `Detector.why_unchecked`."""
+    timed = max(times.count if (times := rank.totals.train.duration) else 0 for rank in ranks)
+    return f"fewer than {least} training steps were timed" if timed < least else None
 
 
 def run_has_grown(first_seen: Snapshot, now: Snapshot) -> bool:
@@ -43,6 +57,10 @@ class Detector(NamedTuple):
     is_confirmed: Callable[[Snapshot, Snapshot], bool] = run_has_grown
     # False for a finding that only the other ranks' snapshots can bear out. A job never logs that.
     is_local: Callable[[Finding], bool] = lambda finding: True
+    # What it looks for, to follow "Checked for". By default, its kind.
+    looks_for: str = ""
+    # Why `find` could not have found anything in these snapshots, as a clause. None if it could.
+    why_unchecked: Callable[[Sequence[Snapshot]], str | None] = lambda ranks: None
 
 
 def for_each_rank(find: Callable[[Snapshot], Finding | None], severity: Callable[[Snapshot], float]) -> Find:

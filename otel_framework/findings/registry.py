@@ -19,6 +19,10 @@ def find_all(ranks: Sequence[Snapshot]) -> list[Finding]:
     return [finding for detector in DETECTORS for finding in detector.find(ranks)]
 
 
+def looks_for(kind: str) -> str:
+    return next(filter(None, (each.looks_for for each in DETECTORS if each.kind == kind)), kind.replace("_", " "))
+
+
 def check_kinds(ignored: Collection[str]) -> list[str]:
     """A message for each name in OTEL_FRAMEWORK_IGNORE that is no kind of finding."""
     kinds = [detector.kind for detector in DETECTORS]

@@ -7,7 +7,7 @@ from otel_framework.analysis.no_steps import NO_FRAMEWORK
 from otel_framework.analysis.summary import Summary
 from otel_framework.report import sentences
 
-PHASES_SHOWN, APIS_SHOWN, FINDINGS_SHOWN = 6, 3, 5
+PHASES_SHOWN, APIS_SHOWN, FINDINGS_SHOWN, PROCESSES_SHOWN = 6, 3, 5, 4
 
 
 def exit_summary(summary: Summary, run: Path | None) -> str:
@@ -15,16 +15,26 @@ def exit_summary(summary: Summary, run: Path | None) -> str:
     lines = []
     if timing := summary.train or summary.eval:
         phases = (f"{sentences.phase_name(p)} {wording.share(p.share)}" for p in timing.phases[:PHASES_SHOWN])
-        lines += [f"{sentences.rates(timing)}; step time {sentences.percentiles(timing)}", ", ".join(phases)]
+        rates, *more = sentences.throughput(summary) or [sentences.rates(timing) + sentences.whose(summary)]
+        lines += [f"{rates}; step time {sentences.percentiles(timing)}", *more, ", ".join(phases)]
         if timed := [(sentences.phase_name(p), p.device_per_step_s) for p in timing.phases if p.device_per_step_s]:
             lines.append(f"On the device: {', '.join(f'{name} {wording.duration(time)}' for name, time in timed)}")
+    if rows := sentences.processes(summary, PROCESSES_SHOWN):
+        shown = "; ".join(f"{name}, {steps} step{'s' * (steps != '1')}, {status}" for name, steps, *_, status in rows)
+        others = len(summary.processes) - len(rows)
+        lines.append(f"Side by side: {shown}" + f"; and {others:,} more, which `summary` lists" * bool(others))
     if summary.apis:
         slowest = (f"{api.name} {wording.duration(api.total_s)}" for api in summary.apis[:APIS_SHOWN])
         lines.append(f"Most time in APIs: {', '.join(slowest)}")
     if summary.why_no_steps:
         lines.append(sentences.no_steps(summary))
-    for finding, _ in sentences.grouped(summary.findings)[:FINDINGS_SHOWN]:
+    groups = sentences.grouped(summary.findings)
+    for finding, _ in groups[:FINDINGS_SHOWN]:
         lines.append(f"{sentences.finding_title(finding, summary)}: {finding.message.splitlines()[0]}")
+    if groups[FINDINGS_SHOWN:]:
+        lines.append(f"`summary --json` has {wording.count(len(groups) - FINDINGS_SHOWN, 'more finding')}.")
+    if not groups and not summary.why_no_steps:
+        lines += filter(None, [sentences.all_is_well(summary), sentences.unchecked(summary, reasons=False)])
     lines += sentences.caveats(summary)
     if run is not None:
         lines += filter(None, [sentences.send_advice(summary, run) if timing else None])

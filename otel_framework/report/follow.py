@@ -26,7 +26,7 @@ def summary_printer(run: Path) -> Iterator[Callable[[Summary], None]]:
         counts = sentences.counts(summary)
         now: dict[object, str] = {counts: f"{sentences.outcome(summary)}: {counts}"}
         for finding, _ in sentences.grouped(summary.findings):
-            now[finding.kind, finding.rank, finding.step] = f"{finding.kind}: {finding.message}"
+            now[finding.kind, finding.rank, finding.pid, finding.step] = f"{finding.kind}: {finding.message}"
         for line in (line for key, line in now.items() if key not in said):
             console.print(plain(line), soft_wrap=True)
         said.clear()

@@ -37,7 +37,8 @@ class TrendChart(NamedTuple):
 
 def render(run: Run, wanted_steps: Collection[int]) -> tuple[str, set[int]]:
     """The page, and the numbers of the steps that it has waterfalls of."""
-    summary, (processes, _) = summarize(run), latest_job(run)
+    job = latest_job(run)
+    summary, processes = summarize(run, job), job.ranks
     ranks = [process.snapshot for process in processes]
     shown = next(rank for rank in ranks if rank.rank == summary.rank)
     growing = {finding.rank for finding in summary.findings if finding.kind == "memory_growth"}
@@ -53,7 +54,7 @@ def render(run: Run, wanted_steps: Collection[int]) -> tuple[str, set[int]]:
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "default": to_builtins}
     page = templates.get_template("page.html").render(
         summary=summary,
-        started=min(rank.started for rank in ranks),
+        started=min(each.snapshot.started for each in job.processes),
         step_times=_step_times(summary, shown, ranks, falls.steps),
         heat=charts.heat_map(summary.by_rank) if summary.by_rank[1:] else None,
         memory_rank=memory_rank.rank,

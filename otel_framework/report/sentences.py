@@ -2,14 +2,19 @@
 
 import re
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 
 from otel_framework import wording
 from otel_framework.analysis.summary import PhaseTime, StatTotal, Summary, Timing
+from otel_framework.analysis.throughput import Steady
 from otel_framework.findings.finding import Finding
+from otel_framework.findings.registry import looks_for
 from otel_framework.snapshot.instrumentation import ApiTotals, ArgumentTotals, ExportStatus
 from otel_framework.snapshot.process import EXITED, FAILED, FINISHED, INTERRUPTED, LOST, RUNNING, Stage
 
+NOTABLE_SHARE, NOTABLE_SECONDS = 0.05, 0.1  # less warm-up is not shown apart
+PROCESS_HEADINGS = ("process", "steps", "samples", "steps/s", "status")
 MARK_STEPS = """\
 To mark steps yourself:
     import otel_framework
@@ -50,10 +55,74 @@ def counts(summary: Summary) -> str:
         parts.append(wording.count(summary.samples, "sample"))
     if summary.eval_steps:
         parts.append(wording.count(summary.eval_steps, "evaluation step"))
-    return ", ".join(parts) + (f" on rank {summary.rank} of {summary.world_size}" if summary.world_size > 1 else "")
+    return ", ".join(parts) + whose(summary)
 
 
-def rates(timing: Timing) -> str:
+def whose(summary: Summary) -> str:
+    """Such as ` on rank 0 of 8`: where the counts and rates come from, if the job has several processes."""
+    if summary.world_size > 1:
+        return f" on rank {summary.rank} of {summary.world_size}"
+    return f" in process {summary.pid}" if summary.processes else ""
+
+
+def has_warm_up(summary: Summary) -> bool:
+    if summary.steady is None or summary.train is None:
+        return False
+    return summary.steady.warm_up_s > max(NOTABLE_SECONDS, NOTABLE_SHARE * summary.train.total_s)
+
+
+def throughput(summary: Summary) -> list[str]:
+    """The training rate, whose it is, and that of the whole job."""
+    if summary.train is None:
+        return []
+    lines = [f"{rates(summary.train)}{whose(summary)}"]
+    if summary.steady and has_warm_up(summary):
+        lines = [
+            f"{rates(summary.steady)}{whose(summary)}, once warm",
+            f"Warm-up and compiling: {wording.duration(summary.steady.warm_up_s)}; with them, {rates(summary.train)}",
+        ]
+    return lines + list(filter(None, [whole_job(summary)]))
+
+
+def job_rate(summary: Summary) -> tuple[float | None, bool]:
+    """The whole job's samples a second, and whether that leaves out the warm-up."""
+    job = summary.whole_job
+    warm = has_warm_up(summary) and job.steady_samples_per_second is not None
+    return job.steady_samples_per_second if warm else job.samples_per_second, warm
+
+
+def whole_job(summary: Summary) -> str | None:
+    job, (rate, warm) = summary.whole_job, job_rate(summary)
+    if job.samples is None or summary.world_size == job.data_parallel == 1:
+        return None
+    figures = f"{'about ' * job.estimated}{wording.count(job.samples, 'sample')}"
+    if rate:
+        figures += f", {'about ' * (summary.world_size == 1)}{wording.number(rate)} samples/s{' once warm' * warm}"
+    if summary.world_size == 1:
+        basis = f"{job.data_parallel:,} processes"
+    elif job.data_parallel == summary.world_size:
+        basis = job.assumption or f"{job.data_parallel:,} data-parallel ranks"
+    else:
+        basis = f"{summary.world_size // job.data_parallel:,} ranks share each batch, which counts once"
+    return f"Whole job: {figures} ({basis})"
+
+
+def processes(summary: Summary, most: int) -> list[tuple[str, ...]]:
+    """Rows under `PROCESS_HEADINGS`. Where there are too many, the parents and those that did not end well stay."""
+    ordered = sorted(summary.processes, key=lambda each: (each.role != "parent", each.status in (FINISHED, RUNNING)))
+    return [
+        (
+            f"{each.role} {each.pid}{f' on rank {each.rank}' * (summary.world_size > 1)}",
+            f"{each.steps:,}",
+            "-" if each.samples is None else f"{each.samples:,}",
+            wording.number(each.steps_per_second) if each.steps_per_second else "-",
+            each.status,
+        )
+        for each in ordered[:most]
+    ]
+
+
+def rates(timing: Timing | Steady) -> str:
     samples = f", {wording.number(timing.samples_per_second)} samples/s" if timing.samples_per_second else ""
     return f"{wording.number(timing.steps_per_second)} steps/s{samples}"
 
@@ -93,6 +162,8 @@ def api_figures(row: ApiTotals | ArgumentTotals) -> tuple[str, str, str]:
 
 
 def finding_title(finding: Finding, summary: Summary) -> str:
+    if finding.pid is not None:
+        return finding.kind + ("" if finding.message.startswith("Child ") else f" (child process {finding.pid})")
     named = summary.world_size == 1 or finding.message.startswith("Rank ")
     return finding.kind + ("" if named else f" (rank {finding.rank})")
 
@@ -101,18 +172,42 @@ def grouped(findings: list[Finding]) -> list[tuple[Finding, str]]:
     """Each finding, with a line on the other ranks of which the same is true."""
     groups: dict[object, list[Finding]] = {}
     for finding in findings:
-        groups.setdefault((finding.kind, finding.step, finding.phase, finding.stack), []).append(finding)
-    return [
-        (first, f"The same is true of {wording.ranks(each.rank or 0 for each in rest)}." if rest else "")
-        for first, *rest in groups.values()
-    ]
+        alike = finding.kind, finding.step, finding.phase, finding.stack, finding.pid is None
+        groups.setdefault(alike, []).append(finding)
+    return [(first, f"The same is true of {_named(rest)}." if rest else "") for first, *rest in groups.values()]
+
+
+def _named(findings: list[Finding]) -> str:
+    if findings[0].pid is None:
+        return wording.ranks(each.rank or 0 for each in findings)
+    return f"child process {findings[0].pid}" + f" and {len(findings) - 1:,} more, which --json lists" * (
+        len(findings) > 1
+    )
 
 
 def all_is_well(summary: Summary) -> str:
     if summary.imported:
         return "A profile is too short for most findings. Its tables are below."
     well = summary.status in (FINISHED, RUNNING, EXITED)
-    return "No problem found." if well else "No problem found in the steps that were recorded."
+    checked = f" Checked for {_listed(summary.checked)}." if summary.checked else ""
+    return f"No problem found{'' if well else ' in the steps that were recorded'}.{checked}"
+
+
+def unchecked(summary: Summary, *, reasons: bool = True) -> str | None:
+    if not summary.unchecked or summary.imported or summary.why_no_steps:
+        return None
+    if not reasons:
+        return f"Could not check for {_listed(summary.unchecked, 'or')}."
+    by_reason: dict[str, list[str]] = {}
+    for kind, reason in summary.unchecked.items():
+        by_reason.setdefault(reason, []).append(kind)
+    parts = (f"{_listed(kinds, 'or')} ({reason})" for reason, kinds in by_reason.items())
+    return f"Could not check for {'; '.join(parts)}."
+
+
+def _listed(kinds: Iterable[str], joint: str = "and") -> str:
+    *others, last = map(looks_for, kinds)
+    return f"{', '.join(others)} {joint} {last}" if others else last
 
 
 def no_steps(summary: Summary) -> str:
@@ -123,7 +218,10 @@ def no_steps(summary: Summary) -> str:
 def caveats(summary: Summary) -> list[str]:
     lines = list(summary.notes)
     if summary.ignored:
-        lines.append(f"Found, but left out because of OTEL_FRAMEWORK_IGNORE: {', '.join(summary.ignored)}.")
+        lines.append(
+            f"Found, but left out because of OTEL_FRAMEWORK_IGNORE: {', '.join(summary.ignored)}. "
+            "To see those, run `summary` with OTEL_FRAMEWORK_IGNORE=none."
+        )
     if summary.explained:
         lines.append(f"Slow steps with a known cause, which are not findings: {'; '.join(summary.explained)}.")
     if summary.train and on_device(summary.train):

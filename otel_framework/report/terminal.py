@@ -18,6 +18,7 @@ BAR_WIDTH = 24
 FINDINGS_SHOWN = 5
 STACK_LINES_SHOWN = 4
 RANKS_SHOWN = 4
+PROCESSES_SHOWN = 16
 STATS_SHOWN = 20
 PROFILE_ROWS = 8
 APIS_SHOWN, ARGUMENTS_SHOWN = 8, 2
@@ -35,9 +36,12 @@ def show_summary(console: Console, summary: Summary, run: Path) -> None:
     )
     console.print(plain(f"{sentences.counts(summary)}; {wording.duration(summary.elapsed_s)} since the start\n"))
     _show_verdict(console, summary)
-    for title, timing in (("Training", summary.train), ("Evaluation", summary.eval)):
-        if timing is not None:
-            _show_timing(console, title, timing)
+    if summary.train:
+        _show_timing(console, "Training", summary.train, sentences.throughput(summary))
+    if summary.eval:
+        _show_timing(console, "Evaluation", summary.eval, [sentences.rates(summary.eval) + sentences.whose(summary)])
+    if summary.processes:
+        _show_processes(console, summary)
     if summary.by_rank[1:]:
         _show_ranks(console, summary)
     _show_rows(console, "Memory", memory.rows(summary.memory))
@@ -49,7 +53,8 @@ def show_summary(console: Console, summary: Summary, run: Path) -> None:
         show_profile(console, profiles.newest_first(summary.profiles)[0], len(summary.profiles) - 1)
     console.print()
     if summary.ranks < summary.world_size:
-        console.print(plain(f"This folder holds {summary.ranks} of {summary.world_size} ranks.", "dim"))
+        where = "To see the others, name the folder of the whole run, and copy the other nodes' folders into it."
+        console.print(plain(f"This folder holds {summary.ranks} of {summary.world_size} ranks. {where}", "dim"))
     if summary.apis and summary.calls_file and Path(summary.calls_file).exists():
         console.print(
             plain(f"To run the calls again: {sentences.command('replay', Path(summary.calls_file))}"), soft_wrap=True
@@ -74,7 +79,7 @@ def show_profile(console: Console, profile: Profile, others: int) -> None:
             for cells, _ in view.rows:
                 table.add_row(*map(plain, cells))
             if view.more:
-                table.add_row(*[""] * len(figures), f"and {view.more:,} more", style="dim")
+                table.add_row(*[""] * len(figures), f"and {view.more:,} more in --json", style="dim")
             console.print(table)
     console.print()
     more = [f"The report and --json hold {wording.count(others, 'other profile')} too."] if others else []
@@ -96,13 +101,31 @@ def _show_verdict(console: Console, summary: Summary) -> None:
         console.print(plain(sentences.no_steps(summary), "yellow"))
     elif not summary.findings:
         console.print(plain(sentences.all_is_well(summary), "green"))
+    if unchecked := sentences.unchecked(summary):
+        console.print(plain(unchecked, "dim"))
+
+
+def _show_processes(console: Console, summary: Summary) -> None:
+    console.print(plain("\nProcesses: ", "bold") + plain("these train side by side, and are not ranks"))
+    name, *figures, status = sentences.PROCESS_HEADINGS
+    columns = (Column(heading, justify="right", no_wrap=True) for heading in figures)
+    table = Table(name, *columns, status, box=None, header_style="dim", padding=(0, 0, 0, 2))
+    for row in sentences.processes(summary, PROCESSES_SHOWN):
+        table.add_row(*map(plain, row))
+    if others := summary.processes[PROCESSES_SHOWN:]:
+        table.add_row(f"and {len(others):,} more in --json", style="dim")
+    console.print(table)
 
 
 def _show_ranks(console: Console, summary: Summary) -> None:
     """The slowest ranks, and the fastest to compare them with."""
     ordered = sorted(summary.by_rank, key=lambda each: -each.own_s)
     shown = ordered if len(ordered) <= RANKS_SHOWN else [*ordered[: RANKS_SHOWN - 1], ordered[-1]]
-    which = "" if shown is ordered else f"; the {RANKS_SHOWN - 1} slowest of {len(ordered):,}, and the fastest"
+    which = (
+        ""
+        if shown is ordered
+        else f"; the {RANKS_SHOWN - 1} slowest of {len(ordered):,}, and the fastest; --json has all"
+    )
     console.print(plain("\nRanks: ", "bold") + plain(f"a usual step{which}"))
     wait = "compute and wait" if any(COMPUTE in each.phases for each in shown) else "wait"
     figures = (Column(heading, justify="right", no_wrap=True) for heading in ("rank", "steps", "own work", wait))
@@ -115,8 +138,8 @@ def _show_ranks(console: Console, summary: Summary) -> None:
     console.print(table)
 
 
-def _show_timing(console: Console, title: str, timing: Timing) -> None:
-    console.print(plain(f"\n{title}: ", "bold") + plain(sentences.rates(timing)))
+def _show_timing(console: Console, title: str, timing: Timing, rates: list[str]) -> None:
+    console.print(plain(f"\n{title}: ", "bold") + plain("\n".join(rates)))
     console.print(plain(f"Step time: {sentences.percentiles(timing)}"))
     device = sentences.on_device(timing)
     headings = ("on the device", "on the host") if device else ("per step",)

@@ -66,7 +66,7 @@ def find_run(name: str | None, root: Path, *, running_first: bool = False) -> Pa
     for path in (root,) if name is None else (Path(name), root / layout.folder_name(name)):
         if _snapshot_files(path):
             return path
-        if files := sorted(path.glob(f"*/*/{layout.SNAPSHOT_FILE}"), key=_changed, reverse=True):
+        if files := sorted(path.glob(f"*/*/{layout.SNAPSHOT_FILE}"), key=changed, reverse=True):
             return next(filter(_is_running, files if running_first else ()), files[0]).parents[1]
         if lacking := [each for run in find_runs(path) for each in _without_snapshot(run)]:
             raise RunError(_missing(lacking))
@@ -110,7 +110,7 @@ def _is_running(file: Path) -> bool:
     return False
 
 
-def _changed(file: Path) -> float:
+def changed(file: Path) -> float:
     with suppress(FileNotFoundError):  # a live job deletes its oldest workers' folders
         return file.stat().st_mtime
     return 0
@@ -219,7 +219,7 @@ def _read_profiles(folder: Path, problems: list[str]) -> list[Profile]:
 
 def with_latest_totals(snapshot: Snapshot, folder: Path, problems: list[str]) -> Snapshot:
     """The metrics have the totals of an older release's snapshot, and of a process killed between the two files."""
-    behind = _changed(folder / layout.LATEST_METRICS_FILE) > _changed(folder / layout.SNAPSHOT_FILE)
+    behind = changed(folder / layout.LATEST_METRICS_FILE) > changed(folder / layout.SNAPSHOT_FILE)
     if snapshot.totals == Totals() or (snapshot.ending is None and behind):
         return replace(snapshot, totals=_stored_totals(folder, problems) or snapshot.totals)
     return snapshot

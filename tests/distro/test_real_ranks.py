@@ -204,3 +204,34 @@ def test_a_work_of_the_jobs_own(job):
             print(type(error))
     """
     assert job.run(script).stdout == "<class 'RuntimeError'>\n"
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    ("wrap", "batches"),
+    [
+        ("model = nn.parallel.DistributedDataParallel(model)", 2),
+        ("parallelize_module(model, init_device_mesh('cpu', (2,)), ColwiseParallel())", 1),
+        ("init_device_mesh('cpu', (1, 2), mesh_dim_names=('dp', 'pp'))", 1),
+    ],
+    ids=["DDP", "tensor parallel", "named mesh"],
+)
+def test_the_whole_jobs_samples_count_only_data_parallel_ranks(job, wrap, batches):
+    script = f"""
+        import torch
+        from torch import distributed, nn
+        from torch.distributed.device_mesh import init_device_mesh
+        from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
+        distributed.init_process_group("gloo")
+        model = nn.Linear(4, 4)
+        {wrap}
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for _ in range(5):
+            model(torch.ones(3, 4)).sum().backward()
+            optimizer.step()
+        distributed.destroy_process_group()
+    """
+    assert job.run(script, python=TORCHRUN, **LOOPBACK).stderr.count("otel-framework: ") == 1
+    summary = job.summary()
+    assert (summary["samples"], summary["whole_job"]["samples"]) == (15, 15 * batches)
+    assert summary["whole_job"]["assumption"] is None

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from otel_framework import wording
 from otel_framework.findings.detectors import hang
-from otel_framework.findings.finding import Detector, Finding, at_once
+from otel_framework.findings.finding import Detector, Finding, at_once, subject
 from otel_framework.findings.stopped_ranks import SNAPSHOT_LAG_SECONDS, Cause, cause_of, stopped_ranks
 from otel_framework.names import TRAIN
 from otel_framework.snapshot.memory import Memory
-from otel_framework.snapshot.process import LOST, Snapshot
+from otel_framework.snapshot.process import LOST, PROGRAM, Snapshot
 
 KIND = "crash"
 OUT_OF_MEMORY_ADVICE = "Use smaller batches with accumulation, activation checkpointing or a narrower dtype."
@@ -34,7 +34,7 @@ def _crash(rank: Snapshot, others: list[Snapshot]) -> Finding | None:
     elif rank.totals.train.steps and not rank.ending:
         number = rank.totals.train.steps - 1
     during = "" if number is None else f" in {kind} step {number}"
-    who, advice, stack, evidence = "The job" if rank.world_size == 1 else f"Rank {rank.rank}", None, None, None
+    who, advice, stack, evidence = subject(rank), None, None, None
     error = rank.ending and rank.ending.exception
     if rank.ending is None:
         evidence = {"status": LOST, "resident": rank.memory.host.resident}
@@ -46,7 +46,7 @@ def _crash(rank: Snapshot, others: list[Snapshot]) -> Finding | None:
     elif error:
         message, stack = f"{who} died{during} of {error}", error.stack
         advice = OUT_OF_MEMORY_ADVICE if error.out_of_memory else None
-    elif rank.world_size > 1:
+    elif rank.world_size > 1 or rank.started_as != PROGRAM:
         message = f"{who} exited with status {rank.ending.exit_code}{during}."
     else:
         return None
@@ -67,5 +67,11 @@ def _holding(memory: Memory) -> str:
 
 
 DETECTOR = Detector(
-    KIND, 10, "An exception ended a rank, or the rank vanished. See [Crashes](#crashes).", find, is_confirmed=at_once
+    KIND,
+    10,
+    "An exception ended a rank, or the rank vanished. See [Crashes](#crashes).",
+    find,
+    is_confirmed=at_once,
+    looks_for="crashes",
+    why_unchecked=lambda ranks: "a profile does not say how its job ended" if ranks[0].imported else None,
 )

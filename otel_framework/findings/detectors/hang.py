@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from otel_framework import wording
-from otel_framework.findings.finding import Detector, Finding, at_once
+from otel_framework.findings.finding import Detector, Finding, at_once, subject
 from otel_framework.findings.rank_times import WAITS
 from otel_framework.findings.stopped_ranks import SNAPSHOT_LAG_SECONDS
 from otel_framework.names import COLLECTIVE, COMPUTE, OTHER, TRAIN
 from otel_framework.position import Position
+from otel_framework.settings import LARGEST
 from otel_framework.snapshot.process import RUNNING, Snapshot
 from otel_framework.snapshot.steps import Stall
 
@@ -45,7 +46,7 @@ def find(ranks: Sequence[Snapshot]) -> list[Finding]:
 
 
 def _hang(stall: Stall, rank: Snapshot, waiters: str, laggards: str) -> Finding:
-    who = "The job" if rank.world_size == 1 else f"Rank {rank.rank}, on {rank.host},"
+    who = subject(rank) + f", on {rank.host}," * (rank.world_size > 1)
     message = (
         f"{who} {'has' if rank.status == RUNNING else 'had'} made no progress for {wording.duration(stall.seconds)}, "
         f"in {stall.kind} step {stall.number:,}, {wording.in_phase(stall.phase)}{wording.inside(stall.stack)}."
@@ -63,10 +64,20 @@ def _hang(stall: Stall, rank: Snapshot, waiters: str, laggards: str) -> Finding:
     return Finding(KIND, message, advice, rank.rank, stall.number, stall.phase, stall.stack, {"seconds": stall.seconds})
 
 
+def why_unchecked(ranks: Sequence[Snapshot]) -> str | None:
+    if ranks[0].imported:
+        return "a profile does not say how its job ended"
+    if all((rank.hang_seconds or 0) >= LARGEST for rank in ranks):
+        return "OTEL_FRAMEWORK_HANG_SECONDS sets no limit"
+    return None if any(rank.runs_steps for rank in ranks) else "no step began"
+
+
 DETECTOR = Detector(
     KIND,
     20,
     "No phase has begun or ended for `OTEL_FRAMEWORK_HANG_SECONDS`. See [Hangs](#hangs).",
     find,
     is_confirmed=at_once,
+    looks_for="hangs",
+    why_unchecked=why_unchecked,
 )

@@ -1,7 +1,9 @@
 """A job that spends much of its time waiting for data."""
 
+from collections.abc import Sequence
+
 from otel_framework import wording
-from otel_framework.findings.finding import Detector, Finding, for_each_rank
+from otel_framework.findings.finding import Detector, Finding, for_each_rank, too_few_steps
 from otel_framework.names import DATA
 from otel_framework.snapshot.process import Snapshot
 
@@ -38,6 +40,11 @@ def _wait(rank: Snapshot) -> tuple[float, float]:
     return (min(waited / step, 1), waited) if step > 0 else (0, 0)
 
 
+def why_unchecked(ranks: Sequence[Snapshot]) -> str | None:
+    seen = any(phase.waits_for_data for rank in ranks for phase in rank.totals.train.phases)
+    return too_few_steps(ranks, LEAST_STEPS) or (None if seen else "no data loader was seen")
+
+
 DETECTOR = Detector(
     KIND,
     60,
@@ -45,4 +52,6 @@ DETECTOR = Detector(
     f"step time and {wording.duration(LEAST_SECONDS)} a step. Where device time is known, the device must be idle for "
     "that share too.",
     for_each_rank(find, severity=lambda rank: _wait(rank)[0]),
+    looks_for="waits for data",
+    why_unchecked=why_unchecked,
 )

@@ -1,5 +1,6 @@
 """Memory that grows steadily with the steps."""
 
+from collections.abc import Sequence
 from itertools import chain, combinations, pairwise
 from statistics import median
 from typing import NamedTuple
@@ -42,20 +43,29 @@ def fastest_growth(memory: Memory) -> Growth | None:
     """Of the owners whose memory grows, the one that will meet its limit first."""
     found = []
     for owner, points in memory.trend.items():
-        starts = (max(WARM_UP_STEPS, share * points[-1][0]) for share in WINDOWS)
-        if rate := max(_rate(points, start) for start in starts):
+        if rate := max(_rate(points, start) for start in _starts(points)):
             free = _free_bytes(owner, memory)
             found.append(Growth(owner, rate, points[-1][1], None if free is None else int(free / rate)))
     return min(found, key=lambda each: (each.steps_left is None, each.steps_left or 0), default=None)
 
 
-def _rate(points: TrendPoints, since: float) -> float:
-    """Bytes a step, or 0. It follows the low points, since a step's own tensors come and go."""
-    newest, parts = points[-1], [list[tuple[int, int]]() for _ in range(PARTS)]
+def _starts(points: TrendPoints) -> list[float]:
+    return [max(WARM_UP_STEPS, share * points[-1][0]) for share in WINDOWS]
+
+
+def _parts(points: TrendPoints, since: float) -> list[list[tuple[int, int]]]:
+    """The readings from that step on, in equal parts. There are none if the readings are too few."""
+    parts = [list[tuple[int, int]]() for _ in range(PARTS)]
     for point in points:
         if point[0] >= since:
-            parts[int(PARTS * (point[0] - since) / (newest[0] + 1 - since))].append(point)
-    if not all(parts) or sum(map(len, parts)) < 2 * PARTS:
+            parts[int(PARTS * (point[0] - since) / (points[-1][0] + 1 - since))].append(point)
+    return parts if all(parts) and sum(map(len, parts)) >= 2 * PARTS else []
+
+
+def _rate(points: TrendPoints, since: float) -> float:
+    """Bytes a step, or 0. It follows the low points, since a step's own tensors come and go."""
+    newest, parts = points[-1], _parts(points, since)
+    if not parts:
         return 0
     lows = [min(part, key=lambda point: point[1]) for part in parts]
     (first_step, first), (last_step, last) = lows[0], lows[-1]
@@ -85,10 +95,18 @@ def _free_bytes(owner: str, memory: Memory) -> int | None:
     return min((max(0, limit - needed) for limit in limits if limit), default=None)
 
 
+def why_unchecked(ranks: Sequence[Snapshot]) -> str | None:
+    trends = (points for rank in ranks for points in rank.memory.trend.values())
+    enough = any(_parts(points, start) for points in trends for start in _starts(points))
+    return None if enough else "memory was read too few times"
+
+
 DETECTOR = Detector(
     KIND,
     40,
     "Memory [grows steadily](memory.md#growth) with the steps. The finding's `evidence` has `owner`, "
     "`bytes_per_step`, `used` and `steps_left`.",
     for_each_rank(find, severity=lambda rank: growth.bytes_per_step if (growth := fastest_growth(rank.memory)) else 0),
+    looks_for="growing memory",
+    why_unchecked=why_unchecked,
 )

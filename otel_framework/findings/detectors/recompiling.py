@@ -1,7 +1,9 @@
 """A function that is compiled again and again."""
 
+from collections.abc import Sequence
+
 from otel_framework import wording
-from otel_framework.findings.finding import Detector, Finding, for_each_rank
+from otel_framework.findings.finding import Detector, Finding, for_each_rank, too_few_steps
 from otel_framework.names import COMPILE
 from otel_framework.snapshot.process import Snapshot
 from otel_framework.snapshot.totals import Distribution
@@ -41,6 +43,13 @@ def _goes_on(first_seen: Snapshot, now: Snapshot) -> bool:
     return _seconds(now) > _seconds(first_seen)
 
 
+def why_unchecked(ranks: Sequence[Snapshot]) -> str | None:
+    hooks = (hook for rank in ranks for framework in rank.frameworks for hook in framework.hooks)
+    watched = any(hook.purpose == COMPILE and hook.state != "skipped" for hook in hooks)
+    seen = any(rank.totals.train.phase(COMPILE) for rank in ranks)
+    return too_few_steps(ranks, LEAST_STEPS + 1) or (None if watched or seen else "no compiler was hooked")
+
+
 DETECTOR = Detector(
     KIND,
     50,
@@ -48,4 +57,6 @@ DETECTOR = Detector(
     "of the time in steps.",
     for_each_rank(find, severity=_seconds),
     is_confirmed=_goes_on,
+    looks_for="repeated compiling",
+    why_unchecked=why_unchecked,
 )

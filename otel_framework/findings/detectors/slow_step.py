@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from otel_framework import wording
-from otel_framework.findings.finding import Detector, Finding, at_once
+from otel_framework.findings.finding import Detector, Finding, at_once, too_few_steps
 from otel_framework.findings.rank_times import WAITS
 from otel_framework.names import CHECKPOINT, COLLECTIVE, DATA, TRAIN
 from otel_framework.snapshot.process import Snapshot
@@ -16,6 +16,7 @@ from otel_framework.snapshot.steps import SlowStep
 
 KIND = "slow_step"
 MOST_FINDINGS = 32
+LEAST_STEPS = 4  # those before are warm-up
 ADVICE = {
     DATA: "Look at the storage, and for unusually large samples. More workers or a deeper prefetch can hide the wait.",
     CHECKPOINT: "Look at the storage. Save to a local disk, or in the background.",
@@ -80,6 +81,10 @@ def _finding(in_a_row: list[list[Seen]], ranks: int) -> Finding:
     return Finding(KIND, message, advice, rank.rank, slow.number, slow.phase, slow.stack, evidence)
 
 
+def why_unchecked(ranks: Sequence[Snapshot]) -> str | None:
+    return "a profile does not say what step is usual" if ranks[0].imported else too_few_steps(ranks, LEAST_STEPS)
+
+
 DETECTOR = Detector(
     KIND,
     70,
@@ -88,4 +93,6 @@ DETECTOR = Detector(
     find,
     is_confirmed=at_once,
     is_local=lambda finding: finding.phase != COLLECTIVE,  # the rank that it waited for logs the cause
+    looks_for="slow steps",
+    why_unchecked=why_unchecked,
 )

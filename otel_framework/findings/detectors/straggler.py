@@ -6,9 +6,9 @@ from statistics import median_low
 from msgspec.structs import replace
 
 from otel_framework import wording
-from otel_framework.findings.finding import Detector, Finding
+from otel_framework.findings.finding import Detector, Finding, too_few_steps
 from otel_framework.findings.rank_times import UNEVEN_BY_DESIGN, WAITS, RankTime, rank_times
-from otel_framework.names import BACKWARD, DATA, OTHER
+from otel_framework.names import BACKWARD, COMPUTE, DATA, OTHER
 from otel_framework.snapshot.process import Snapshot
 
 KIND = "straggler"
@@ -86,6 +86,21 @@ def _finding(time: RankTime, typical: RankTime, phase: str, usual: float, bursts
     return Finding(KIND, message, ADVICE.get(phase, USUAL_ADVICE), time.rank, phase=phase, evidence=evidence)
 
 
+def why_unchecked(ranks: Sequence[Snapshot]) -> str | None:
+    if not ranks[1:]:
+        return "the job has no ranks to compare" if ranks[0].world_size == 1 else "only one rank was read"
+    if sum(not too_few_steps([rank], LEAST_STEPS) for rank in ranks) < 2:
+        return f"fewer than {LEAST_STEPS} training steps were timed"
+    if all(rank.totals.train.phase(COMPUTE) for rank in ranks):
+        return "inside a compiled step, work cannot be told from waiting"
+    return None
+
+
 DETECTOR = Detector(
-    KIND, 30, "One rank's own work is slower than that of the others. See [Stragglers](ranks.md#stragglers).", find
+    KIND,
+    30,
+    "One rank's own work is slower than that of the others. See [Stragglers](ranks.md#stragglers).",
+    find,
+    looks_for="slow ranks",
+    why_unchecked=why_unchecked,
 )

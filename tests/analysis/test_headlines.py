@@ -1,0 +1,77 @@
+"""The rates, and what "No problem found" claims."""
+
+import pytest
+from msgspec.structs import replace
+
+from otel_framework.analysis.summary import summarize
+from otel_framework.findings.registry import DETECTORS
+from otel_framework.report import sentences
+from otel_framework.report.exit_summary import exit_summary
+from otel_framework.runs.reader import Process, Run
+from support.runs import lockstep, snapshot_of
+
+STEP = {"forward": 0.01}
+
+
+def summary_of(steps, ranks=1, world_size=None, **fields):
+    """Each step has 8 samples."""
+    snapshots = (snapshot_of(steps, rank, world_size or ranks, **fields) for rank in range(ranks))
+    counted = (
+        replace(each, totals=replace(each.totals, train=replace(each.totals.train, samples=8 * len(steps))))
+        for each in snapshots
+    )
+    return summarize(Run(None, list(map(Process, counted)), []))
+
+
+@pytest.mark.parametrize(
+    ("data_parallel", "batches", "words"),
+    [
+        (4, 4, "4 data-parallel ranks"),
+        (2, 2, "2 ranks share each batch"),
+        (1, 1, "4 ranks share"),
+        (None, 4, "assumed"),
+    ],
+)
+def test_the_whole_job_counts_each_batch_once(data_parallel, batches, words):
+    summary = summary_of([STEP] * 20, 4, data_parallel=data_parallel)
+    assert (summary.samples, summary.whole_job.samples, summary.whole_job.estimated) == (160, 160 * batches, False)
+    assert summary.whole_job.samples_per_second == pytest.approx(800 * batches)
+    own, whole = sentences.throughput(summary)
+    assert own.endswith("on rank 0 of 4") and words in whole
+
+
+def test_ranks_that_are_missing_make_it_an_estimate():
+    assert "about 1,280 samples" in sentences.whole_job(summary_of([STEP] * 20, 2, 8, data_parallel=8))
+
+
+@pytest.mark.parametrize("count", [50, 3000])
+@pytest.mark.parametrize(
+    "extras",
+    [{0: {"compile": 20}}, {0: {"other": 5}, 1: {"compile": 0.5}}, {0: {"data": 9}, 30: {"compile": 4}}],
+    ids=["compiled", "slow start", "compiled later"],
+)
+def test_the_steady_rate_leaves_out_warm_up_and_compiling(count, extras):
+    summary = summary_of([STEP | extras.get(step, {}) for step in range(count)])
+    apart = sum(sum(each.values()) for each in extras.values())
+    assert summary.train.steps_per_second == pytest.approx(count / (count * 0.01 + apart))
+    assert (summary.steady.steps_per_second, summary.steady.warm_up_s) == pytest.approx((100, apart), rel=0.01)
+    assert "100 steps/s, 800 samples/s, once warm" in exit_summary(summary, None)
+
+
+def test_a_stall_is_no_warm_up():
+    summary = summary_of([STEP | {"data": 5 * (step == 30)} for step in range(50)])
+    assert summary.steady.steps_per_second == summary.train.steps_per_second
+    assert "warm" not in "".join(sentences.throughput(summary))
+
+
+def test_a_short_run_says_what_it_could_not_check():
+    summary = summary_of([STEP] * 2)
+    assert summary.checked == ["crash", "hang"]
+    assert sorted([*summary.checked, *summary.unchecked]) == sorted(each.kind for each in DETECTORS)
+    assert "No problem found. Checked for crashes and hangs.\n  Could not check for" in exit_summary(summary, None)
+
+
+def test_more_is_checked_in_a_longer_run_but_not_what_is_ignored():
+    summary = summary_of(lockstep(1, 30)[0], 2, ignored=("hang",))
+    assert summary.checked == ["crash", "straggler", "input_bound", "slow_step"]
+    assert "hangs (OTEL_FRAMEWORK_IGNORE" in sentences.unchecked(summary)
