@@ -3,7 +3,6 @@
 import os
 import socket
 import sys
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -118,17 +117,19 @@ def _children_recorded(process: Process) -> bool:
 def _relatives(process: Process) -> list[reader.Process]:
     """The other processes on this machine that descend from the same program, and have run during this one's life."""
     identifier, runs = process.context.identifier, process.context.runs
-    host = layout.folder_name(socket.gethostname())
-
-    def recent(files: list[Path]) -> Iterable[Path]:
-        near = (file for file in files if file.parent.name.startswith(host) and file.parent != process.folder)
-        return [file for file in near if reader.changed(file) > process.started - reader.SILENT_SECONDS]
+    if runs is None:
+        return []
+    run, host = runs / layout.folder_name(identifier.run_id), layout.folder_name(socket.gethostname())
 
     def read() -> list[reader.Process]:
-        with suppress(reader.RunError, OSError):
-            if runs is not None:
-                return reader.read_run(runs / layout.folder_name(identifier.run_id), recent, profiles=False).processes
-        return []
+        """Only this machine's folders are opened: a run may have thousands, on a slow file system."""
+        found: list[reader.Process] = []
+        with suppress(OSError):
+            for folder in run.glob(f"{host}-*"):
+                if folder != process.folder and reader.changed(folder) > process.started - reader.SILENT_SECONDS:
+                    with suppress(reader.RunError):
+                        found += reader.read_run(folder, profiles=False).processes
+        return found
 
     found = call_within(READ_SECONDS, "exit", read) or []
     return [each for each in found if each.snapshot.lineage[:1] == identifier.lineage[:1]]
