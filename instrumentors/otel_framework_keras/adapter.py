@@ -32,6 +32,7 @@ class Keras(Framework):
             "keras.src.optimizers.base_optimizer:BaseOptimizer.__init__",
             "apply",
             existing=lambda: subclasses(keras.optimizers.Optimizer),
+            part=_first_weight,
         )
         hooks.checkpoint("keras.src.saving.saving_api:save_model")
         hooks.checkpoint("keras.src.saving.saving_api:save_weights")
@@ -72,3 +73,8 @@ class Keras(Framework):
 
     def shield(self, function: Any, *, callees: bool) -> None:
         self._beneath.shield(function, callees=callees)
+
+
+def _first_weight(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    weights = args[2] if args[2:] else kwargs.get("trainable_variables")
+    return weights[0] if isinstance(weights, list | tuple) and weights else None

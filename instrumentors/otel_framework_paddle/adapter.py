@@ -38,6 +38,7 @@ class Paddle(Framework):
             "step",
             "minimize",
             existing=lambda: subclasses(paddle.optimizer.Optimizer),
+            part=_first_weight,
         )
         hooks.scaled_update("paddle:amp.GradScaler.step")
         hooks.scaled_update("paddle:amp.GradScaler.minimize")
@@ -81,6 +82,13 @@ class Paddle(Framework):
     def shield(self, function: Callable[..., Any], *, callees: bool) -> None:
         if "otel_framework" in (folder := os.path.dirname(function.__code__.co_filename)):
             paddle.framework.core.eval_frame_skip_file_prefix((folder + os.sep,))  # a list would segfault
+
+
+def _first_weight(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    first = args[0].__dict__.get("_param_groups")
+    while type(first) in (list, dict) and first:
+        first = first[0] if type(first) is list else first.get("params")
+    return None if type(first) in (list, dict) else first
 
 
 def _hook_collective(hooks: Hooks, name: str) -> None:

@@ -37,7 +37,9 @@ class Torch(Framework):
         hooks.backward("torch:autograd.backward")
         hooks.backward("torch:autograd.grad")
         # Global optimizer hooks miss a compiled step, and a wrapper on the instance breaks LR schedulers.
-        hooks.update_in_subclasses("torch:optim.Optimizer._patch_step_function", "step", existing=_optimizers_in_use)
+        hooks.update_in_subclasses(
+            "torch:optim.Optimizer._patch_step_function", "step", existing=_optimizers_in_use, part=_first_weight
+        )
         hooks.scaled_update("torch:amp.GradScaler.step")
         # Under both names, or pickle would not recognise the function.
         hooks.checkpoint("torch:save", "torch:serialization.save", unless=_pickling_a_storage)
@@ -116,6 +118,15 @@ class Torch(Framework):
 
 def _optimizers_in_use() -> list[type]:
     return [cls for cls in subclasses(torch.optim.Optimizer) if getattr(vars(cls).get("step"), "hooked", False)]
+
+
+def _first_weight(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    """ZeRO swaps an optimizer's groups, or what they hold, between its calls."""
+    groups = args[0].__dict__.get("param_groups")  # a wrapper's property would run the job's code
+    for group in groups if type(groups) is list else ():
+        if type(group) is dict and type(weights := group.get("params")) is list and weights:
+            return weights[0]
+    return None
 
 
 def _pickling_a_storage(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

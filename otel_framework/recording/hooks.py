@@ -87,12 +87,15 @@ class Hooks:
             OPTIMIZER, (target,), self._updating(lambda args, kwargs: args[1] if args[1:] else kwargs["optimizer"])
         )
 
-    def update_in_subclasses(self, target: str, *methods: str, existing: Callable[[], list[type]]) -> None:
+    def update_in_subclasses(
+        self, target: str, *methods: str, existing: Callable[[], list[type]], part: Pick | None = None
+    ) -> None:
         """Optimizers define `methods` each for themselves, and call `target` as they are created.
 
-        `existing` lists the classes that may have instances already.
+        `existing` lists the classes that may have instances already. `part` gives the first parameter that a call
+        updates, so that calls for different groups of parameters make one step.
         """
-        spec = self._updating(None)
+        spec = self._updating(None, part)
 
         def make(original: Any, hook: Hook) -> Any:
             def hook_updates(cls: type) -> None:
@@ -279,12 +282,12 @@ class Hooks:
         """Put the original back, where the hook has stopped being safe."""
         self.patches.withdraw(hook, reason)
 
-    def _updating(self, pick: Pick | None) -> EntrySpec:
+    def _updating(self, pick: Pick | None, part: Pick | None = None) -> EntrySpec:
         label = self.framework.label
 
         def before(buffer: EventBuffer, args: Arguments, kwargs: Keywords) -> Fields:
             optimizer = pick(args, kwargs) if pick else args[0]
-            return label, id(optimizer), type(optimizer).__name__
+            return label, id(optimizer), type(optimizer).__name__, id(part(args, kwargs)) if part else 0
 
         return EntrySpec(Loop.update, Loop.updated, before)
 

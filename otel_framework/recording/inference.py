@@ -26,6 +26,7 @@ class Inference(Timeline):
         self.just_fetched = False
         self.leading_phases: set[str] = set()  # the user's phases that come before a step's forward pass
         self.previous_optimizers: frozenset[int] = frozenset()  # those of the training step before `last`
+        self.opener: int | None = None  # that of the latest training step
 
     # Fetches
 
@@ -38,9 +39,11 @@ class Inference(Timeline):
             elif draft is not None and restart and not draft.differentiated:
                 if not self.has_counted and (self.batches or draft.model or not draft.worked):
                     self.discard_draft()  # a look at a batch, or a trial of the model, before training
-                draft.model, draft.trains = None, False
+                draft.model, draft.opener, draft.trains = None, None, False
             draft = self._open()
             draft.worked, draft.restarts = True, draft.restarts or restart
+        elif draft is not None and draft.undecided:
+            self._enter_closure(draft, draft.mode is not None and not draft.mode[0])
         if restart:
             self.batches.clear()
         return self.push(DATA, None, SUPPRESSES[DATA])
@@ -80,31 +83,49 @@ class Inference(Timeline):
         draft = self.draft
         if (self.counter.explicit or self.drivers) and self._between_blocks():
             return None
+        if draft is not None and draft.undecided and mode is not None:
+            draft = self._enter_closure(draft, self._ends_evaluation(draft, model, mode, size))
         if self.suppressed_hooks or self.declared or (draft is not None and draft.trains):
+            if draft is not None and draft.model is None and draft.opener is None and mode is not None and mode[0]:
+                draft.opener = model
             if draft is not None and not draft.sized:
                 self._take_batch(draft, framework, size)
         elif mode is not None:
-            if draft is not None and draft.mode is not None and self._ends_evaluation(draft, model, mode):
+            if draft is not None and draft.mode is not None and self._ends_evaluation(draft, model, mode, size):
                 self.count(draft, EVAL)
             draft = self._work(framework)
             if draft.model is None:
-                draft.model, draft.mode = model, mode
+                draft.model, draft.mode, draft.opener = model, mode, model if mode[0] else None
             draft.trains = mode[0] and mode[1]
             if not draft.sized:
                 self._take_batch(draft, framework, size)
         return self.push(FORWARD, name, SUPPRESSES[FORWARD])
 
-    def _ends_evaluation(self, draft: StepDraft, model: int, mode: Mode) -> bool:
-        """With no loader to separate them, an evaluation batch ends when its model is called again."""
+    def _ends_evaluation(self, draft: StepDraft, model: int, mode: Mode, size: int | None) -> bool:
+        """Whether this call starts a new step. It is asked where no loader separates the batches."""
         if draft.from_loader or draft.mode is None or not draft.evaluates:
             return False
         (had_gradients, was_training), (gradients, training) = draft.mode, mode
+        same_model = draft.model == model
         if had_gradients:
-            return False
+            return same_model and training and model == self.opener
         if not gradients:
-            return draft.model == model
-        # A call with gradients may belong with the one before it, as a student's does with its teacher's.
-        return self.counter.latest_kind == EVAL or (draft.model == model and training != was_training)
+            return same_model
+        if self.counter.latest_kind == EVAL or (same_model and training != was_training):
+            return True
+        # A call with gradients may belong with the one before it, as a student's does with its teacher's. It does not
+        # if the previous step needed no such call, unless another model has just been given a batch of the same size.
+        return model == self.opener and (same_model or size is None or size != draft.samples)
+
+    def _enter_closure(self, draft: StepDraft, was_evaluation: bool) -> StepDraft:
+        """The first call in an optimizer's closure shows whether the calls before the optimizer were evaluation."""
+        draft.undecided = False
+        if was_evaluation and self.stack and self.stack[-1].phase == OPTIMIZER and not self.stack[-1].inner:
+            framework = draft.framework
+            self.count(draft, EVAL)
+            draft = self._work(framework or "")
+        draft.trains = draft.differentiated = True
+        return draft
 
     def backward(self, framework: str) -> Frame | None:
         if (self.counter.explicit or self.drivers) and self._between_blocks():
@@ -117,7 +138,8 @@ class Inference(Timeline):
             draft.sized = False
         return self.push(BACKWARD, None, SUPPRESSES[BACKWARD])
 
-    def update(self, framework: str, optimizer: int, name: str) -> Frame | None:
+    def update(self, framework: str, optimizer: int, name: str, part: int = 0) -> Frame | None:
+        """`part` differs between calls in which one optimizer updates different parameters."""
         if (self.counter.explicit or self.drivers) and self._between_blocks():
             return None
         last = self.last
@@ -126,13 +148,19 @@ class Inference(Timeline):
             and last is not None
             and last.kind == TRAIN
             and not last.sealed
-            and (optimizer not in last.optimizers or any(frame.phase == BACKWARD for frame in self.stack))
+            and (
+                optimizer not in last.optimizers
+                or part not in last.parts
+                or any(frame.phase == BACKWARD for frame in self.stack)
+            )
         )
         if not joins_last:
             draft = self._work(framework)
-            draft.trains = draft.differentiated = True
+            draft.undecided = draft.evaluates and not self.declared
+            if not draft.undecided:
+                draft.trains = draft.differentiated = True
         frame = self.push(OPTIMIZER, name, SUPPRESSES[OPTIMIZER])
-        frame.optimizer = optimizer
+        frame.optimizer, frame.part = optimizer, part
         return frame
 
     def compute(
@@ -146,29 +174,37 @@ class Inference(Timeline):
         if not (does or self.declared) or ((self.counter.explicit or self.drivers) and self._between_blocks()):
             return None
         if does:
-            if self.draft is not None and not self.declared and self._ends_evaluation(self.draft, key, (True, True)):
-                self.count(self.draft, EVAL)
+            draft = self.draft
+            if draft is not None and not self.declared and self._ends_evaluation(draft, key, (True, True), size):
+                self.count(draft, EVAL)
             draft = self._work(framework)
+            if draft.model is None and draft.opener is None:
+                draft.opener = key
             if not draft.sized:
                 self._take_batch(draft, framework, size)
             draft.trains = draft.differentiated = True
             draft.sized = False
         frame = self.push(COMPUTE, name, SUPPRESSES[COMPUTE])
-        frame.optimizer = key
+        frame.optimizer, frame.part = key, 0
         return frame
 
     def updated(self, frame: Frame, failure: Failure | None) -> None:
         self.pop(frame, failure)
-        if failure is not None or self.declared:
-            return
+        if (draft := self.draft) is not None and draft.undecided:
+            self._enter_closure(draft, False)
+        if failure is None and not self.declared:
+            self._end_update(frozenset((frame.optimizer,)), frozenset((frame.part,)))
+
+    def _end_update(self, optimizers: frozenset[int], parts: frozenset[int]) -> None:
         last, draft = self.last, self.draft
-        if last is not None and (draft is None or (self._may_grow(last) and frame.optimizer not in last.optimizers)):
-            last.optimizers |= {frame.optimizer}
+        if last is not None and (draft is None or (self._may_grow(last) and optimizers.isdisjoint(last.optimizers))):
+            last.optimizers |= optimizers
+            last.parts |= parts
             if draft is not None:
                 last.absorb(draft)
                 self.draft = None
         elif draft is not None:
-            draft.optimizers = frozenset((frame.optimizer,))
+            draft.optimizers, draft.parts, self.opener = optimizers, parts, draft.opener
             self.count(draft, TRAIN)
 
     def _may_grow(self, last: StepDraft) -> bool:

@@ -116,6 +116,9 @@ class StepDraft:
     differentiated: bool = False
     sealed: bool = False  # no further optimizer can join it
     optimizers: frozenset[int] = frozenset()
+    parts: frozenset[int] = frozenset()  # the groups of parameters that its optimizers have updated
+    opener: int | None = None  # the model or compiled function of its first call, if that call took gradients
+    undecided: bool = False  # it had only evaluated when an optimizer was called, whose closure may start a new step
 
     @property
     def samples(self) -> int:

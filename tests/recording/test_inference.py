@@ -11,7 +11,30 @@ from otel_framework.recording.step import SPANS_PER_STEP
 from support.loops import CALLS, MS, infer
 
 words = st.text(sorted(CALLS.keys() - {"["}), max_size=6) | st.sampled_from(
-    ["DFBO", "FBO", "DFLBO", "DFBDFBO", "DDFBO", "UFBO", "C", "DC", "DhC", "[<C>]", "<DC>", "D<FBO>", "<C3"]
+    [
+        "DFBO",
+        "FBO",
+        "DFLBO",
+        "DFBDFBO",
+        "DDFBO",
+        "UFBO",
+        "C",
+        "DC",
+        "DhC",
+        "[<C>]",
+        "<DC>",
+        "D<FBO>",
+        "<C3",
+        "(FB)",
+        "(FBFB)e",
+        "(DFB)",
+        "FBOo",
+        "FBOe",
+        "eFBO",
+        "tFBO",
+        "aFBO",
+        "Cs",
+    ]
 )
 programs = st.builds(
     lambda first, parts: first + "".join(word * times for word, times in parts),
@@ -67,6 +90,31 @@ def test_steps_never_overlap_and_hold_their_phases(program):
         numbers = [step.number + more for step in steps if step.kind == kind for more in range(step.steps)]
         assert numbers == list(range(aggregate.steps))
         assert sum(phase.total for phase in aggregate.phases.values()) == aggregate.duration.total
+
+
+@pytest.mark.parametrize(
+    ("program", "steps", "samples", "evaluations"),
+    [
+        pytest.param("DFBOo" * 9, 9, 72, 0, id="a call for each group"),
+        pytest.param("FBOoP" * 9, 9, 72, 0, id="groups and another optimizer"),
+        pytest.param("FB" + "O" * 9, 9, 8, 0, id="passes that cannot be seen"),
+        pytest.param("FB" + "Oo" * 9, 9, 8, 0, id="groups, and passes that cannot be seen"),
+        pytest.param("(FBFB)e" * 9, 9, 72, 9, id="evaluation between closures"),
+        pytest.param("(FB)fff" * 9, 9, 72, 27, id="several evaluations between closures"),
+        pytest.param("(DFB)e" * 9, 9, 72, 9, id="evaluation between closures that fetch"),
+        pytest.param("t(FB)" * 9, 9, 72, 0, id="a teacher before each closure"),
+        pytest.param("eO" * 9, 9, 27, 0, id="an update without gradients"),
+        pytest.param("FBOe" * 9, 9, 72, 9, id="one evaluation call"),
+        pytest.param("FBOFBOa" * 4, 8, 64, 4, id="one call of an averaged model"),
+        pytest.param("Cs" * 9, 9, 72, 9, id="one compiled evaluation call"),
+        pytest.param("sC" * 9, 9, 0, 0, id="a compiled teacher"),
+        pytest.param("eFBO" * 9, 9, 27, 0, id="a model that is its own teacher"),
+        pytest.param("FBO" * 3 + "tFBO" * 6, 9, 72, 0, id="a teacher after warm-up"),
+    ],
+)
+def test_counts(program, steps, samples, evaluations):
+    train, evaluation = infer(program)[0].values()
+    assert (train.steps, train.samples, evaluation.steps) == (steps, samples, evaluations)
 
 
 def test_steps_tile_the_loop():

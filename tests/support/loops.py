@@ -1,4 +1,7 @@
-"""Runs step inference on a made-up clock. A program is a string, with a letter for each hooked call."""
+"""Runs step inference on a made-up clock. A program is a string, with a letter for each hooked call.
+
+Parentheses stand for the optimizer `O`, around the calls that its closure makes.
+"""
 
 from otel_framework import diagnostics
 from otel_framework.failure import Failure
@@ -16,9 +19,14 @@ CALLS = {
     "!": (Loop.fetch, (), Loop.fetched, (Failure("StopIteration", "", ""),)),
     "F": (Loop.forward, ("x", 1, "Net", (True, True), 8), Loop.pop, (None,)),
     "f": (Loop.forward, ("x", 1, "Net", (False, False), 8), Loop.pop, (None,)),
+    "e": (Loop.forward, ("x", 1, "Net", (False, True), 3), Loop.pop, (None,)),
+    "t": (Loop.forward, ("x", 6, "Teacher", (False, False), 8), Loop.pop, (None,)),
+    "a": (Loop.forward, ("x", 7, "Average", (False, False), 3), Loop.pop, (None,)),
+    "s": (Loop.compute, (Does.FORWARD, "x", 8, "score", (False, False), None), Loop.pop, (None,)),
     "L": (Loop.forward, ("x", 2, "Loss", None, 8), Loop.pop, (None,)),
     "B": (Loop.backward, ("x",), Loop.pop, (None,)),
     "O": (Loop.update, ("x", 1, "SGD"), Loop.updated, (None,)),
+    "o": (Loop.update, ("x", 1, "SGD", 1), Loop.updated, (None,)),
     "P": (Loop.update, ("x", 2, "Adam"), Loop.updated, (None,)),
     "C": (Loop.compute, (Does.BACKWARD | Does.UPDATE, "x", 3, "step", None, 8), Loop.updated, (None,)),
     "G": (Loop.compute, (Does.BACKWARD, "x", 4, "gradient", None, 8), Loop.pop, (None,)),
@@ -37,12 +45,18 @@ CALLS = {
 def infer(program, keep="auto", *, batch=10**9, failed=False, spent=lambda index: MS + index % 7):
     aggregator = StepAggregator(keep)
     buffer, now = EventBuffer(Loop(Recorder(aggregator, bool, bool, bool))), 1
+    closures = []
     for index, letter in enumerate(program):
-        begin, before, *ending = CALLS[letter]
-        buffer.entries.append(opening := (begin, now, before, None))
-        if ending:
-            now += spent(index)
-            buffer.entries.append((ending[0], now, ending[1], opening))
+        if letter == ")":
+            buffer.entries.append((Loop.updated, now, (None,), closures.pop()))
+        else:
+            begin, before, *ending = CALLS["O" if letter == "(" else letter]
+            buffer.entries.append(opening := (begin, now, before, None))
+            if letter == "(":
+                closures.append(opening)
+            elif ending:
+                now += spent(index)
+                buffer.entries.append((ending[0], now, ending[1], opening))
         now += 1000
         if len(buffer.entries) >= batch:
             buffer.drain()
