@@ -16,14 +16,17 @@ from otel_framework.distro.adapter import Framework
 from otel_framework.names import Measurement, Metric
 from otel_framework.profiling.driver import Profiler
 from otel_framework.profiling.options import Options
+from otel_framework.recording.accumulation import Accumulation
 from otel_framework.recording.batches import batch_size
 from otel_framework.recording.framework import Allocator, DeviceClock, Does, Mode, Placement, Role
 from otel_framework.recording.hooks import Hooks
 from otel_framework.recording.memo import Memo
 from otel_framework.recording.staging import Staged
+from otel_framework.recording.weight_watch import WeightWatch, Written
 from otel_framework.recording.wrapping import Hook
 
 __all__ = [
+    "Accumulation",
     "Allocator",
     "DeviceClock",
     "Does",
@@ -44,6 +47,8 @@ __all__ = [
     "Role",
     "Staged",
     "Tensor",
+    "WeightWatch",
+    "Written",
     "batch_size",
     "subclasses",
 ]

@@ -1,7 +1,9 @@
 """Where JAX's steps are: in the jitted calls that took a gradient while they were traced."""
 
 import os
-from collections.abc import Callable, Iterator
+import sys
+import traceback
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +11,7 @@ import jax
 from jax._src import api, core, distributed, source_info_util, traceback_util, xla_bridge
 
 from otel_framework.instrumentor import Allocator, Does, Framework, Hooks, Mode, Placement, Profiler, Staged
+from otel_framework_jax import flax_models, multi_steps
 from otel_framework_jax.jitted import forwarding
 
 _JITTED = "otel_framework_jax.jitted:Jitted"
@@ -42,10 +45,8 @@ class Jax(Framework):
         pullback = "VJP.__call__" if hasattr(api, "VJP") else "_vjp_pullback_wrapper"
         hooks.compute(f"jax._src.api:{pullback}", describe=lambda args, kwargs: _GRADIENT)
         hooks.compile_block("jax._src.dispatch:log_elapsed_time", describe=_compiled_function)
-        # So that a jitted call that only runs a model is evaluation. NNX modules share no method to hook.
-        hooks.sign("flax.linen:Module.apply", Does.FORWARD)
-        for layer in ("Linear", "LinearGeneral", "Conv", "Embed"):
-            hooks.sign(f"flax.nnx:{layer}.__call__", Does.FORWARD)
+        flax_models.attach(hooks)
+        multi_steps.attach(hooks)
         hooks.checkpoint("orbax.checkpoint:Checkpointer.save")
         hooks.checkpoint("orbax.checkpoint:AsyncCheckpointer.save")
         hooks.profiler_starts("jax:profiler.start_trace", "jax:_src.profiler.start_trace")
@@ -64,6 +65,10 @@ class Jax(Framework):
 
     def tracing(self) -> bool:
         return not core.trace_state_clean()
+
+    def graph(self) -> Hashable | None:
+        modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        return None if "jax._src.lax.control_flow.loops" in modules else 0
 
     def allocators(self) -> Iterator[Allocator]:
         # Not jax.devices(), which would start the back ends, or wait for another thread that is starting them.

@@ -1,12 +1,14 @@
 """Where Keras's phases and steps are, on any back end. Questions about tensors go to the back end's adapter."""
 
 import pkgutil
+from collections.abc import Hashable
 from typing import Any
 
 import keras
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
 from otel_framework.instrumentor import Framework, Hooks, Mode, subclasses
+from otel_framework_keras.accumulating import Accumulating
 from otel_framework_keras.executions import Executions
 
 BACK_ENDS = {"tensorflow": "TensorFlow", "jax": "Jax", "torch": "Torch"}
@@ -37,11 +39,13 @@ class Keras(Framework):
         hooks.checkpoint("keras.src.saving.saving_api:save_model")
         hooks.checkpoint("keras.src.saving.saving_api:save_weights")
         executions = Executions(hooks, self._on, self.rows)
+        accumulating = Accumulating(hooks, self._on, executions.steps)
         for method, stage in (("fit", "train"), ("evaluate", "test"), ("predict", "predict")):
             hooks.driver(f"keras:Model.{method}")
             hooks.no_batch(f"{_CALLBACKS}.on_{stage}_begin")
             hooks.batch_begins(f"{_CALLBACKS}.on_{stage}_batch_begin", "train" if stage == "train" else "eval")
-            hooks.batch_ends(f"{_CALLBACKS}.on_{stage}_batch_end", steps=executions.steps)
+            steps = accumulating.updates if stage == "train" else executions.steps
+            hooks.batch_ends(f"{_CALLBACKS}.on_{stage}_batch_end", steps=steps)
         # Data of unknown length runs out inside a batch, which then never ends.
         hooks.no_batch(f"{_CALLBACKS}.on_epoch_end")
 
@@ -70,6 +74,9 @@ class Keras(Framework):
 
     def tracing(self) -> bool:
         return self._beneath.tracing()
+
+    def graph(self) -> Hashable | None:
+        return self._beneath.graph()
 
     def shield(self, function: Any, *, callees: bool) -> None:
         self._beneath.shield(function, callees=callees)

@@ -7,6 +7,7 @@ from typing import Any
 import mindspore
 
 from otel_framework.instrumentor import Allocator, Does, Framework, Hooks, Memo, Mode, Profiler, Staged
+from otel_framework_mindspore import by_hand
 from otel_framework_mindspore.contents import does
 
 # The older name gives a warning wherever the newer exists.
@@ -31,7 +32,9 @@ class MindSpore(Framework):
         hooks.update("mindspore:nn.Optimizer.__call__")
         hooks.update("mindspore.experimental.optim.optimizer:Optimizer.__call__")
         hooks.forward("mindspore:nn.Cell.__call__", unless=self._is_more_than_a_model)
-        hooks.backward(f"{_API}:_PyNativeExecutor.grad")
+        hooks.backward(f"{_API}:_PyNativeExecutor.grad", weights=by_hand.mark_weights)
+        by_hand.attach(hooks)
+        self._by_hand = hooks.by_hand
         hooks.compute("mindspore:nn.Cell.compile_and_run", describe=self._cell)
         hooks.compute(f"{_API}:_JitExecutor.__call__", describe=self._jitted)
         # The Python methods of this name run at every call, and look in the cache.
@@ -51,13 +54,15 @@ class MindSpore(Framework):
 
     def _cell(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Staged:
         cell = args[0]
-        return Staged(cell, _name(cell), id(cell), args[1:], self._does(cell), cell)
+        return Staged(cell, _name(cell), id(cell), args[1:], self._does(cell) & ~Does.WRITE, cell)
 
     def _jitted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Staged:
         function, inputs = args[0].fn, args[1:]
         found = self._does(function)
         for each in inputs:  # such as `self`
             found |= 0 if isinstance(each, mindspore.Tensor | tuple | list | dict) else self._does(each)
+        if not self._by_hand.on:
+            found &= ~Does.WRITE
         return Staged(function, _name(function), id(function.__code__) ^ id(args[0].obj), inputs, found)
 
     def rows(self, value: Any) -> int | None:

@@ -24,11 +24,19 @@ def does(root: object) -> int:
             found |= Does.BACKWARD
         else:
             found |= Does.FORWARD if isinstance(each, nn.Cell) and each._params else 0
+            found |= Does.WRITE if _subtracts_in_place(each) else 0
             for used in _uses(each, each is root):
                 if id(used) not in seen and len(seen) < OBJECTS:
                     seen.add(id(used))
                     waiting.append(used)
     return found
+
+
+def _subtracts_in_place(subject: Any) -> bool:
+    """Not `assign` or `assign_add`, which also fill the buffers of gradient accumulation."""
+    if isinstance(subject, types.FunctionType) and not str(subject.__module__).startswith("mindspore"):
+        return not {"assign_sub", "AssignSub"}.isdisjoint(inspect.unwrap(subject).__code__.co_names)
+    return isinstance(subject, ops.AssignSub)
 
 
 def _uses(subject: Any, is_root: bool) -> Iterator[Any]:

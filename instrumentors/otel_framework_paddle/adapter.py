@@ -9,7 +9,7 @@ import paddle
 from paddle import in_dynamic_mode, is_grad_enabled  # as they are now, whichever APIs are traced later
 
 from otel_framework.instrumentor import Does, Framework, Hooks, Profiler, Staged, subclasses
-from otel_framework_paddle import readings
+from otel_framework_paddle import by_hand, readings
 
 _TRANSLATOR = "paddle.jit.dy2static.program_translator"
 _COLLECTIVES = "all_reduce all_gather alltoall barrier broadcast recv reduce reduce_scatter scatter send"
@@ -30,8 +30,9 @@ class Paddle(Framework):
         for kind in ("Single", "Multi"):
             hooks.fetch(f"paddle.io.dataloader.dataloader_iter:_DataLoaderIter{kind}Process.__next__")
         layers = hooks.forward("paddle:nn.Layer.__call__")
-        hooks.backward("paddle:Tensor.backward")
-        hooks.backward("paddle:autograd.backward", "paddle:autograd.backward_mode.backward")
+        hooks.backward("paddle:Tensor.backward", weights=by_hand.no_watch)
+        hooks.backward("paddle:autograd.backward", "paddle:autograd.backward_mode.backward", weights=by_hand.no_watch)
+        by_hand.attach(hooks)
         # Model.fit calls minimize, and never step.
         hooks.update_in_subclasses(
             "paddle:optimizer.Optimizer.__init__",
@@ -59,6 +60,7 @@ class Paddle(Framework):
 
         def step_aside(args: tuple[Any, ...]) -> None:
             if layers.on:
+                hooks.by_hand.stop()  # SOT would trace into the hooks on tensors' methods
                 hooks.withdraw(layers, "SOT would split its graphs there; to_static functions are timed instead")
                 paddle.framework.core.sot_setup_codes_with_graph((paddle.nn.Layer.__call__.__code__,))
 

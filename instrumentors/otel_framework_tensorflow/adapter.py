@@ -1,5 +1,6 @@
 """Where TensorFlow's phases are. Its layers and optimizers are Keras's, and that instrumentor hooks them."""
 
+from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
@@ -7,7 +8,7 @@ from tensorflow.python.eager import context, record
 from tensorflow.python.framework import errors, ops, versions
 
 from otel_framework.instrumentor import Framework, Hooks, Mode, Profiler, Staged
-from otel_framework_tensorflow import readings
+from otel_framework_tensorflow import by_hand, readings
 
 _DATA = "tensorflow.python.data.ops"
 _DISTRIBUTE = "tensorflow.python.distribute"
@@ -29,7 +30,8 @@ class TensorFlow(Framework):
         hooks.fetch(f"{_DATA}.iterator_ops:OwnedIterator.get_next_as_optional", size=lambda batch: None)
         for method in ("get_next", "get_next_as_optional"):
             hooks.fetch(f"{_DISTRIBUTE}.input_lib:DistributedIteratorBase.{method}", size=lambda batch: None)
-        hooks.backward("tensorflow.python.eager.backprop:GradientTape.gradient")
+        hooks.backward("tensorflow.python.eager.backprop:GradientTape.gradient", weights=by_hand.mark_sources)
+        by_hand.attach(hooks)
         hooks.compute(f"{_FUNCTIONS}.polymorphic_function:Function.__call__", describe=self._staged, steady=True)
         hooks.derive(f"{_FUNCTIONS}.polymorphic_function:Function.get_concrete_function")
         hooks.compute(f"{_FUNCTIONS}.concrete_function:ConcreteFunction.__call__", describe=self._staged, steady=True)
@@ -61,6 +63,14 @@ class TensorFlow(Framework):
     def tracing(self) -> bool:
         started = context._context  # executing_eagerly() comes to this, three calls deep
         return not (context.executing_eagerly() if started is None else started._thread_local_data.is_eager)
+
+    def graph(self) -> Hashable | None:
+        graph = ops.get_default_graph()
+        while getattr(graph, "is_control_flow_graph", False):
+            if type(graph).__name__.startswith("While"):
+                return None
+            graph = graph.outer_graph
+        return str(graph._graph_key)  # a function that creates variables is traced twice
 
     def agree(self, key: str, proposal: str) -> str | None:
         started = context.context_safe()

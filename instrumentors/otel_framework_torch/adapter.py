@@ -11,7 +11,7 @@ from torch._C import _has_torch_function_unary, _is_tracing
 from torch.compiler import is_compiling
 
 from otel_framework.instrumentor import Framework, Hooks, Placement, Profiler, Role, subclasses
-from otel_framework_torch import collectives, profiler, readings
+from otel_framework_torch import by_hand, collectives, profiler, readings
 from otel_framework_torch.parallelism import Parallelism
 
 
@@ -34,8 +34,11 @@ class Torch(Framework):
         # Global module hooks would break strict export, and per-module ones the Transformer's fast path.
         hooks.forward("torch:nn.Module.__call__")
         # Not Tensor.backward, which __torch_function__ tables know by its identity.
-        hooks.backward("torch:autograd.backward")
-        hooks.backward("torch:autograd.grad")
+        hooks.backward("torch:autograd.backward", weights=by_hand.watch)
+        hooks.backward("torch:autograd.grad", weights=by_hand.watch)
+        by_hand.attach(hooks)
+        if _optimizers_in_use():
+            hooks.by_hand.optimizer_exists()
         # Global optimizer hooks miss a compiled step, and a wrapper on the instance breaks LR schedulers.
         hooks.update_in_subclasses(
             "torch:optim.Optimizer._patch_step_function", "step", existing=_optimizers_in_use, part=_first_weight

@@ -12,13 +12,16 @@ from typing import Any
 
 from otel_framework import diagnostics
 from otel_framework.failure import Failure
+from otel_framework.recording.framework import Does
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.repeated_steps import skip_repeats
+from otel_framework.recording.weight_watch import WeightWatch, Written
 
 BATCH = 1024  # entries; more would pause the loop for longer, and set off the garbage collector in each batch
 EAGER_ENTRIES = 1024
 LOCK_SECONDS = 0.1
 ABANDONED_NS = 10**8
+WATCHED_FORWARDS = 16  # a write that comes after more forward passes has nothing to do with the gradient
 
 Action = Callable[..., Any]  # a method of Loop
 Fields = tuple[Any, ...]  # its arguments: numbers and names, never the job's objects
@@ -51,6 +54,8 @@ class EventBuffer:
         self.blocks: list[Block] = []
         self.held: Entry | None = None  # its fields are not known yet, so nothing after it is drained
         self.has_sized_batch = False
+        self.watch: WeightWatch | None = None  # where an update by hand may follow the latest backward pass
+        self._forwards_left = 0
         self._owner = threading.get_ident()
         self._drained = 0
         self._draining = False
@@ -63,6 +68,8 @@ class EventBuffer:
     # Writing
 
     def write(self, action: Action, *fields: Any) -> Entry:
+        if self.watch is not None:
+            self.look()
         self.entries.append(entry := (action, perf_counter_ns(), fields, None))
         if len(self.entries) > self.flush_threshold:
             self.drain()
@@ -86,6 +93,8 @@ class EventBuffer:
         """Start a phase whose fields are known only when it ends. What it returns is for `release`."""
         if not self.flush_threshold:
             self.loop.counter.ensure_started()
+        if self.watch is not None:
+            self.look()
         opening: Entry
         opening, outer = (action, perf_counter_ns(), [], None), self.suppressed_hooks
         try:
@@ -124,8 +133,47 @@ class EventBuffer:
     def finish(self, failure: Failure | None = None, at: int = 0) -> None:
         """Nothing more will come for now: the thread, the notebook cell or the job has ended, perhaps by `failure`."""
         self._drop_held()  # that call will never return
+        self._look_at_watch()
+        self.watch = None
         self.entries.append((Loop.finish, perf_counter_ns(), (failure, at), None))
         self.drain(live=self._owner == threading.get_ident())
+
+    # Updates by hand
+
+    def start_watch(self, watch: WeightWatch) -> None:
+        self.watch, self._forwards_left = watch, WATCHED_FORWARDS
+
+    def look(self) -> None:
+        """Record an update by hand, if there has been one since the last backward pass."""
+        if not self.suppressed_hooks & Does.FORWARD and self._look_at_watch() and not self.flush_threshold:
+            self.drain()
+
+    def _look_at_watch(self) -> bool:
+        with diagnostics.guard("looking for an update by hand"):
+            watch, self.watch = self.watch, None
+            if watch is not None and (written := watch.written()) is not None:
+                self.entries.append((Loop.updated_by_hand, perf_counter_ns(), written, None))
+                return True
+            self.watch = watch
+        return False
+
+    def end_watched_forward(self, opening: Entry) -> None:
+        """What a model writes to its own weights, as an embedding with a largest norm does, is no update."""
+        if opening[2][3] is None:  # the mode: a module without weights may be a compiled update
+            return
+        self._forwards_left -= 1
+        with diagnostics.guard("looking for an update by hand"):
+            watch, self.watch = self.watch, None
+            if watch is not None and self._forwards_left > 0:
+                watch.forget_writes()
+                self.watch = watch
+
+    def note_written(self, written: Written) -> None:
+        """One entry stands for the writes to all of a model's weights."""
+        for action, _, fields, _ in self.entries[-1:]:
+            if action is Loop.updated_by_hand and fields[1] <= written.plain:
+                return
+        self.write(Loop.updated_by_hand, *written)
 
     # Reading
 
@@ -157,6 +205,8 @@ class EventBuffer:
 
     def drain_from_any_thread(self) -> None:
         """Like `drain`, but it never waits long for the owner, which may be stuck on its device."""
+        if self._owner == threading.get_ident():
+            self.look()
         if self._lock.acquire(timeout=LOCK_SECONDS):
             try:
                 # At a threshold of 0 the owner is about to drain, and takes readings that we would lose.

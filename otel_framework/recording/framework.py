@@ -1,6 +1,6 @@
 """The questions that the core asks of a framework. An adapter overrides those that it can answer."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -16,6 +16,8 @@ class Does:
     """The parts of a step that a compiled function holds, as bits."""
 
     FORWARD, BACKWARD, UPDATE = 2, 4, 8
+    WRITE = 512  # it writes to weights by hand, which is an update if a gradient came first
+    ACCUMULATE = 1024  # it calls an optimizer that updates only once in several calls
 
 
 class Role(Enum):
@@ -104,6 +106,10 @@ class BaseFramework:
     def tracing(self) -> bool:
         """Whether calls on this thread build a graph instead of doing work."""
         return False
+
+    def graph(self) -> Hashable | None:
+        """While `tracing`: a value that differs between traces of one call. None in the body of a compiled loop."""
+        return 0
 
     def role(self, subject: object) -> Role:
         """Asked at a thread's first hooked call; `subject` is that call's first argument."""

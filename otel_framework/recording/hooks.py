@@ -12,7 +12,9 @@ from otel_framework.diagnostics import guard
 from otel_framework.failure import Failure
 from otel_framework.names import BACKWARD, CHECKPOINT, COLLECTIVE, COMPILE, COMPUTE, DATA, FORWARD, OPTIMIZER
 from otel_framework.recording import recorder
+from otel_framework.recording.accumulation import Accumulation
 from otel_framework.recording.batches import batch_size
+from otel_framework.recording.by_hand import ByHand, Watch
 from otel_framework.recording.event_buffer import Entry, EventBuffer, Fields
 from otel_framework.recording.framework import Arguments, BaseFramework, Keywords
 from otel_framework.recording.loop import Loop
@@ -34,6 +36,7 @@ class Hooks:
         self.framework = framework
         self.patches = Patches()
         self.inside_forward: Callable[[Any], Any] | None = None  # wraps a model's call, where layers are traced
+        self.by_hand = ByHand(framework)
         self._staging = Staging(framework, step_functions)
 
     # Phases
@@ -74,8 +77,15 @@ class Hooks:
 
         return self.patches.add(FORWARD, targets, make)
 
-    def backward(self, *targets: str) -> None:
-        self._add(BACKWARD, targets, EntrySpec(Loop.backward, Loop.pop, (self.framework.label,)))
+    def backward(self, *targets: str, weights: Watch | None = None) -> None:
+        """The call computes gradients. With `weights`, an update by hand may follow.
+
+        It is asked only while the job has no optimizer. It returns a watch on the weights, or None if the adapter's
+        hooks in `by_hand` see each write.
+        """
+        first = self.by_hand.observers(weights) if weights else None
+        spec = EntrySpec(Loop.backward, Loop.pop, (self.framework.label,), first=first)
+        self.patches.on_withdrawal(self._add(BACKWARD, targets, spec), self.by_hand.stop)
 
     def update(self, *targets: str) -> None:
         """The method is an optimizer's update."""
@@ -111,11 +121,21 @@ class Hooks:
 
             def created(args: Arguments, *outcome: object) -> None:
                 hook.calls -= 1  # doctor counts the updates
+                self.by_hand.optimizer_exists()
                 hook_updates(type(args[0]))
 
             return around(original, self.framework, hook, None, created)
 
         self.patches.add(OPTIMIZER, (target,), make, f"each optimizer's {' and '.join(methods)}")
+
+    def accumulate(self, *targets: str, accumulation: Callable[[Arguments], Accumulation | None]) -> None:
+        """The call, in or in place of an optimizer's update, may only add the gradients to earlier ones."""
+
+        def enter(args: Arguments, kwargs: Keywords) -> None:
+            if (found := accumulation(args)) is not None:
+                self._staging.accumulate(found)
+
+        self._around(STEP, targets, enter, None)
 
     def checkpoint(self, *targets: str, unless: Pick = lambda args, kwargs: False) -> None:
         """The call saves a checkpoint."""
@@ -209,11 +229,12 @@ class Hooks:
         """The call returns another form of the compiled function that `source` picks, which does the same."""
         self._around(COMPILE, (target,), *self._staging.deriving(source), title=title)
 
-    def sign(self, target: str, does: int) -> None:
-        """A compiled function that makes this call as it is traced `does` that part of a step."""
+    def sign(self, target: str, does: int, *, when: Pick | None = None) -> None:
+        """A compiled function that makes this call as it is traced `does` that part of a step, `when` that says so."""
 
         def note(args: Arguments, kwargs: Keywords) -> None:
-            local.seen.bits |= does
+            if when is None or (not local.seen.bits & does and self.framework.tracing() and when(args, kwargs)):
+                local.seen.bits |= does
 
         self._around(COMPUTE, (target,), note, None)
 
@@ -238,8 +259,8 @@ class Hooks:
         fields = kind, self.framework.name
         self.patches.add(STEP, (target,), lambda call, hook: announcing(call, self.framework, hook, fields, None))
 
-    def batch_ends(self, target: str, *, steps: Callable[[Arguments], int]) -> None:
-        """The call says that the batch has ended. It held so many `steps`."""
+    def batch_ends(self, target: str, *, steps: Callable[[Arguments], int | None]) -> None:
+        """The call says that the batch has ended. It held so many `steps`, or None if it was only a micro-batch."""
         self.patches.add(STEP, (target,), lambda call, hook: announcing(call, self.framework, hook, None, steps))
 
     def no_batch(self, target: str) -> None:
@@ -283,9 +304,11 @@ class Hooks:
         self.patches.withdraw(hook, reason)
 
     def _updating(self, pick: Pick | None, part: Pick | None = None) -> EntrySpec:
-        label = self.framework.label
+        label, by_hand = self.framework.label, self.by_hand
 
         def before(buffer: EventBuffer, args: Arguments, kwargs: Keywords) -> Fields:
+            if by_hand.on:  # the optimizer is older than our hooks
+                by_hand.optimizer_exists()
             optimizer = pick(args, kwargs) if pick else args[0]
             return label, id(optimizer), type(optimizer).__name__, id(part(args, kwargs)) if part else 0
 

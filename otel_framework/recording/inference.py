@@ -27,6 +27,8 @@ class Inference(Timeline):
         self.leading_phases: set[str] = set()  # the user's phases that come before a step's forward pass
         self.previous_optimizers: frozenset[int] = frozenset()  # those of the training step before `last`
         self.opener: int | None = None  # that of the latest training step
+        self.model_records = False  # a model has recorded gradients since the latest backward pass
+        self.through_model = False  # that pass went through a model
 
     # Fetches
 
@@ -83,6 +85,8 @@ class Inference(Timeline):
         draft = self.draft
         if (self.counter.explicit or self.drivers) and self._between_blocks():
             return None
+        if mode is not None and mode[0]:
+            self.model_records = True
         if draft is not None and draft.undecided and mode is not None:
             draft = self._enter_closure(draft, self._ends_evaluation(draft, model, mode, size))
         if self.suppressed_hooks or self.declared or (draft is not None and draft.trains):
@@ -136,6 +140,7 @@ class Inference(Timeline):
                 self._take_batch(draft, framework, None)
             draft.trains = draft.differentiated = True
             draft.sized = False
+            self.through_model, self.model_records = self.model_records, False
         return self.push(BACKWARD, None, SUPPRESSES[BACKWARD])
 
     def update(self, framework: str, optimizer: int, name: str, part: int = 0) -> Frame | None:
@@ -160,13 +165,29 @@ class Inference(Timeline):
             if not draft.undecided:
                 draft.trains = draft.differentiated = True
         frame = self.push(OPTIMIZER, name, SUPPRESSES[OPTIMIZER])
-        frame.optimizer, frame.part = optimizer, part
+        frame.optimizer, frame.part, frame.accumulates = optimizer, part, False
         return frame
+
+    def accumulate(self) -> None:
+        """The optimizer that is running will not update this time."""
+        for frame in self.stack:
+            if frame.phase == OPTIMIZER:
+                frame.accumulates = True
+
+    def updated_by_hand(self, weights: frozenset[int], plain: bool) -> None:
+        """The job has written to `weights`, at some time since the last entry. The fields are those of `Written`."""
+        draft = self.draft
+        if draft is None or not draft.differentiated or self.declared or self.drivers or self.counter.explicit:
+            return
+        if not (plain and self.through_model):
+            self._end_update(weights, frozenset())
 
     def compute(
         self, does: int, framework: str, key: int, name: str, mode: Mode | None, size: int | None
     ) -> Frame | None:
         """A compiled function is called. It ends with `updated` if it `does` an update."""
+        if does & Does.WRITE and not does & Does.BACKWARD:
+            does = Does.UPDATE if self.draft is not None and self.draft.differentiated else 0
         if does == Does.FORWARD:
             return self.forward(framework, key, name, mode, size)
         if does == Does.UPDATE and self.draft is not None and self.draft.differentiated:
@@ -184,15 +205,16 @@ class Inference(Timeline):
                 self._take_batch(draft, framework, size)
             draft.trains = draft.differentiated = True
             draft.sized = False
+            self.through_model, self.model_records = bool(does & Does.FORWARD), False
         frame = self.push(COMPUTE, name, SUPPRESSES[COMPUTE])
-        frame.optimizer, frame.part = key, 0
+        frame.optimizer, frame.part, frame.accumulates = key, 0, False
         return frame
 
     def updated(self, frame: Frame, failure: Failure | None) -> None:
         self.pop(frame, failure)
         if (draft := self.draft) is not None and draft.undecided:
             self._enter_closure(draft, False)
-        if failure is None and not self.declared:
+        if failure is None and not self.declared and not frame.accumulates:
             self._end_update(frozenset((frame.optimizer,)), frozenset((frame.part,)))
 
     def _end_update(self, optimizers: frozenset[int], parts: frozenset[int]) -> None:

@@ -1,13 +1,14 @@
 """One thread's loop: inferred steps, those that the user marks or the framework announces, and how it ends."""
 
 from otel_framework.failure import Failure
-from otel_framework.names import DATA, EVAL
+from otel_framework.names import DATA, EVAL, TRAIN
 from otel_framework.recording.inference import Inference
 from otel_framework.recording.step import StepDraft
 
 
 class Loop(Inference):
     finished_at = 0
+    accumulated_samples = 0  # of the announced micro-batches that wait for their update
 
     # step()
 
@@ -65,19 +66,31 @@ class Loop(Inference):
     def begin_batch(self, kind: str, framework: str) -> None:
         if self.drivers and not self.counter.explicit:
             self.counter.ensure_started()
+            if self.draft is not None and self.draft.accumulates and kind != TRAIN:
+                self.end_batch(0)
             draft = self._open()
             draft.kind, draft.framework, draft.worked = kind, framework, True
             self.declared = True
 
-    def end_batch(self, steps: int) -> None:
+    def end_batch(self, steps: int | None) -> None:
+        """With None, it was a micro-batch, and its step goes on. With 0, it was no batch."""
         draft = self.draft
         if not self.drivers or self.counter.explicit or draft is None:
             return
-        if steps and self.declared:
+        if steps != 0 and self.declared:
             draft.loaded_samples += sum(filter(None, self.batches))
-            draft.steps, draft.sealed, draft.end = steps, True, self.now
-            self.count(draft, draft.kind)
-        elif self.last is not None:
+            draft.end = self.now
+            if steps is None:
+                # Kept apart from the draft, since accumulation goes on across the end of an epoch, and a draft cannot.
+                self.accumulated_samples += draft.samples
+                draft.loaded_samples = draft.passed_samples = 0
+                draft.accumulates, draft.trains, draft.sized = True, True, False
+            else:
+                if draft.kind == TRAIN:
+                    draft.loaded_samples, self.accumulated_samples = draft.samples + self.accumulated_samples, 0
+                draft.steps, draft.sealed = steps, True
+                self.count(draft, draft.kind)
+        elif self.last is not None and (self.last.kind == TRAIN or not draft.accumulates):
             self.last.absorb(draft)
             self.draft = None
         else:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from otel_framework.failure import Failure
 from otel_framework.names import COMPILE, COMPUTE, OTHER, TRAIN
 from otel_framework.position import Position
+from otel_framework.recording.accumulation import TracedCalls
 from otel_framework.recording.event_buffer import EventBuffer
 from otel_framework.recording.framework import Role, frameworks
 from otel_framework.recording.interfaces import StepSink
@@ -14,6 +15,7 @@ from otel_framework.recording.loop import Loop
 from otel_framework.recording.step_counter import StepCounter
 from otel_framework.recording.thread_buffers import ThreadBuffers, current_task
 from otel_framework.recording.timeline import BITS, EVERYTHING, IN_BACKWARD
+from otel_framework.recording.weight_watch import WeightWatch
 
 
 class ThreadPosition(NamedTuple):
@@ -143,9 +145,13 @@ class Recorder(StepCounter):
 
 class _NoBuffer:
     live = False
+    watch: WeightWatch | None = None
 
     def __init__(self, suppressed_hooks: int) -> None:
         self.suppressed_hooks = suppressed_hooks
+
+    def look(self) -> None:
+        pass
 
 
 _UNBOUND = _NoBuffer(0)
@@ -154,6 +160,9 @@ _SILENT = _NoBuffer(EVERYTHING)
 
 class Seen:
     bits = 0  # of the hooks that have fired inside the current compiled call
+    accumulated: TracedCalls | None = None  # there too; it holds only while `bits` has ACCUMULATE
+    defers_step = False  # the next gradient is a micro-batch, in a framework where it would otherwise be a step
+    restoring = False  # saved weights are being loaded
 
 
 class _Local(threading.local):

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from otel_framework.failure import Failure
 from otel_framework.names import COMPILE, COMPUTE
+from otel_framework.recording.accumulation import Accumulation, TracedCalls
 from otel_framework.recording.batches import batch_size
 from otel_framework.recording.event_buffer import EventBuffer, Fields
 from otel_framework.recording.framework import Arguments, BaseFramework, Does, Keywords
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.memo import Memo
-from otel_framework.recording.recorder import local
+from otel_framework.recording.recorder import current_buffer, local
 from otel_framework.recording.timeline import BITS, SUPPRESSES
 from otel_framework.recording.wrapping import Hook, bind, hide_our_frames
 
@@ -21,7 +22,7 @@ VARIANTS = 32
 _BIT, _SUPPRESSES = BITS[COMPUTE], SUPPRESSES[COMPUTE]
 _FLAGS = frozenset((bool, str))
 _UNKNOWN: Fields = (0, "", 0, "", None, None)
-_WORK = Does.FORWARD | Does.BACKWARD | Does.UPDATE
+_WORK = Does.FORWARD | Does.BACKWARD | Does.UPDATE | Does.WRITE | Does.ACCUMULATE
 
 
 class Staged(NamedTuple):
@@ -41,11 +42,13 @@ Describe = Callable[[Arguments, Keywords], Staged]
 class TracedPhases:
     """What a function does. A flag among its arguments, as in `step(batch, train=False)`, may change that."""
 
-    def __init__(self, latest: int = 0) -> None:
-        self.latest = latest
+    def __init__(self, latest: int = 0, accumulated: TracedCalls | None = None) -> None:
+        self.latest, self.accumulated = latest, accumulated
         self._by_flags: dict[Arguments, int] = {}
 
     def learn(self, args: Arguments, kwargs: Keywords, seen: int) -> int:
+        if seen & Does.ACCUMULATE:
+            self.accumulated = local.seen.accumulated
         flags: Arguments = ()
         for each in (*args, *kwargs.values()):
             if type(each) in _FLAGS:
@@ -76,6 +79,7 @@ class Staging:
     def __init__(self, framework: BaseFramework, step_functions: Collection[str]) -> None:
         self._framework, self._step_functions = framework, step_functions
         self._steady: dict[int, _Steady] = {}  # by the identity of the call's first argument
+        self._accumulates = False  # if so, calls of one function differ, and none is steady
 
     def wrap(self, original: Any, hook: Hook, describe: Describe, steady: bool) -> Callable[..., Any]:
         framework, known = self._framework, self._steady
@@ -139,22 +143,57 @@ class Staging:
         """The fields for `Loop.compute`, and the method that ends its phase."""
         framework, seen, (function, name, key, inputs, known, model) = self._framework, local.seen, staged
         traced = seen.bits
-        does = shown = _traced_phases(function).learn(args, kwargs, traced) | known
+        phases = _traced_phases(function)
+        does = shown = phases.learn(args, kwargs, traced) & ~Does.ACCUMULATE | known
         seen.bits = outer_seen | does
-        if name in self._step_functions or (framework.gradient_is_a_step and does & Does.BACKWARD):
+        if does & Does.WRITE or (framework.gradient_is_a_step and does & Does.BACKWARD):
             does |= Does.UPDATE
-        if self._step_functions and name not in self._step_functions:
-            does &= ~Does.UPDATE
+        updates = bool(does & Does.UPDATE)
+        if phases.latest & Does.ACCUMULATE or seen.defers_step:
+            updates = self._updates_now(updates, phases.accumulated if phases.latest & Does.ACCUMULATE else None)
+        if self._step_functions:
+            updates = name in self._step_functions
+            does = does & ~(Does.UPDATE | Does.WRITE) | (Does.UPDATE if updates else 0)
         mode = framework.mode(model, args, kwargs) if does == Does.FORWARD else None
         counts_samples = bool(does) and inputs is not None
-        fields, end = (does, framework.label, key, name, mode), Loop.updated if does & Does.UPDATE else Loop.pop
+        fields, end = (does, framework.label, key, name, mode), Loop.updated if updates else Loop.pop
+        varies = does == Does.FORWARD or self._accumulates or phases.latest & Does.ACCUMULATE
         if traced:
             self._steady.clear()
-        elif subject is not None and does != Does.FORWARD and not kwargs and _FLAGS.isdisjoint(map(type, args)):
+        elif subject is not None and not varies and not kwargs and _FLAGS.isdisjoint(map(type, args)):
             identity, forget = id(subject), self._steady.pop
             alive = weakref.ref(subject, lambda _: forget(identity, None))
             self._steady[identity] = _Steady(alive, shown, (*fields, None), end, counts_samples)
         return (*fields, batch_size(inputs, framework.rows) if counts_samples and not sized else None), end
+
+    def accumulate(self, accumulation: Accumulation, calls: int = 1) -> None:
+        """An optimizer that accumulates is called, directly or by a compiled function that takes no gradient."""
+        framework, seen = self._framework, local.seen
+        if not self._accumulates:
+            self._accumulates = True
+            self._steady.clear()
+        if not framework.tracing():
+            updates = accumulation.advance(calls)
+            if framework.gradient_is_a_step:
+                seen.defers_step = not accumulation.next_call_is_a_step()
+            elif not updates and (buffer := current_buffer()) is not None:
+                buffer.write(Loop.accumulate)
+        elif (graph := framework.graph()) is not None:  # how often a compiled loop goes round is not known
+            earlier = seen.accumulated if seen.bits & Does.ACCUMULATE else None
+            if earlier is None or earlier.graph != graph:
+                seen.accumulated = TracedCalls(accumulation, graph, calls)
+            elif earlier.accumulation is accumulation:
+                seen.accumulated = TracedCalls(accumulation, graph, earlier.calls + calls)
+            seen.bits |= Does.ACCUMULATE
+
+    def _updates_now(self, may_update: bool, traced: TracedCalls | None) -> bool:
+        """Whether this call of a function ends a step, in a job where only some calls do."""
+        if may_update and not self._framework.tracing():
+            local.seen.defers_step = False
+            return traced is not None and traced.accumulation.advance(traced.calls) > 0
+        if traced is not None:
+            self.accumulate(traced.accumulation, traced.calls)
+        return may_update
 
     def deriving(self, source: Callable[[Arguments], object]) -> tuple[Callable[..., Any], Callable[..., None]]:
         """For a call that traces or compiles a function ahead of time, and returns another form of it."""
@@ -169,6 +208,6 @@ class Staging:
             traced_phases, args, kwargs, outer_seen = token
             seen, local.seen.bits = local.seen.bits, outer_seen
             self._steady.clear()
-            _traced_phases.set(result, TracedPhases(traced_phases.learn(args, kwargs, seen)))
+            _traced_phases.set(result, TracedPhases(traced_phases.learn(args, kwargs, seen), traced_phases.accumulated))
 
         return enter, leave

@@ -114,6 +114,7 @@ class StepDraft:
     mode: Mode | None = None
     trains: bool = False
     differentiated: bool = False
+    accumulates: bool = False  # it holds an announced micro-batch
     sealed: bool = False  # no further optimizer can join it
     optimizers: frozenset[int] = frozenset()
     parts: frozenset[int] = frozenset()  # the groups of parameters that its optimizers have updated

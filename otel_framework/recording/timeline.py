@@ -52,7 +52,19 @@ _ROUTINE = frozenset({DATA, FORWARD, BACKWARD, OPTIMIZER, COMPUTE, COLLECTIVE})
 class Frame:
     """An open phase."""
 
-    __slots__ = ("inner", "key", "mark", "opening", "optimizer", "outer_suppressed", "part", "phase", "start", "target")
+    __slots__ = (
+        "accumulates",
+        "inner",
+        "key",
+        "mark",
+        "opening",
+        "optimizer",
+        "outer_suppressed",
+        "part",
+        "phase",
+        "start",
+        "target",
+    )
 
     opening: object  # the buffer's entry for its start
     phase: str
@@ -62,6 +74,7 @@ class Frame:
     inner: int  # time taken by the phases inside it
     outer_suppressed: int
     optimizer: int  # the identity of the optimizer or compiled function
+    accumulates: bool  # the optimizer only adds the gradients to earlier ones
     part: int  # which of the optimizer's parameters it updates
     mark: object  # of its start, on the device
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from otel_framework import diagnostics
 from otel_framework.failure import Failure
+from otel_framework.names import FORWARD
 from otel_framework.recording.event_buffer import NO_FAILURE, Action, Entry, EventBuffer, Fields
 from otel_framework.recording.framework import Arguments, BaseFramework, Keywords
 from otel_framework.recording.loop import Loop
@@ -55,13 +56,15 @@ class EntrySpec(NamedTuple):
     end: Action
     before: Fields | Callable[[EventBuffer, Arguments, Keywords], Fields | None] = ()
     after: Callable[[EventBuffer, Any], Fields] | None = None
+    first: list[Enter] | None = None  # while it holds a function, that sees every call, recorded or not
 
 
 def wrap(original: Any, framework: BaseFramework, hook: Hook, spec: EntrySpec) -> Callable[..., Any]:
     bit, suppresses, compiling = BITS[hook.purpose], SUPPRESSES[hook.purpose], framework.compiling
     sign = bit if framework.stages else 0
     tracing = framework.tracing if hook.purpose in framework.traced else None
-    begin, end, before, after = spec
+    begin, end, before, after, first = spec
+    is_forward = hook.purpose == FORWARD
     fixed, describe = (None, before) if callable(before) else (before, None)
 
     # A plain closure: wrapt's proxies break pickling and add graph breaks. It inlines `EventBuffer.begin` and `end`,
@@ -72,12 +75,17 @@ def wrap(original: Any, framework: BaseFramework, hook: Hook, spec: EntrySpec) -
             return original(*args, **kwargs)
         if sign:
             local.seen.bits |= sign
+        if first and hook.on:
+            for each in first:
+                each(args, kwargs)
         buffer: Any = local.buffer
-        opening, outer = None, 0
+        opening, outer, watch = None, 0, None
         try:  # around our own lines too, since an interrupt there must not leave the phase open
             if not buffer.suppressed_hooks & bit and hook.on:
                 try:
                     if not (tracing and tracing()) and (buffer.live or (buffer := bind(args, bit))):
+                        if (watch := buffer.watch) is not None:
+                            buffer.look()
                         fields = describe(buffer, args, kwargs) if describe else fixed
                         if fields is not None:
                             hook.calls += 1
@@ -93,11 +101,13 @@ def wrap(original: Any, framework: BaseFramework, hook: Hook, spec: EntrySpec) -
             if opening is not None:
                 now, fields = perf_counter_ns(), NO_FAILURE
                 buffer.suppressed_hooks &= outer
-                if after is not None:
-                    try:
+                try:
+                    if watch is not None and is_forward:
+                        buffer.end_watched_forward(opening)
+                    if after is not None:
                         fields = after(buffer, result)
-                    except Exception as error:
-                        hook.failed(error)
+                except Exception as error:
+                    hook.failed(error)
                 buffer.entries.append((end, now, fields, opening))
                 if len(buffer.entries) > buffer.flush_threshold:
                     buffer.drain()
@@ -109,7 +119,8 @@ def wrap(original: Any, framework: BaseFramework, hook: Hook, spec: EntrySpec) -
         return result
 
     framework.shield(wrapper, callees=False)
-    for callee in (tracing, describe, after, bind, hide_our_frames, _write_failure, Hook.failed, EventBuffer.drain):
+    methods = Hook.failed, EventBuffer.drain, EventBuffer.look, EventBuffer.end_watched_forward
+    for callee in (tracing, describe, after, bind, hide_our_frames, _write_failure, *methods, *(first or ())):
         if callee is not None:
             framework.shield(callee, callees=True)
     return wrapper
@@ -155,7 +166,11 @@ def around(
 
 
 def announcing(
-    original: Any, framework: BaseFramework, hook: Hook, begins: Fields | None, steps: Callable[[Arguments], int] | None
+    original: Any,
+    framework: BaseFramework,
+    hook: Hook,
+    begins: Fields | None,
+    steps: Callable[[Arguments], int | None] | None,
 ) -> Callable[..., Any]:
     """A batch of so many `steps` has ended before the call, or one `begins` after it."""
 

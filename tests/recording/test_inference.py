@@ -34,6 +34,7 @@ words = st.text(sorted(CALLS.keys() - {"["}), max_size=6) | st.sampled_from(
         "tFBO",
         "aFBO",
         "Cs",
+        *("FBH", "DFBDFBH", "FBHFBJ", "BX", "FBX", "GW", "mmC", "FB(+)FBO", "<DC-<DC>", "<DC-0{Ds>"),
     ]
 )
 programs = st.builds(
@@ -61,7 +62,9 @@ def test_the_short_cut_for_regular_steps_changes_no_total(program, batch):
     assert figures(infer(program, batch=batch)[0]) == figures(infer(program, "all", batch=1)[0])
 
 
-@pytest.mark.parametrize(("first", "step"), [("", "DFBO"), ("", "C"), ("[", "<DC>")])
+@pytest.mark.parametrize(
+    ("first", "step"), [("", "DFBO"), ("", "C"), ("[", "<DC>"), ("", "DFBH"), ("", "mC"), ("[", "<DC-<DC>")]
+)
 def test_regular_steps_take_the_short_cut(monkeypatch, first, step):
     closed, close = [], StepAggregator.close
     monkeypatch.setattr(
@@ -110,6 +113,15 @@ def test_steps_never_overlap_and_hold_their_phases(program):
         pytest.param("sC" * 9, 9, 0, 0, id="a compiled teacher"),
         pytest.param("eFBO" * 9, 9, 27, 0, id="a model that is its own teacher"),
         pytest.param("FBO" * 3 + "tFBO" * 6, 9, 72, 0, id="a teacher after warm-up"),
+        pytest.param("FBH" * 9, 9, 72, 0, id="by hand"),
+        pytest.param("DFBDFBHH" * 9, 9, 144, 0, id="by hand, with accumulation"),
+        pytest.param("FBHFBJ" * 9, 9, 72, 0, id="two models by hand"),
+        pytest.param("BX" * 9, 9, 0, 0, id="plain tensors by hand"),
+        pytest.param("FBX" * 9, 0, 0, 0, id="an adversarial input"),
+        pytest.param("fHW" * 9, 0, 0, 9, id="writes that follow no gradient"),
+        pytest.param("GGW" * 9, 9, 144, 0, id="a compiled update by hand"),
+        pytest.param("FB(+)FBO" * 9, 9, 144, 0, id="an optimizer that accumulates"),
+        pytest.param("[" + "<DC-<DC><DC-0{Ds><DC>" * 3 + "]", 6, 96, 3, id="accumulation across an evaluation"),
     ],
 )
 def test_counts(program, steps, samples, evaluations):

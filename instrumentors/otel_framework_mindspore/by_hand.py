@@ -1,0 +1,30 @@
+"""Sees writes to the parameters that a gradient was asked for, in PyNative mode."""
+
+from typing import Any
+
+from otel_framework.instrumentor import Hooks, Memo, Written
+
+# The primitives, and not `ops.assign` and its like: a wrapper on those crashes bytecode capture.
+PRIMITIVES = "Assign", "AssignSub", "AssignAdd"
+METHODS = "set_data", "assign_value", "sub_", "add_", "copy_", "__setitem__"
+
+_marks: Memo[Written | None] = Memo(lambda parameter: None)
+
+
+def attach(hooks: Hooks) -> None:
+    for primitive in PRIMITIVES:
+        target = f"mindspore:ops.{primitive}.__call__"
+        hooks.by_hand.write(target, written=lambda args, kwargs: _marks(args[1] if args[1:] else kwargs["variable"]))
+    for method in METHODS:
+        hooks.by_hand.write(f"mindspore:Parameter.{method}", written=lambda args, kwargs: _marks(args[0]))
+    for base in ("mindspore:nn.Optimizer", "mindspore.experimental.optim.optimizer:Optimizer"):
+        hooks.watch(f"{base}.__init__", after=lambda args: hooks.by_hand.optimizer_exists())
+
+
+def mark_weights(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    weights = args[3] if args[3:] else None
+    if weights is not None:
+        parameters = weights if isinstance(weights, tuple | list) else (weights,)
+        written = Written(frozenset(map(id, parameters)))
+        for parameter in parameters:
+            _marks.set(parameter, written)
