@@ -34,9 +34,13 @@ def does(root: object) -> int:
 
 def _subtracts_in_place(subject: Any) -> bool:
     """Not `assign` or `assign_add`, which also fill the buffers of gradient accumulation."""
-    if isinstance(subject, types.FunctionType) and not str(subject.__module__).startswith("mindspore"):
+    if isinstance(subject, types.FunctionType) and _is_the_jobs(subject):
         return not {"assign_sub", "AssignSub"}.isdisjoint(inspect.unwrap(subject).__code__.co_names)
     return isinstance(subject, ops.AssignSub)
+
+
+def _is_the_jobs(function: Any) -> bool:
+    return str(function.__module__).partition(".")[0] != "mindspore"
 
 
 def _uses(subject: Any, is_root: bool) -> Iterator[Any]:
@@ -47,7 +51,7 @@ def _uses(subject: Any, is_root: bool) -> Iterator[Any]:
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # not bound yet
                 yield cell.cell_contents
-        if not function.__module__.startswith("mindspore"):
+        if _is_the_jobs(function):
             yield from (
                 function.__globals__[name] for name in function.__code__.co_names if name in function.__globals__
             )

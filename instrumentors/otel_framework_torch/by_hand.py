@@ -16,7 +16,7 @@ from torch.nn import Parameter
 from otel_framework.instrumentor import Hooks, WeightWatch, Written
 
 WEIGHTS = 8  # those nearest to the loss stand for the rest
-NODES, MOST_NODES = 128, 4096  # of the graph, once a parameter has been found, and until then
+NODES, MOST_NODES = 128, 4096  # of the graph, once a leaf has been found, and until then
 ALIASES = 64
 
 _PLAIN = Written(frozenset((0,)), plain=True)  # such tensors may be made anew in each step, so they have no identity
@@ -110,7 +110,7 @@ def _leaves(outputs: Any) -> tuple[list[Tensor], list[Tensor]]:
                 if following is not None and following not in seen:
                     seen.add(following)
                     nodes.append(following)
-        if len(parameters) >= WEIGHTS or visited >= (NODES if parameters else MOST_NODES):
+        if len(parameters) >= WEIGHTS or visited >= (NODES if parameters or others else MOST_NODES):
             break
     return parameters, others[:WEIGHTS]
 
