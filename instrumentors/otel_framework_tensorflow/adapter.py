@@ -70,7 +70,7 @@ class TensorFlow(Framework):
             if type(graph).__name__.startswith("While"):
                 return None
             graph = graph.outer_graph
-        return str(graph._graph_key)  # a function that creates variables is traced twice
+        return id(graph)  # a function that creates variables is traced twice
 
     def agree(self, key: str, proposal: str) -> str | None:
         started = context.context_safe()
