@@ -18,14 +18,14 @@ class SettingError(ValueError):
     """A variable's value cannot be used. The message names the variable and what it takes."""
 
 
-def _spelt(text: str) -> str:
+def _normalized(text: str) -> str:
     """`none` for `off` and `false` too."""
     return NONE if text.lower() in (NONE, "off", "false") else text
 
 
 def one_of(*choices: str, **aliases: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
-        if (choice := aliases.get(text.lower(), _spelt(text).lower())) not in choices:
+        if (choice := aliases.get(text.lower(), _normalized(text).lower())) not in choices:
             raise ValueError(f"one of {', '.join(choices)}")
         return choice
 
@@ -65,11 +65,11 @@ def size_in(unit: str) -> Callable[[str], float]:
 def _time_limit(text: str) -> float | None:
     if not text:
         return None
-    return LARGEST if _spelt(text) == NONE else seconds(text)
+    return LARGEST if _normalized(text) == NONE else seconds(text)
 
 
 def _port(text: str) -> int | None:
-    if not text or _spelt(text) == NONE:
+    if not text or _normalized(text) == NONE:
         return None
     if not (text.isdecimal() and len(text) < 6 and int(text) < 2**16):
         raise ValueError("a port number")
@@ -77,15 +77,15 @@ def _port(text: str) -> int | None:
 
 
 def _path(text: str) -> str:
-    return os.path.expanduser(_spelt(text))
+    return os.path.expanduser(_normalized(text))
 
 
 def _folder(text: str) -> str | None:
-    return None if _spelt(text) == NONE else _path(text)
+    return None if _normalized(text) == NONE else _path(text)
 
 
 def _apis(text: str) -> str:
-    return "" if _spelt(text) == NONE else text
+    return "" if _normalized(text) == NONE else text
 
 
 def _run_id(text: str) -> str:
@@ -99,7 +99,7 @@ def _names(text: str) -> frozenset[str]:
 
 
 def _kinds(text: str) -> frozenset[str] | None:
-    return _names(_spelt(text).lower().replace("-", "_")) - {NONE} if text else None
+    return _names(_normalized(text).lower().replace("-", "_")) - {NONE} if text else None
 
 
 def read(variable: str, parse: Callable[[str], T], default: str = "") -> T:

@@ -25,8 +25,8 @@ def why_no_steps(process: Snapshot) -> str:
     if calls[BACKWARD]:
         passes = wording.count(calls[BACKWARD], "backward pass")
         if process.status == RUNNING:
-            return f"there has been no optimizer update yet, after {passes}"
-        return f"no optimizer update followed {passes}; an update written by hand cannot be seen"
+            return f"there has been no update yet, after {passes}"
+        return f"no update of the weights followed {passes}"
     if calls[COMPUTE] and not process.totals.eval.steps:
         return (
             f"{wording.count(calls[COMPUTE], 'compiled call')} ran, but none was found to update the model; "

@@ -183,6 +183,8 @@ def _notes(rank: Snapshot) -> list[str]:
     if (between := rank.between_steps_s or 0) > max(1, NOTABLE_SHARE * in_steps):
         share = wording.share(between / (between + in_steps))
         notes.append(f"{wording.duration(between)} ({share}) went by between marked steps. The rates leave it out.")
+    if rank.concurrent_steps:
+        notes.append("Steps ran side by side, in several threads or asyncio tasks. The rates are those of one of them.")
     return notes
 
 

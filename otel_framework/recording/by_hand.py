@@ -12,7 +12,7 @@ from otel_framework import diagnostics
 from otel_framework.recording import recorder
 from otel_framework.recording.framework import Arguments, BaseFramework, Does, Keywords
 from otel_framework.recording.patching import Patches
-from otel_framework.recording.recorder import current_buffer, local
+from otel_framework.recording.recorder import bound_buffer, current_buffer, local
 from otel_framework.recording.timeline import IN_BACKWARD
 from otel_framework.recording.weight_watch import WeightWatch, Written
 from otel_framework.recording.wrapping import Enter, Hook, around
@@ -69,13 +69,13 @@ class ByHand:
 
     def note(self, written: Written) -> None:
         """The calling thread is about to write to these weights."""
-        buffer: Any = local.buffer
+        buffer = bound_buffer()
         if local.seen.restoring:
             return
         if self._framework.tracing():
             if not (written.plain and local.seen.bits & Does.FORWARD):
                 local.seen.bits |= Does.WRITE
-        elif buffer.live and not buffer.suppressed_hooks & Does.FORWARD:
+        elif buffer is not None and not buffer.suppressed_hooks & Does.FORWARD:
             buffer.note_written(written)
 
     @staticmethod
@@ -135,7 +135,7 @@ def _observed(
     sets: Callable[[Any, Any], None],
 ) -> object:
     class Observed:
-        """Passes for the original descriptor, which compilers and tables of overrides know by its identity."""
+        """Looks like the original descriptor, which compilers and tables of overrides know by its identity."""
 
         def __get__(self, tensor: Any, owner: type | None = None) -> Any:
             if tensor is None:

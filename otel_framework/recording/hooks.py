@@ -20,7 +20,7 @@ from otel_framework.recording.framework import Arguments, BaseFramework, Keyword
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.memo import Memo
 from otel_framework.recording.patching import Patches
-from otel_framework.recording.recorder import current_buffer, local
+from otel_framework.recording.recorder import bound_buffer, current_buffer, local
 from otel_framework.recording.staging import Describe, Staging
 from otel_framework.recording.step import Collective
 from otel_framework.recording.timeline import BITS, SUPPRESSES
@@ -164,7 +164,7 @@ class Hooks:
         def enter(
             args: Arguments, kwargs: Keywords
         ) -> tuple[EventBuffer, list[tuple[Entry, int]], Callable[[], None]] | None:
-            buffer: Any = local.buffers and current_buffer()
+            buffer: Any = bound_buffer()
             opened: list[tuple[Entry, int]] = []
 
             def begin(name: str, size: int | None) -> None:

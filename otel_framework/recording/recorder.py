@@ -193,6 +193,11 @@ def current_buffer(subject: object = None) -> EventBuffer | None:
     return buffer
 
 
+def bound_buffer() -> EventBuffer | None:
+    """As `current_buffer`, but a thread that has recorded nothing is given none."""
+    return None if local.buffers is None and not local.buffer.live else current_buffer()
+
+
 def expect_a_task_switch(buffer: EventBuffer) -> None:
     """A task may await inside a phase that suppresses hooks, and must not suppress those of the other tasks."""
     if current_task() is not None:

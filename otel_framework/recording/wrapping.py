@@ -11,7 +11,7 @@ from otel_framework.names import FORWARD
 from otel_framework.recording.event_buffer import NO_FAILURE, Action, Entry, EventBuffer, Fields
 from otel_framework.recording.framework import Arguments, BaseFramework, Keywords
 from otel_framework.recording.loop import Loop
-from otel_framework.recording.recorder import current_buffer, local
+from otel_framework.recording.recorder import bound_buffer, current_buffer, local
 from otel_framework.recording.timeline import BITS, SUPPRESSES
 from otel_framework.stacks import is_ours
 
@@ -178,7 +178,7 @@ def announcing(
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         buffer: Any = local.buffer
         if not buffer.live:  # without a buffer, no driver is running
-            buffer = local.buffers and current_buffer()
+            buffer = bound_buffer()
         if hook.on and buffer and steps:
             hook.calls += 1
             try:
@@ -196,7 +196,7 @@ def announcing(
                 buffer.write(Loop.begin_batch, *begins)
 
     framework.shield(wrapper, callees=False)
-    for callee in (EventBuffer.write, current_buffer):
+    for callee in (EventBuffer.write, bound_buffer):
         framework.shield(callee, callees=True)
     return wrapper
 
