@@ -34,9 +34,9 @@ def ours():
 
     loaded, drain = [entry.load()() for entry in instrumentors()], EventBuffer.drain
 
-    def timed_drain(buffer):
+    def timed_drain(buffer, live=True):
         start = time.thread_time_ns()
-        drain(buffer)
+        drain(buffer, live=live)
         if threading.current_thread() is threading.main_thread():
             in_batches[0] += time.thread_time_ns() - start
 
