@@ -1,6 +1,6 @@
 """The pipeline's thread. It encodes, runs the detectors and fills the destinations' queues.
 
-It waits for no disk, network, device or callback of the job's, so nothing that is stuck can hide a hang.
+It never waits long for a disk, the network, a device or a callback, so nothing that is stuck can hide a hang.
 """
 
 import math
@@ -36,6 +36,7 @@ from otel_framework.snapshot.totals import Totals
 
 TICK_SECONDS = 1.5  # a killed job may lack only its last two seconds
 BUSY_SECONDS = 0.25  # between looks at the queues of spans, while they keep filling
+DISK_TURN_SECONDS = 0.02  # two busy threads of ours would keep the GIL from the job between them
 DRAIN_SECONDS = 0.1  # for each queue, before the totals get their turn
 
 
@@ -175,12 +176,15 @@ class Pipeline:
         """Take a snapshot, and publish it with its findings and metrics."""
         subject = self._subject
         versions, aggregates = (subject.aggregator.version, self._sources.version), subject.aggregator.copy()
-        self.snapshot = snapshot = self._with_exports(subject.snapshot(aggregates.totals()))
+        totals = aggregates.totals()
+        self._pacer.pause()
+        self.snapshot = snapshot = self._with_exports(subject.snapshot(totals))
         self._pacer.pause()
         active = self._events.active_findings
         if subject.logs_events and (events := self._events.since_last(snapshot)):
             for batch in self._encode(LOGS, [event.record(subject.identity.resource) for event in events]):
                 self._publish(batch, event=True)
+        self._pacer.pause()
         export = export or self._events.active_findings != active
         own, latest = [], None
         if export or (self.disk.folder is not None and versions != self._stored_versions):
@@ -188,6 +192,7 @@ class Pipeline:
             own = list(self._encode_metrics(metrics.step_metrics(aggregates, self._since, status)))
             latest, self._stored_versions = own + self._sources.latest(), versions
         self.disk.put_snapshot(snapshot, latest)
+        self.disk.flush(time.monotonic() + DISK_TURN_SECONDS)
         for batch in own + self._sources.take_unexported() if export else ():
             self._publish(batch)
         for name in self._sources.stalled():

@@ -26,6 +26,7 @@ class Inference(Timeline):
         self.just_fetched = False
         self.leading_phases: set[str] = set()  # the user's phases that come before a step's forward pass
         self.previous_optimizers: frozenset[int] = frozenset()  # those of the training step before `last`
+        self.repeats_an_optimizer = False  # one has been called twice with nothing in between
         self.opener: int | None = None  # that of the latest training step
         self.model_records = False  # a model has recorded gradients since the latest backward pass
         self.through_model = False  # that pass went through a model
@@ -148,6 +149,8 @@ class Inference(Timeline):
         if (self.counter.explicit or self.drivers) and self._between_blocks():
             return None
         last = self.last
+        if self.draft is None and last is not None and optimizer in last.optimizers:
+            self.repeats_an_optimizer = True
         joins_last = (
             self.draft is None
             and last is not None

@@ -63,9 +63,10 @@ def wrap(original: Any, framework: BaseFramework, hook: Hook, spec: EntrySpec) -
     bit, suppresses, compiling = BITS[hook.purpose], SUPPRESSES[hook.purpose], framework.compiling
     sign = bit if framework.stages else 0
     tracing = framework.tracing if hook.purpose in framework.traced else None
-    begin, end, before, after, first = spec
-    is_forward = hook.purpose == FORWARD
-    fixed, describe = (None, before) if callable(before) else (before, None)
+    fixed, describe = (None, spec.before) if callable(spec.before) else (spec.before, None)
+    first = spec.first
+    # In one cell, since each cell of a closure is copied at each call, and most calls are those of nested modules.
+    rest = spec.begin, spec.end, fixed, describe, spec.after, tracing, suppresses, hook
 
     # A plain closure: wrapt's proxies break pickling and add graph breaks. It inlines `EventBuffer.begin` and `end`,
     # because it runs several times in every step, with cold caches, where a Python call costs as much as all of it.
@@ -75,13 +76,20 @@ def wrap(original: Any, framework: BaseFramework, hook: Hook, spec: EntrySpec) -
             return original(*args, **kwargs)
         if sign:
             local.seen.bits |= sign
-        if first and hook.on:
+        if first:
             for each in first:
                 each(args, kwargs)
         buffer: Any = local.buffer
+        if buffer.suppressed_hooks & bit:
+            try:
+                return original(*args, **kwargs) if kwargs else original(*args)
+            except BaseException as error:
+                hide_our_frames(error)
+                raise
+        begin, end, fixed, describe, after, tracing, suppresses, hook = rest
         opening, outer, watch = None, 0, None
         try:  # around our own lines too, since an interrupt there must not leave the phase open
-            if not buffer.suppressed_hooks & bit and hook.on:
+            if hook.on:
                 try:
                     if not (tracing and tracing()) and (buffer.live or (buffer := bind(args, bit))):
                         if (watch := buffer.watch) is not None:
@@ -102,7 +110,7 @@ def wrap(original: Any, framework: BaseFramework, hook: Hook, spec: EntrySpec) -
                 now, fields = perf_counter_ns(), NO_FAILURE
                 buffer.suppressed_hooks &= outer
                 try:
-                    if watch is not None and is_forward:
+                    if watch is not None and hook.purpose == FORWARD:
                         buffer.end_watched_forward(opening)
                     if after is not None:
                         fields = after(buffer, result)
@@ -120,7 +128,7 @@ def wrap(original: Any, framework: BaseFramework, hook: Hook, spec: EntrySpec) -
 
     framework.shield(wrapper, callees=False)
     methods = Hook.failed, EventBuffer.drain, EventBuffer.look, EventBuffer.end_watched_forward
-    for callee in (tracing, describe, after, bind, hide_our_frames, _write_failure, *methods, *(first or ())):
+    for callee in (tracing, describe, spec.after, bind, hide_our_frames, _write_failure, *methods, *(first or ())):
         if callee is not None:
             framework.shield(callee, callees=True)
     return wrapper
