@@ -18,7 +18,6 @@ def close(process: Process, end: ScriptEnd, export_wait: float, deadline: float)
     if (explains and frameworks) or process.stats.has_work() or exit_report.leads_children(process):
         process.ensure_started()
     if process.is_started or process.recorder.runs_steps:
-        process.is_started = True
         process.start()  # the last try, if the others have failed
     if (pipeline := process.pipeline) is not None:
         process.finish_readings()

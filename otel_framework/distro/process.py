@@ -21,6 +21,7 @@ from otel_framework.distro import launchers
 from otel_framework.distro.context import Context
 from otel_framework.distro.control import Control
 from otel_framework.distro.lifecycle import Lifecycle, ScriptEnd
+from otel_framework.distro.retry import Starter
 from otel_framework.failure import Failure
 from otel_framework.pipeline import metrics
 from otel_framework.pipeline.aggregator import StepAggregator
@@ -46,8 +47,6 @@ if TYPE_CHECKING:
     from otel_framework.runs.workers import EndedWorkers
 
 HOUSEKEEPING_SECONDS = 4.0
-FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.1, 30.0
-RETRIES_AFTER_A_BUG = 2  # which may be an exception from the job's signal handler
 
 
 class Process:
@@ -58,12 +57,13 @@ class Process:
         self.context, self.is_root, self._on_start = context, is_root, on_start
         self.pid, self.instance, self._began = os.getpid(), uuid.uuid4(), clock.uptime()
         self._parent = os.getppid()
+        self._starter = Starter(self._start_what_is_due, lambda: self.lifecycle.script_end is not None)
         self.aggregator = StepAggregator(context.settings.steps)
         self.unstored = UnstoredItems(context.temp_folder.workers_folder, self.aggregator.drop)
         self.user_telemetry = UserTelemetry(self.aggregator.drop, context.metric_readers, self.unstored.add)
-        self.recorder = recorder.Recorder(self.aggregator, self.start, self._first_record, self._resolve_identity)
+        self.recorder = recorder.Recorder(self.aggregator, self._starter.run, self.start, self._resolve_identity)
         self.recorder.eager = bool(context.settings.apis)
-        self.lifecycle = Lifecycle(self.recorder)
+        self.lifecycle: Lifecycle = Lifecycle(self.recorder)
         self.stats = Publisher(
             context.temp_folder.workers_folder, self.ensure_started, self.aggregator.drop, start_thread
         )
@@ -78,8 +78,7 @@ class Process:
         )
         self.pipeline: Pipeline | None = None
         self.is_started = False  # something has been recorded; `pipeline` says whether starting has succeeded
-        self._starting = self._is_rank = False
-        self._retries_left, self._retry_seconds = RETRIES_AFTER_A_BUG, FIRST_RETRY_SECONDS
+        self._is_rank = False
         self._watchdog = Watchdog(self.recorder, self.aggregator, context.settings.hang_seconds, self._request_export)
         self._memory: MemoryMonitor | None = None
         self._workers: EndedWorkers | None = None
@@ -106,48 +105,18 @@ class Process:
     def ensure_started(self) -> None:
         """Until its first record, a process has no thread and no folder."""
         if not self.is_started:
-            self.is_started = True
             self.start()
 
     def start(self) -> None:
-        """Does whatever has not been done yet. After a passing fault, such as an interrupt, it is tried again."""
-        with self._lock:
-            if self._starting:
-                return
-            try:
-                self._starting = True
-                self._prepare()
-                if self.is_started and self.pipeline is None:
-                    self._start_pipeline()
-                if self.pipeline is not None and self.recorder.runs_steps and not self._is_rank:
-                    self._start_as_rank()
-            except Exception as error:
-                self._start_failed(error)
-            except BaseException:
-                start_thread("start", self._start_later)
-                raise
-            finally:
-                self._starting = False
+        self.is_started = True
+        self._starter.run()
 
-    def _start_failed(self, error: Exception) -> None:
-        # With no descriptor free, an import fails with either of these.
-        passing = isinstance(error, OSError | ImportError)
-        if self._retries_left and self.lifecycle.script_end is None:
-            self._retries_left -= not passing
-            start_thread("start", self._start_later)
-        diagnostics.reraise_if_from_signal_handler(error)
-        if passing:
-            diagnostics.warn_once(
-                diagnostics.NO_DESCRIPTORS, f"cannot start recording yet ({error!s:.200}); the job goes on"
-            )
-        else:
-            diagnostics.report_bug("starting", error)
-
-    def _start_later(self) -> None:
-        self._retry_seconds = min(1.5 * self._retry_seconds, LONGEST_RETRY_SECONDS)
-        time.sleep(self._retry_seconds)
-        if self.lifecycle.script_end is None:
-            self.start()
+    def _start_what_is_due(self) -> None:
+        self._prepare()
+        if self.is_started and self.pipeline is None:
+            self._start_pipeline()
+        if self.pipeline is not None and self.recorder.runs_steps and not self._is_rank:
+            self._start_as_rank()
 
     def _prepare(self) -> None:
         """The slow part of starting. It comes before the first clock read, so that no step's time includes it."""
@@ -173,10 +142,6 @@ class Process:
 
         self.recorder.memory_reader = self._memory = self._memory or MemoryMonitor()
         return self._memory
-
-    def _first_record(self) -> None:
-        self.is_started = True
-        self.start()
 
     def _start_as_rank(self) -> None:
         self._watchdog.start()

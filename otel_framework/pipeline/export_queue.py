@@ -50,11 +50,13 @@ class ExportQueue:
         self._offered = self._delivered = self.lost = 0
         self._sending_since: float | None = None
         self._closing = threading.Event()
-        self._thread = start_thread(f"{destination.signal} export", self._run)
+        self._thread: threading.Thread | None = None
+        self._ensure_a_thread()
 
     def put(self, batch: Batch, done: Callable[[], None] | None = None) -> None:
         """`done` is called once the batch has been delivered or refused."""
         payload = self.destination.pack(batch)._replace(done=done)
+        self._ensure_a_thread()
         with self._lock:
             self._offered += payload.items
             self._queue.append(payload)
@@ -96,6 +98,11 @@ class ExportQueue:
             self._thread.join(max(0, deadline - time.monotonic()))
         if (self._thread is None or self._thread.is_alive()) and self._offered > self._delivered:
             self._warn(self.trouble or ("no answer in time" if self._thread else "no thread could be started"))
+
+    def _ensure_a_thread(self) -> None:
+        """The process may have been at its limit of threads, or an error may have ended the last one."""
+        if self._thread is None or not self._thread.is_alive():
+            self._thread = start_thread(f"{self.destination.signal} export", self._run)
 
     def _pop(self) -> Payload:
         self._size -= self._queue[0].size

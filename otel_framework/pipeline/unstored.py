@@ -1,4 +1,4 @@
-"""Counts the spans and log records that a worker had not stored when it was ended.
+"""Counts the spans and log records that a daemon worker had not stored when it was ended.
 
 `with Pool()` ends its workers by SIGTERM, so a worker cannot count its own loss. It keeps that number up to date as
 the size of a file, which takes one system call and no descriptor, and its parent reads what a dead worker has left.
@@ -24,7 +24,12 @@ class UnstoredItems:
 
     def add(self, items: int) -> None:
         """In a worker, with a negative number once they are stored or counted as dropped."""
-        if parent := getattr(sys.modules.get("multiprocessing.process"), "_parent_process", None):
+        multiprocessing = sys.modules.get("multiprocessing")
+        if (
+            multiprocessing
+            and multiprocessing.current_process().daemon
+            and (parent := multiprocessing.parent_process())
+        ):
             with self._lock, suppress(OSError):
                 self._items += items
                 if self._file is None:

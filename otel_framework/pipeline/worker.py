@@ -110,7 +110,7 @@ class Pipeline:
             complete = published.get(timeout=max(0, deadline - time.monotonic()))
         except Empty:
             return False
-        stored = self.disk.folder is None or (self.disk.flush(deadline) and self.disk.is_up_to_date)
+        stored = self.disk.folder is None or (self.disk.flush(deadline) and not self.disk.folder.failing)
         sent = [queue.flush(deadline, before) for queue, before in zip(self.export_queues, lost, strict=True)]
         return complete and stored and aggregator.dropped("disk") == not_written and all(sent)
 
