@@ -304,8 +304,8 @@ def checkpoints():
     return digest(*torch.load("model.pt").values(), *load_file("model.safetensors").values())
 
 
-@scenario(train=[])
-def manual_update_is_no_step():
+@scenario(train=["forward backward"] * 2)
+def manual_update_with_gradients_from_grad():
     model = Net()
     for _ in range(2):
         gradients = torch.autograd.grad(model(batch()).sum(), list(model.parameters()))
