@@ -184,11 +184,10 @@ class Session:
 
     def _close(self, seconds: float = math.inf) -> None:
         if (end := self.process.lifecycle.begin_exit()) is not None:
-            deadline = time.monotonic() + seconds
             with guard("closing the run"):
                 from otel_framework.distro.closing import close
 
-                close(self.process, end, self._export_wait, deadline)
+                close(self.process, end, self._export_wait, time.monotonic() + seconds)
 
 
 @contextmanager

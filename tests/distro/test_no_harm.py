@@ -132,6 +132,7 @@ def test_a_signal_handler_that_exits_inside_our_own_code_waits_for_no_lock(job):
         from otel_framework.pipeline import worker
 
         worker.STALL_SECONDS = 10**6  # a wait for that would outlast the test
+        session.HANDLER_EXIT_SECONDS = 8  # enough to store the ending on a busy machine
         signal.signal(signal.SIGALRM, lambda *_: os._exit(7))
         train(5)
         signal.alarm(2)

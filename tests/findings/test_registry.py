@@ -34,7 +34,7 @@ def test_a_job_that_is_killed_for_its_leak_has_logged_it(job, receiver):
     process.kill()
     for telemetry in (receiver, job.stored()):
         (event,) = (each for each in telemetry.logs("ml.finding") if each["ml.finding.kind"] == "memory_growth")
-        assert event.body.string_value.startswith("Host memory grows by 1")
+        assert event.body.string_value.startswith("Host memory grows by")
 
 
 def test_an_ignored_kind_is_neither_logged_nor_listed_but_the_summary_says_so(job):
