@@ -1,6 +1,7 @@
 """Memory that grows steadily with the steps."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import chain, combinations, pairwise
 from statistics import median
 from typing import NamedTuple
@@ -62,6 +63,7 @@ def _parts(points: TrendPoints, since: float) -> list[list[tuple[int, int]]]:
     return parts if all(parts) and sum(map(len, parts)) >= 2 * PARTS else []
 
 
+@lru_cache(maxsize=32)  # a running job asks every 1.5 s, and its trend seldom changes
 def _rate(points: TrendPoints, since: float) -> float:
     """Bytes a step, or 0. It follows the low points, since a step's own tensors come and go."""
     newest, parts = points[-1], _parts(points, since)
