@@ -18,16 +18,20 @@ from otel_framework.profiling.driver import Profiler
 from otel_framework.profiling.options import Options
 from otel_framework.recording.accumulation import Accumulation
 from otel_framework.recording.batches import batch_size
-from otel_framework.recording.framework import Allocator, DeviceClock, Does, Mode, Placement, Role
+from otel_framework.recording.framework import Allocator, DebugMode, DeviceClock, Does, Mode, Placement, Role
 from otel_framework.recording.hooks import Hooks
 from otel_framework.recording.memo import Memo
+from otel_framework.recording.recompiles import Argument, Signature, by_name, flattened, tensor_argument, value_argument
 from otel_framework.recording.staging import Staged
 from otel_framework.recording.weight_watch import WeightWatch, Written
 from otel_framework.recording.wrapping import Hook
+from otel_framework.stacks import users_line
 
 __all__ = [
     "Accumulation",
     "Allocator",
+    "Argument",
+    "DebugMode",
     "DeviceClock",
     "Does",
     "Framework",
@@ -45,12 +49,18 @@ __all__ = [
     "Profiler",
     "Reserves",
     "Role",
+    "Signature",
     "Staged",
     "Tensor",
     "WeightWatch",
     "Written",
     "batch_size",
+    "by_name",
+    "flattened",
     "subclasses",
+    "tensor_argument",
+    "users_line",
+    "value_argument",
 ]
 
 

@@ -20,6 +20,8 @@ COMPILE = "compile"
 COMPUTE = "compute"
 OTHER = "other"
 
+WORKERS = "workers"  # the purpose of the hook that sees a loader start its workers
+
 Attributes = Mapping[str, str | int | float]
 
 ATTRIBUTES: dict[str, tuple[str, str]] = {}
@@ -86,6 +88,10 @@ PROCESS_PART = _attribute(
     "ml.process.part", "`process.*`", "`main` for the process, or `workers` for all its loader workers."
 )
 CPU_MODE = _attribute("cpu.mode", "`process.cpu.time`", "`user` or `system`.")
+DISK_DIRECTION = _attribute("disk.io.direction", "`system.disk.io`", "`read` or `write`.")
+NETWORK_DIRECTION = _attribute("network.io.direction", "`system.network.io`", "`receive` or `transmit`.")
+MOUNT = _attribute("system.filesystem.mountpoint", "`system.filesystem.*`", "Where the file system is mounted.")
+FILESYSTEM_STATE = _attribute("system.filesystem.state", "`system.filesystem.usage`", "`used` or `free`.")
 HW_ID = _attribute("hw.id", "GPU metrics", "The UUID of the GPU or MIG instance.")
 HW_NAME = _attribute("hw.name", "GPU metrics", "A name such as `GPU 0`, numbered as in `nvidia-smi`.")
 HW_MODEL = _attribute("hw.model", "GPU metrics", "The GPU's product name.")
@@ -188,6 +194,25 @@ PROCESS_LIMIT = _metric(
 )
 PROCESS_CPU = _metric(
     "process.cpu.time", "counter", "s", "CPU time. For loader workers, it includes every child that has ended."
+)
+USABLE_CORES = _metric(
+    "ml.process.cpu.limit", "updowncounter", "{cpu}", "Cores that the process may use, by its affinity and its quota."
+)
+PROCESS_DESCRIPTORS = _metric(
+    "process.unix.file_descriptor.count", "updowncounter", "{file_descriptor}", "File descriptors that are open."
+)
+PROCESS_THREADS = _metric("process.thread.count", "updowncounter", "{thread}", "The job's threads in the process.")
+NODE_CORES = _metric("system.cpu.logical.count", "updowncounter", "{cpu}", "The node's logical processors.")
+NODE_CPU = _metric(
+    "system.cpu.utilization", "gauge", "1", "The share of the node's CPU time that was used since the last reading."
+)
+DISK_IO = _metric("system.disk.io", "counter", "By", "Bytes that the node's disks have transferred.")
+NETWORK_IO = _metric("system.network.io", "counter", "By", "Bytes that the node's network interfaces have transferred.")
+FILESYSTEM = _metric(
+    "system.filesystem.usage", "updowncounter", "By", "Space in the working folder's file system, and in shared memory."
+)
+FILESYSTEM_LIMIT = _metric(
+    "system.filesystem.limit", "updowncounter", "By", "Size of the working folder's file system, and of shared memory."
 )
 PROCESS_GPU_MEMORY = _metric(
     "ml.process.gpu.memory.usage", "updowncounter", "By", "GPU memory that the process and its workers hold."

@@ -165,6 +165,12 @@ class Settings:
         "",
         "The file that distinct API calls are appended to, or `none`. The default is `calls.txt` in the run folder.",
     )
+    sampling: bool = _setting(
+        "OTEL_FRAMEWORK_SAMPLING",
+        boolean,
+        "true",
+        "Whether to sample Python stacks, to [name slow lines](hotspots.md).",
+    )
     hang_seconds: float | None = _setting(
         "OTEL_FRAMEWORK_HANG_SECONDS",
         _time_limit,

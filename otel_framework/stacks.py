@@ -1,6 +1,7 @@
 """Other threads' Python stacks, as text."""
 
 import gc
+import re
 import sys
 import threading
 import traceback
@@ -11,6 +12,9 @@ from types import FrameType
 
 FRAMES = 50
 THREAD_PREFIX = "otel-framework "
+# Installed packages, the standard library, and code that a library has generated.
+_NOT_THE_USERS = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3|__autograph_generated|/torchinductor_|^<")
+_TYPED = ("<stdin>", "<string>", "<ipython-input", "<python-input")
 
 
 def written(frames: Iterable[tuple[FrameType, int]]) -> str:
@@ -33,9 +37,32 @@ def stack_of(thread: int | None) -> str:
     return written(reversed(list(islice(outward, FRAMES))))
 
 
+def users_line() -> str | None:
+    """The innermost line of the user's own code in the calling thread, as a stack."""
+    outward = traceback.walk_stack(sys._getframe(1))
+    own = (each for each in outward if is_users(each[0].f_code.co_filename, str(each[0].f_globals.get("__name__"))))
+    return written(islice(own, 1)) or None
+
+
 def of_the_jobs_threads() -> list[dict[str, str]]:
     return [{"name": thread.name, "stack": stack_of(thread.ident)} for thread in threading.enumerate()]
 
 
 def is_ours(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith("otel_framework")
+    return is_our_module(str(frame.f_globals.get("__name__")))
+
+
+def is_our_module(module: str) -> bool:
+    return module.startswith("otel_framework")
+
+
+def is_users(file: str, module: str) -> bool:
+    """Whether code is the user's own. That includes an installed package which was started with `python -m`."""
+    if is_our_module(module):
+        return False
+    if not _NOT_THE_USERS.search(file):
+        return True
+    if file.startswith("<"):
+        return module == "__main__" and file.startswith(_TYPED)
+    started = getattr(sys.modules.get("__main__"), "__package__", None) or ""
+    return f"-packages/{started.partition('.')[0]}/" in file

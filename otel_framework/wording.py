@@ -43,6 +43,11 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun if amount == 1 else plural(noun)}"
 
 
+def about(amount: float) -> int:
+    """To two digits."""
+    return int(float(f"{amount:.2g}"))
+
+
 def moment(seconds: float) -> str:
     return f"{datetime(1970, 1, 1) + timedelta(seconds=seconds):%Y-%m-%d %H:%M} UTC"
 

@@ -48,7 +48,7 @@ class MemoryMonitor:
         self._previous: tuple[int | None, Attributes] = (None, {})  # how many steps there had been, and the reading
         self._in_a_step: _Layers | None = None
         self._limit: int | None = None
-        self._limit_due = 0.0
+        self._limit_due = self._follows_steps_until = 0.0
         self._ended = False
 
     def start(self, period: float, reports: Callable[[str], bool]) -> None:
@@ -103,17 +103,24 @@ class MemoryMonitor:
             found |= {names.DEVICE: fullest.device, **{key.name: size for key, size in figures if size is not None}}
         if trained is not None:
             devices = {each.device: each.allocated for each in allocators.values() if not each.on_the_host}
-            workers, self._host.workers_are_new = self._host.workers if self._host.workers_are_new else None, False
-            for owner, used in {HOST: resident, WORKERS: workers, **devices}.items():
-                if used is not None:
-                    self._trend.add(trained, owner, used)
+            for owner, used in {HOST: resident, **devices}.items():
+                self._trend.add(trained, owner, used)
         self._recent, self._resident = found, resident
         return found
 
     # From the pipeline, and at the exit
 
-    def tick(self) -> None:
+    def read_workers(self) -> None:
+        self._follows_steps_until = time.monotonic() + LIMIT_SECONDS
         self._host.read_workers()
+
+    def follow_workers(self, trained: int) -> None:
+        if trained and (used := self._host.follow_workers()) is not None:
+            self._trend.add(trained, WORKERS, used)
+
+    def tick(self) -> None:
+        if time.monotonic() >= self._follows_steps_until or self._host.workers is None:
+            self._host.read_workers()
         resident = int(self._read(in_the_loop=False)[names.PROCESS_MEMORY.name])
         if time.monotonic() >= self._limit_due:
             self._limit = resident + (self._host.workers or 0) + host.available_memory()

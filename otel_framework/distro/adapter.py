@@ -1,10 +1,13 @@
 """The base class of an instrumentor's adapter, and the adapters that are attached."""
 
+from collections import Counter
+from contextlib import suppress
+
 from otel_framework.profiling.driver import Profiler
 from otel_framework.profiling.options import ProfilerError
-from otel_framework.recording.framework import BaseFramework, frameworks
+from otel_framework.recording.framework import BaseFramework, DebugMode, frameworks
 from otel_framework.recording.hooks import PROFILER, Hooks
-from otel_framework.snapshot.instrumentation import FrameworkStatus, HookStatus
+from otel_framework.snapshot.instrumentation import DebugModeSeen, FrameworkStatus, HookStatus, RecompileCause
 
 
 class Framework(BaseFramework):
@@ -29,6 +32,8 @@ class Adapters:
     def __init__(self) -> None:
         self._attached: dict[str, tuple[Framework, Hooks]] = {}
         self._asynchronous: dict[str, str | None] = {}
+        self._debug_modes: Counter[tuple[str, DebugMode]] = Counter()  # in how many readings each was on
+        self._readings = 0
 
     def add(self, framework: Framework, hooks: Hooks) -> None:
         frameworks[framework.name] = framework
@@ -39,6 +44,7 @@ class Adapters:
             self._attached.pop(framework.name)[1].patches.undo()
 
     def forked(self) -> None:
+        self._debug_modes, self._readings = Counter(), 0
         for _, hooks in self._attached.values():
             for hook in hooks.patches.hooks:
                 hook.calls = 0
@@ -47,10 +53,17 @@ class Adapters:
         """Apart from `statuses`, since a framework may hold a lock for as long as its device is stuck."""
         self._asynchronous = {name: framework.asynchronous() for name, (framework, _) in list(self._attached.items())}
 
+    def read_debug_modes(self) -> None:
+        self._readings += 1
+        for name, (framework, _) in list(self._attached.items()):
+            with suppress(AttributeError):  # not in this version
+                self._debug_modes.update((name, mode) for mode in framework.debug_modes())
+
     def data_parallel(self) -> int | None:
         return next(filter(None, (framework.data_parallel() for framework, _ in list(self._attached.values()))), None)
 
     def statuses(self) -> tuple[FrameworkStatus, ...]:
+        modes = list(self._debug_modes.items())
         return tuple(
             FrameworkStatus(
                 name,
@@ -58,6 +71,8 @@ class Adapters:
                 self._asynchronous.get(name),
                 tuple(sorted(framework.remarks)),
                 tuple(HookStatus(h.purpose, h.target, h.state, h.reason, h.calls) for h in hooks.patches.hooks[:]),
+                tuple(RecompileCause(each, times, *cause) for each, times, cause in framework.recompiles.commonest()),
+                tuple(DebugModeSeen(*mode, n, n / self._readings) for (owner, mode), n in modes if owner == name),
             )
             for name, (framework, hooks) in list(self._attached.items())
         )

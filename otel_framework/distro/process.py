@@ -22,6 +22,7 @@ from otel_framework.distro.context import Context
 from otel_framework.distro.control import Control
 from otel_framework.distro.lifecycle import Lifecycle, ScriptEnd
 from otel_framework.distro.retry import Starter
+from otel_framework.distro.sampling import Sampling
 from otel_framework.failure import Failure
 from otel_framework.pipeline import metrics
 from otel_framework.pipeline.aggregator import StepAggregator
@@ -36,11 +37,12 @@ from otel_framework.recording.framework import frameworks
 from otel_framework.recording.markers import end_abandoned_blocks
 from otel_framework.snapshot.memory import Memory
 from otel_framework.snapshot.process import FAILED, INTERRUPTED, Snapshot, Stage
+from otel_framework.snapshot.resources import Resources
 from otel_framework.snapshot.totals import Stats, Totals
 from otel_framework.stats._publishing import Publisher
 
 if TYPE_CHECKING:
-    from otel_framework.devices.memory import MemoryMonitor
+    from otel_framework.distro.readings import Readings
     from otel_framework.pipeline.export_queue import Destination
     from otel_framework.pipeline.metric_sources import MetricSource
     from otel_framework.pipeline.worker import Pipeline
@@ -63,6 +65,7 @@ class Process:
         self.user_telemetry = UserTelemetry(self.aggregator.drop, context.metric_readers, self.unstored.add)
         self.recorder = recorder.Recorder(self.aggregator, self._starter.run, self.start, self._resolve_identity)
         self.recorder.eager = bool(context.settings.apis)
+        self.sampling = Sampling(context, self.recorder, self.aggregator)
         self.lifecycle: Lifecycle = Lifecycle(self.recorder)
         self.stats = Publisher(
             context.temp_folder.workers_folder, self.ensure_started, self.aggregator.drop, start_thread
@@ -80,7 +83,7 @@ class Process:
         self.is_started = False  # something has been recorded; `pipeline` says whether starting has succeeded
         self._is_rank = False
         self._watchdog = Watchdog(self.recorder, self.aggregator, context.settings.hang_seconds, self._request_export)
-        self._memory: MemoryMonitor | None = None
+        self.readings: Readings | None = None
         self._workers: EndedWorkers | None = None
         self._destinations: list[Destination] | None = None
         self._stats: Stats = {}
@@ -123,7 +126,8 @@ class Process:
         if self._destinations is None:
             from otel_framework.distro import assembly
 
-            self._load_memory()
+            self._load_readings()
+            self.sampling.prepare()
             self._destinations = assembly.destinations(self.context.plan)
 
     def _start_pipeline(self) -> None:
@@ -137,19 +141,21 @@ class Process:
         pipeline.start()
         self.pipeline = pipeline
 
-    def _load_memory(self) -> "MemoryMonitor":
-        from otel_framework.devices.memory import MemoryMonitor
+    def _load_readings(self) -> "Readings":
+        from otel_framework.distro.readings import Readings
 
-        self.recorder.memory_reader = self._memory = self._memory or MemoryMonitor()
-        return self._memory
+        self.readings = self.readings or Readings(self.context, self.recorder)
+        return self.readings
 
     def _start_as_rank(self) -> None:
         self._watchdog.start()
+        self.sampling.start()
         with guard("opening the control channel"):
             self.control.open()
         with guard("reading memory"):
-            if memory := self._own_memory():
-                memory.before_the_first_step()
+            if readings := self._own_readings():
+                readings.start_as_rank()
+                readings.memory.before_the_first_step()
         self._is_rank = True
 
     def _started_identity(self) -> Identity:
@@ -161,14 +167,17 @@ class Process:
             attached, is_rank = list(frameworks.values()), self.recorder.runs_steps
             self.identity = self.context.identifier.identify(self.instance, attached, is_rank=is_rank)
 
-    def _own_memory(self) -> "MemoryMonitor | None":
-        """A worker reads none, since its parent includes it."""
-        if self._memory is None or not (self.recorder.runs_steps or self.is_root):
+    def _own_readings(self) -> "Readings | None":
+        """A worker takes none, since its parent includes it."""
+        if self.readings is None or not (self.recorder.runs_steps or self.is_root):
             return None
         period = self.context.settings.metric_interval_ms / 1000
         with self._lock:
-            self._memory.start(period, lambda device: self.context.temp_folder.claims(self.identity, device))
-        return self._memory
+            self.readings.memory.start(period, self._reports)
+        return self.readings
+
+    def _reports(self, device: str) -> bool:
+        return self.context.temp_folder.claims(self.identity, device)
 
     def _request_export(self) -> None:
         if self.pipeline is not None:
@@ -192,6 +201,9 @@ class Process:
 
     def stop_recording(self, end: ScriptEnd) -> None:
         self.control.stop_for_the_exit()
+        self.sampling.stop()
+        if self.readings is not None:
+            self.readings.stop()
         recorder.activate(None)
         self._last_position = self.recorder.finish(end.ending.exception, end.at)
         self.aggregator.end_of_steps(failed=end.ending.status == FAILED)
@@ -199,12 +211,12 @@ class Process:
 
     def read_before_exit(self) -> None:
         with guard("reading memory"), suppress(OSError, ImportError):  # `start` warns of those
-            self._load_memory().read_before_exit()
+            self._load_readings().memory.read_before_exit()
 
     def finish_readings(self) -> None:
         with guard("reading memory"):
-            if memory := self._own_memory():
-                memory.finish()
+            if readings := self._own_readings():
+                readings.memory.finish()
 
     # As the pipeline's Subject
 
@@ -214,8 +226,9 @@ class Process:
 
     def take_readings(self) -> None:
         self.context.adapters.read_devices()
-        if memory := self._own_memory():
-            memory.tick()
+        self.sampling.collect_from_workers()
+        if readings := self._own_readings():
+            readings.tick()
 
     def metric_sources(self) -> "list[MetricSource]":
         from otel_framework.pipeline.metric_sources import MetricSource
@@ -235,7 +248,10 @@ class Process:
         return scopes
 
     def _device_metrics(self, since: int) -> list[ScopeMetrics]:
-        return metrics.measured(memory.measurements(), since) if (memory := self._own_memory()) else []
+        if (readings := self._own_readings()) is None:
+            return []
+        reports_node = self._is_rank and self.context.temp_folder.is_first(self.identity, socket.gethostname())
+        return metrics.measured(readings.measurements(of_the_node=reports_node), since)
 
     def file_tasks(self) -> dict[str, Callable[[], None]]:
         tasks: dict[str, Callable[[], None]] = {}
@@ -293,7 +309,9 @@ class Process:
             evaluated_after=slow.evaluated_after,
             between_steps_s=slow.between_steps_s,
             concurrent_steps=slow.concurrent,
-            memory=self._memory.snapshot() if self._memory else Memory(),
+            sampled=self.aggregator.stack_profiles(exact=self.lifecycle.script_end is not None),
+            memory=self.readings.memory_snapshot() if self.readings else Memory(),
+            resources=self.readings.resources_snapshot() if self.readings else Resources(),
             apis=api_calls.table.slowest() if api_calls else (),
             workers_stats=self._workers.stats if self._workers else {},
             frameworks=self.context.adapters.statuses(),

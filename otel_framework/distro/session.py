@@ -156,6 +156,8 @@ class Session:
             self.process = type(parent)(context, self._watch_for_the_end, is_root=False)
             self._parents.append(parent)  # its device marks must not be freed here, where the device is out of reach
             parent.control.forked()
+            if parent.readings is not None:
+                parent.readings.forked()
             if parent.pipeline is not None:
                 # Loader workers come and go every epoch. The parent speaks for them, and waits for them.
                 diagnostics.leave_to_parent("export", "disk", "disk stall")

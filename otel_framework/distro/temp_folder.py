@@ -29,6 +29,10 @@ class TempFolder:
             folder.mkdir(exist_ok=True)
         return folder
 
+    def samples_folder(self, parent: int) -> Path:
+        """Where the loader workers of that process leave their sampled stacks."""
+        return self.own_folder(f"samples-{digest(self._origin)}-{parent}")
+
     def own_folder(self, name: str) -> Path:
         self._make()
         return self._folder / name
@@ -52,6 +56,11 @@ class TempFolder:
             with suppress(OSError):
                 return not any(claim.lstat().st_mtime >= self._started for claim in self._folder.glob(f"{prefix}-*"))
             return True
+        return self.is_first(identity, device)
+
+    def is_first(self, identity: Identity, device: str) -> bool:
+        """Whether this process is the first of its job on this machine to claim the device, or the node itself."""
+        prefix = f"gpu-{digest((identity.run_id, device))}"
         if (key := (device, os.getpid())) not in self._claims:
             try:
                 self._make()

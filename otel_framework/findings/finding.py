@@ -38,6 +38,11 @@ def too_few_steps(ranks: Sequence[Snapshot], least: int) -> str | None:
     return f"fewer than {least} training steps were timed" if timed < least else None
 
 
+def too_short(ranks: Sequence[Snapshot]) -> str | None:
+    """For `Detector.why_unchecked`, where a finding needs the readings that are taken as the steps go by."""
+    return None if any(rank.resources.usage for rank in ranks) else "the steps took too little time"
+
+
 def run_has_grown(first_seen: Snapshot, now: Snapshot) -> bool:
     """By a tenth, so that what a job does only as it warms up is not logged."""
     return now.totals.train.steps > 1.1 * first_seen.totals.train.steps

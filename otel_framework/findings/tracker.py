@@ -7,9 +7,11 @@ from typing import NamedTuple
 from otel_framework.diagnostics import guard
 from otel_framework.findings.finding import Detector, Finding
 from otel_framework.findings.registry import DETECTORS
+from otel_framework.names import OTHER
 from otel_framework.snapshot.process import Snapshot
 
 EVENTS_OF_A_KIND = 200  # so that a job that keeps stalling does not crowd out the other events
+_DISTINGUISHING = ("step_kind", "resource", "mode")  # the evidence that tells findings of a kind apart
 
 
 class Changes(NamedTuple):
@@ -52,4 +54,6 @@ def _local(detector: Detector, snapshot: Snapshot) -> list[Finding]:
 
 def _key(finding: Finding) -> Hashable:
     """What stays the same for as long as a finding lasts, while its figures change."""
-    return finding.kind, finding.step, finding.phase, (finding.evidence or {}).get("step_kind")
+    evidence = finding.evidence or {}
+    function = evidence.get("function") if finding.phase == OTHER else None  # elsewhere it may be named only later
+    return finding.kind, finding.step, finding.phase, function, *map(evidence.get, _DISTINGUISHING)

@@ -20,6 +20,7 @@ class KindAggregate:
     on_device: dict[PhaseKey, Histogram] = field(default_factory=dict)  # of the watched steps
     compiled: set[str] = field(default_factory=set)
     recompiles: dict[str, Histogram] = field(default_factory=dict)
+    new_passes: Histogram = field(default_factory=lambda: Histogram(PHASE_BOUNDS))
 
     def usual_phases(self) -> dict[PhaseKey, float]:
         return {key: (each.total + sum(each.waiting)) / (self.steps or 1) for key, each in self.phases.items()}
@@ -32,7 +33,8 @@ class KindAggregate:
             if (on_host := histogram.distribution())
         )
         recompiles = {name: spent for name, each in self.recompiles.items() if (spent := each.distribution())}
-        return KindTotals(self.steps, self.samples or None, self.duration.distribution(), phases, recompiles)
+        duration, new_passes = self.duration.distribution(), self.new_passes.distribution()
+        return KindTotals(self.steps, self.samples or None, duration, phases, recompiles, new_passes)
 
 
 class Aggregates(NamedTuple):

@@ -10,14 +10,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import sub
 
-from otel_framework.names import COMPILE, EVAL, OTHER, TRAIN
+from otel_framework.names import COMPILE, DATA, EVAL, OTHER, TRAIN
 from otel_framework.pipeline.aggregates import Aggregates, KindAggregate
 from otel_framework.pipeline.histogram import PHASE_BOUNDS, Histogram
 from otel_framework.pipeline.keep import KeepRule
 from otel_framework.pipeline.kept_steps import KeptSteps
 from otel_framework.pipeline.slow_steps import SlowStepClassifier, SlowStepReport
+from otel_framework.pipeline.stack_table import Stack, StackTable
 from otel_framework.pipeline.time_series import StepTimeSeries
-from otel_framework.recording.step import ApiCall, PhaseKey, Span, Step
+from otel_framework.recording.step import ApiCall, PhaseKey, Sample, Span, Step
+from otel_framework.snapshot.samples import LOADERS, StackProfile
 from otel_framework.snapshot.steps import StepTimes
 
 PHASE_NAMES = 48
@@ -34,6 +36,8 @@ class StepAggregator:
         self._aggregates = {TRAIN: KindAggregate(duration=self._time_series), EVAL: KindAggregate()}
         self._rules = {TRAIN: KeepRule(), EVAL: KeepRule()}
         self._dropped: Counter[str] = Counter()
+        self._stacks = {name: StackTable() for name in (TRAIN, EVAL, LOADERS)}
+        self._profiles: dict[str, StackProfile] = {}
         self.kept = KeptSteps(keep, self.drop, self._lock)
 
     def count(self, kind: str, number: int, steps: int, samples: int) -> None:
@@ -53,6 +57,28 @@ class StepAggregator:
             if step.counted:
                 self._add(aggregate, step, duration)
             self.kept.offer(step, rule.reason(step, duration), stack)
+
+    def add_sample(self, sample: Sample, step: Step) -> None:
+        with self._lock:
+            if not step.profiler_delayed:
+                self._stacks[step.kind].add(sample, step)
+
+    def add_worker_sample(self, stack: Stack, seconds: float) -> None:
+        with self._lock:
+            self._stacks[LOADERS].add_loading(stack, seconds)
+
+    def add_worker_profile(self, profile: StackProfile) -> None:
+        with self._lock:
+            self._stacks[LOADERS].merge(profile)
+
+    def stack_profiles(self, *, exact: bool) -> dict[str, StackProfile]:
+        """Unless `exact`, one is made anew only when it lacks a twentieth of the samples."""
+        with self._lock:
+            for name, table in self._stacks.items():
+                known = self._profiles[name].samples if name in self._profiles else 0
+                if table.samples > known * (1 if exact else 1.05):
+                    self._profiles[name] = table.profile()
+            return dict(self._profiles)
 
     def remember_repeats(self, rebuild: Callable[[int], list[Step]]) -> None:
         self.kept.remember_repeats(rebuild)
@@ -100,6 +126,8 @@ class StepAggregator:
                 histogram.waiting += [each + left] + [each] * (step.steps - 1)
         if COMPILE in step.times:
             self._add_compilations(aggregate, step)
+        if step.restarts and step.number:
+            aggregate.new_passes.waiting.append(step.times.get(DATA, 0))
         self._added(aggregate)
 
     def _add_compilations(self, aggregate: KindAggregate, step: Step) -> None:
@@ -132,6 +160,8 @@ class StepAggregator:
                 aggregate.phases[key].waiting += times[:taken]
                 rest = list(map(sub, rest, times))
             aggregate.phases[OTHER].waiting += rest
+            if step.restarts:
+                aggregate.new_passes.waiting += phases.get(DATA, [])[:taken]
             self._added(aggregate)
             return taken
 
@@ -144,7 +174,7 @@ class StepAggregator:
     def _added(self, aggregate: KindAggregate) -> None:
         self.version += 1
         if len(aggregate.duration.waiting) >= UNSORTED_STEPS:
-            for histogram in (aggregate.duration, *aggregate.phases.values()):
+            for histogram in (aggregate.duration, aggregate.new_passes, *aggregate.phases.values()):
                 histogram.flush()
 
     def outside_steps(self, spans: list[Span], calls: Sequence[ApiCall] = (), dropped_calls: int = 0) -> None:
@@ -177,6 +207,7 @@ class StepAggregator:
                 kind: replace(
                     aggregate,
                     duration=aggregate.duration.copy(),
+                    new_passes=aggregate.new_passes.copy(),
                     phases={key: each.copy() for key, each in aggregate.phases.items()},
                     on_device={key: each.copy() for key, each in aggregate.on_device.items()},
                     recompiles={target: each.copy() for target, each in aggregate.recompiles.items()},

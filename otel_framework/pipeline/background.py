@@ -1,6 +1,7 @@
 """How our threads stay out of the job's way."""
 
 import functools
+import os
 import signal
 import threading
 from collections.abc import Callable
@@ -15,6 +16,9 @@ from otel_framework.stacks import THREAD_PREFIX
 T = TypeVar("T")
 
 SLICE_SECONDS = 0.0005
+
+our_thread_ids: set[int] = set()
+os.register_at_fork(after_in_child=our_thread_ids.clear)
 
 
 class _OurThread(threading.Thread):
@@ -45,8 +49,10 @@ def start_thread(name: str, work: Callable[[], None]) -> threading.Thread | None
     """None if Python refuses, as 3.12.0 to 3.12.2 do in an exit handler."""
 
     def run() -> None:
+        our_thread_ids.add(threading.get_ident())
         with guard(f"running the {name} thread"), suppress_instrumentation():
             work()
+        our_thread_ids.discard(threading.get_ident())
 
     _hide_our_threads()
     thread = _OurThread(target=run, name=THREAD_PREFIX + name, daemon=True)

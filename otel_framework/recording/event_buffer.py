@@ -12,9 +12,11 @@ from typing import Any
 
 from otel_framework import diagnostics
 from otel_framework.failure import Failure
+from otel_framework.names import CHECKPOINT, COLLECTIVE
 from otel_framework.recording.framework import Does
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.repeated_steps import skip_repeats
+from otel_framework.recording.timeline import BITS
 from otel_framework.recording.weight_watch import WeightWatch, Written
 
 BATCH = 1024  # entries; more would pause the loop for longer, and set off the garbage collector in each batch
@@ -64,6 +66,11 @@ class EventBuffer:
     @property
     def in_step(self) -> bool:
         return any(block.is_step and block.marker() for block in self.blocks)
+
+    @property
+    def is_fetching(self) -> bool:
+        """No other phase suppresses checkpoints and leaves collectives. Any thread may ask."""
+        return self.suppressed_hooks & (BITS[CHECKPOINT] | BITS[COLLECTIVE]) == BITS[CHECKPOINT]
 
     # Writing
 
@@ -199,6 +206,8 @@ class EventBuffer:
             self.flush_threshold = 0
             if self.loop.has_counted and not self.suppressed_hooks and is_owner:
                 task.run_between_phases()
+        elif counter.after_step is not None:
+            self.flush_threshold = 0
         # The first records start the pipeline and resolve the process's identity, which cannot wait.
         elif not counter.eager and (counter.has_trained or (counter.runs_steps and self._drained > EAGER_ENTRIES)):
             self.flush_threshold = min(BATCH, self.loop.deferrable_entries())

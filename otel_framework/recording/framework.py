@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from otel_framework.names import BACKWARD, DATA, FORWARD, OPTIMIZER, Measurement
 from otel_framework.recording.memo import Memo
+from otel_framework.recording.recompiles import Recompiles
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -47,6 +48,13 @@ class Allocator(NamedTuple):
         return self.device.lower().startswith("cpu")
 
 
+class DebugMode(NamedTuple):
+    """A setting that helps to find a bug, and slows every step."""
+
+    name: str  # to begin a sentence with
+    advice: str  # how to turn it off
+
+
 class DeviceClock:
     """Neither method may wait for the device."""
 
@@ -75,6 +83,7 @@ class BaseFramework:
     def __init__(self) -> None:
         self.label = self.name  # `ml.framework` on the steps that its hooks find
         self.remarks: set[str] = set()  # for the summary: what could not be seen in this job
+        self.recompiles = Recompiles()
         self.has_weights = Memo(self._has_weights)
 
     def rows(self, value: Any) -> int | None:
@@ -82,6 +91,10 @@ class BaseFramework:
         if isinstance(value, self.tensor) and len(shape := value.shape) and type(shape[0]) is int:  # type: ignore[attr-defined]
             return shape[0] if shape[0] >= 0 else None
         return None
+
+    def tensor_types(self) -> Iterable[type]:
+        """The classes of the results of operations. Samples are judged by their methods, and leaks by their size."""
+        return self.tensor if isinstance(self.tensor, tuple) else [self.tensor]
 
     def mode(self, model: Any, args: Arguments, kwargs: Keywords) -> Mode | None:
         """Whether the call records gradients, and whether it is in training mode.
@@ -136,6 +149,10 @@ class BaseFramework:
 
     def counters(self) -> Iterable[Measurement]:
         """The framework's own stats. Called off the training thread."""
+        return ()
+
+    def debug_modes(self) -> Iterable[DebugMode]:
+        """Those that are on now. Called off the training thread."""
         return ()
 
     def device_clock(self) -> DeviceClock | None:

@@ -5,12 +5,12 @@ Several targets in one call are names of one function. A `Pick` is given the cal
 
 import functools
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from otel_framework.diagnostics import guard
 from otel_framework.failure import Failure
-from otel_framework.names import BACKWARD, CHECKPOINT, COLLECTIVE, COMPILE, COMPUTE, DATA, FORWARD, OPTIMIZER
+from otel_framework.names import BACKWARD, CHECKPOINT, COLLECTIVE, COMPILE, COMPUTE, DATA, FORWARD, OPTIMIZER, WORKERS
 from otel_framework.recording import recorder
 from otel_framework.recording.accumulation import Accumulation
 from otel_framework.recording.batches import batch_size
@@ -20,6 +20,7 @@ from otel_framework.recording.framework import Arguments, BaseFramework, Keyword
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.memo import Memo
 from otel_framework.recording.patching import Patches
+from otel_framework.recording.recompiles import GUARD, Cause
 from otel_framework.recording.recorder import bound_buffer, current_buffer, local
 from otel_framework.recording.staging import Describe, Staging
 from otel_framework.recording.step import Collective
@@ -183,10 +184,30 @@ class Hooks:
 
         self._around(COLLECTIVE, (target,), enter, leave)
 
-    def compile(self, *targets: str, describe: Pick, starts_step: bool = False) -> None:
-        """The call compiles what `describe` names. With `starts_step`, it may come before a step's first phase."""
-        begin = Loop.compile_step if starts_step else Loop.compile
-        self._add(COMPILE, targets, EntrySpec(begin, Loop.compiled, lambda _, args, kwargs: (describe(args, kwargs),)))
+    def compile(self, *targets: str, describe: Pick, starts_step: bool = False, signature: Pick | None = None) -> None:
+        """The call compiles what `describe` names. With `starts_step`, it may come before a step's first phase.
+
+        `signature` gives the `Signature` that it is compiled for, from which the cause of a recompilation is found.
+        """
+
+        def before(buffer: EventBuffer, args: Arguments, kwargs: Keywords) -> Fields:
+            if (name := describe(args, kwargs)) and signature:
+                with suppress(AttributeError, LookupError):  # not as in the version that the adapter knows
+                    self.framework.recompiles.note(name, signature(args, kwargs))
+            return (name,)
+
+        self._add(
+            COMPILE, targets, EntrySpec(Loop.compile_step if starts_step else Loop.compile, Loop.compiled, before)
+        )
+
+    def failed_guard(self, target: str, *, describe: Callable[[Arguments, Any], tuple[str, str] | None]) -> None:
+        """The call says why a function must be compiled again. Given its result, `describe` names it and the guard."""
+
+        def leave(args: Arguments, result: Any, error: BaseException | None) -> None:
+            if error is None and (found := describe(args, result)):
+                self.framework.recompiles.add(found[0], Cause(GUARD, found[1]))
+
+        self._around(COMPILE, (target,), None, leave)
 
     def compile_block(self, target: str, *, describe: Pick) -> None:
         """The call returns a context manager, inside which something is compiled."""
@@ -281,6 +302,18 @@ class Hooks:
 
         self.watch(f"{thread_class}.__init__", after=created)
         self._around(STEP, (f"{thread_class}.run",), started, None)
+
+    def workers_start(self, target: str) -> None:
+        """The call starts a loader's worker processes."""
+        self._around(WORKERS, (target,), None, None)
+
+    def loader_worker(self, *targets: str) -> None:
+        """The call is made in a loader's worker process, on the thread that then loads the data."""
+
+        def enter(args: Arguments, kwargs: Keywords) -> Callable[[], None] | None:
+            return recorder.active.on_loader_worker() if recorder.active else None
+
+        self._around(STEP, targets, enter, lambda ended, result, error: ended())
 
     def profiler_starts(self, *targets: str) -> None:
         """The call starts the job's own profiler, so ours stops first."""

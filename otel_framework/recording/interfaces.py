@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from otel_framework.names import Attributes
-from otel_framework.recording.step import ApiCall, PhaseKey, Span, Step, StepDraft
+from otel_framework.recording.step import ApiCall, PhaseKey, Sample, Span, Step, StepDraft
 
 
 class MemoryReader(Protocol):
@@ -36,6 +36,9 @@ class StepSink(Protocol):
         """An update has ended."""
 
     def close(self, step: Step) -> None: ...
+
+    def add_sample(self, sample: Sample, step: Step) -> None:
+        """The sample fell inside this step, which is over."""
 
     def add_repeats(self, step: Step, number: int, durations: list[int], phases: dict[PhaseKey, list[int]]) -> int:
         """Further steps like `step`, numbered from `number`.

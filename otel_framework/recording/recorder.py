@@ -38,6 +38,8 @@ class Recorder(StepCounter):
     ) -> None:
         """`prepare` is called before a thread first reads the clock."""
         super().__init__(sink, start, resolve_identity)
+        # Called as this process turns out to be a loader's worker. What it returns is called as that work ends.
+        self.on_loader_worker: Callable[[], Callable[[], None] | None] = lambda: None
         self._prepare = prepare
         self._buffers: dict[EventBuffer, threading.Thread] = {}
 
@@ -60,6 +62,13 @@ class Recorder(StepCounter):
 
     def has_running_loop(self) -> bool:
         return any(buffer.loop.running for buffer in list(self._buffers))
+
+    def stepping_threads(self) -> dict[int, EventBuffer]:
+        """Where a thread's asyncio tasks have several buffers, it is given the one that recorded last."""
+        running = [(buffer, thread.ident) for buffer, thread in list(self._buffers.items()) if buffer.loop.running]
+        if running[1:]:
+            running.sort(key=lambda pair: pair[0].latest_entry())
+        return {thread: buffer for buffer, thread in running if thread}
 
     def latest_entry(self) -> int:
         return max((buffer.latest_entry() for buffer in list(self._buffers)), default=0)

@@ -3,6 +3,7 @@
 It gives the same totals as replaying each entry would, in a tenth of the time.
 """
 
+from bisect import bisect_right
 from operator import add, itemgetter, sub
 from typing import Any
 
@@ -42,14 +43,13 @@ def skip_repeats(loop: Loop, entries: list[Any], at: int, limit: int, period: in
     number = loop.counter.next_number[step.kind]
     taken = loop.counter.count_repeats(closed, list(map(sub, starts[1:], starts)), phases)
 
-    def rebuild(wanted: int) -> list[Step]:
-        return [
-            _moved(closed, number + index, {old: times[index * period + place] for old, place in places.items()}, end)
-            for index, end in list(enumerate(starts[1 : taken + 1]))[-wanted:]
-        ]
+    def repeat(index: int) -> Step:
+        moved = {old: times[index * period + place] for old, place in places.items()}
+        return _moved(closed, number + index, moved, starts[index + 1])
 
     if taken:
-        loop.counter.sink.remember_repeats(rebuild)
+        loop.counter.sink.remember_repeats(lambda wanted: list(map(repeat, range(taken)[-wanted:])))
+        loop.assign_samples(starts[taken], lambda time: repeat(max(0, bisect_right(starts, time) - 1)))
     return period * taken
 
 

@@ -14,6 +14,7 @@ from otel_framework.recording.event_buffer import EventBuffer, Fields
 from otel_framework.recording.framework import Arguments, BaseFramework, Does, Keywords
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.memo import Memo
+from otel_framework.recording.recompiles import Signature
 from otel_framework.recording.recorder import current_buffer, local
 from otel_framework.recording.timeline import BITS, SUPPRESSES
 from otel_framework.recording.wrapping import Hook, bind, hide_our_frames
@@ -34,6 +35,7 @@ class Staged(NamedTuple):
     inputs: Any = None  # where to count samples
     does: int = 0  # what it is known to do, besides what its hooks show
     model: object = None  # if it only runs this model, `BaseFramework.mode` is asked about it
+    signature: Callable[[], Signature] | None = None  # asked if the call compiled it
 
 
 Describe = Callable[[Arguments, Keywords], Staged]
@@ -141,8 +143,10 @@ class Staging:
         self, staged: Staged, args: Arguments, kwargs: Keywords, outer_seen: int, sized: bool, subject: object
     ) -> tuple[Fields, Callable[..., Any]]:
         """The fields for `Loop.compute`, and the method that ends its phase."""
-        framework, seen, (function, name, key, inputs, known, model) = self._framework, local.seen, staged
+        framework, seen, (function, name, key, inputs, known, model, signature) = self._framework, local.seen, staged
         traced = seen.bits
+        if signature is not None and traced & BITS[COMPILE] and not framework.tracing():
+            framework.recompiles.note(name, signature())
         phases = _traced_phases(function)
         does = shown = phases.learn(args, kwargs, traced) & ~Does.ACCUMULATE | known
         seen.bits = outer_seen | does

@@ -11,6 +11,7 @@ from otel_framework.recording.framework import Mode
 
 SPANS_PER_STEP = 512
 CALLS_PER_STEP = 1000
+SAMPLES_PER_STEP = 2048
 CALLS_OUTSIDE_STEPS = 5000  # for each process
 
 
@@ -51,6 +52,14 @@ class CallSignature(Protocol):
 
 
 ApiCall = tuple[int, int, CallSignature, Failure | None]  # its end, and then its start
+
+
+class Sample(NamedTuple):
+    """A thread's stack at one moment. It waits for its step to close, which tells its phase."""
+
+    time: int
+    seconds: float  # that it stands for
+    stack: tuple[Any, bool]
 
 
 class Step(NamedTuple):

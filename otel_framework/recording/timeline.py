@@ -1,6 +1,8 @@
 """One thread's open phases, and the step that their time is charged to."""
 
 from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable
 from operator import itemgetter
 
 from otel_framework.failure import Failure
@@ -10,10 +12,12 @@ from otel_framework.recording.framework import Does
 from otel_framework.recording.step import (
     CALLS_OUTSIDE_STEPS,
     CALLS_PER_STEP,
+    SAMPLES_PER_STEP,
     SPANS_PER_STEP,
     ApiCall,
     Collective,
     PhaseKey,
+    Sample,
     Step,
     StepDraft,
 )
@@ -96,6 +100,7 @@ class Timeline:
         self._phases = 1.0  # in the latest step
         self.calls: list[ApiCall] = []  # wrappers append to it; the steps take theirs by the clock
         self.most_calls, self.dropped_calls = CALLS_OUTSIDE_STEPS, 0
+        self.samples: deque[Sample] = deque(maxlen=SAMPLES_PER_STEP)  # the sampler appends to it
 
     def push(self, phase: str, target: str | Collective | None, suppresses: int) -> Frame:
         frame = Frame()
@@ -191,7 +196,17 @@ class Timeline:
         step = self.counter.close(draft)
         if draft.marks:
             self.timer.wait_for(step, draft.marks)
+        if self.samples:
+            self.assign_samples(step.end, lambda time: step)
         return step
+
+    def assign_samples(self, until: int, step_at: Callable[[int], Step]) -> None:
+        """Those that were taken outside every step are left out."""
+        samples = self.samples
+        while samples and samples[0].time < until:
+            sample = samples.popleft()
+            if (step := step_at(sample.time)).counted and sample.time >= step.start:
+                self.counter.sink.add_sample(sample, step)
 
     def assign_calls(self, step: StepDraft | None, until: int) -> None:
         """Hand the API calls that had ended by then to the step, or to none."""

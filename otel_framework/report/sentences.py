@@ -172,7 +172,8 @@ def grouped(findings: list[Finding]) -> list[tuple[Finding, str]]:
     """Each finding, with a line on the other ranks of which the same is true."""
     groups: dict[object, list[Finding]] = {}
     for finding in findings:
-        alike = finding.kind, finding.step, finding.phase, finding.stack, finding.pid is None
+        about = map((finding.evidence or {}).get, ("resource", "mode"))
+        alike = finding.kind, finding.step, finding.phase, finding.stack, finding.pid is None, *about
         groups.setdefault(alike, []).append(finding)
     return [(first, f"The same is true of {_named(rest)}." if rest else "") for first, *rest in groups.values()]
 

@@ -11,12 +11,33 @@ class HookStatus(Struct, frozen=True):
     calls: int
 
 
+class RecompileCause(Struct, frozen=True):
+    """The most frequent reason why a function was compiled again."""
+
+    function: str
+    times: int
+    kind: str  # `shape`, `number`, `object`, `made_anew` or `guard`
+    subject: str  # the argument, or the guard
+    before: str
+    after: str
+    stack: str | None
+
+
+class DebugModeSeen(Struct, frozen=True):
+    name: str
+    advice: str
+    readings: int  # in which it was on
+    share: float  # of all readings since the first step
+
+
 class FrameworkStatus(Struct, frozen=True):
     name: str
     version: str
     asynchronous: str | None = None  # what runs the work after the host has moved on, such as `cuda`
     remarks: tuple[str, ...] = ()
     hooks: tuple[HookStatus, ...] = ()
+    recompiles: tuple[RecompileCause, ...] = ()
+    debug_modes: tuple[DebugModeSeen, ...] = ()
 
 
 class ArgumentTotals(Struct, frozen=True):

@@ -37,9 +37,26 @@ class GpuReading(Struct, frozen=True, omit_defaults=True):
     throttled: tuple[str, ...] = ()
 
 
+class KeptObjects(Struct, frozen=True):
+    """What one line made, and the job kept, in each step."""
+
+    function: str
+    file: str
+    line: int
+    tensors: float  # objects of the size of a tensor's Python object
+    bytes: float  # that Python or NumPy allocated, which leaves out a tensor's storage
+    objects: float
+
+
+class AllocationTrace(Struct, frozen=True):
+    steps: int  # for which allocations were traced
+    kept: tuple[KeptObjects, ...]
+
+
 class Memory(Struct, frozen=True):
     allocators: tuple[AllocatorMemory, ...] = ()
     host: HostMemory = HostMemory()
     gpus: tuple[GpuReading, ...] = ()
     trend: Mapping[str, TrendPoints] = field(default_factory=dict)  # by owner
     absent: Mapping[str, str] = field(default_factory=dict)  # the readings that could not be taken, and why
+    traced: AllocationTrace | None = None  # once growth has been seen

@@ -1,5 +1,6 @@
 """The snapshot of one process."""
 
+from collections.abc import Mapping
 from enum import Enum
 
 from msgspec import Struct, field
@@ -8,6 +9,8 @@ from otel_framework.failure import Failure
 from otel_framework.position import Position
 from otel_framework.snapshot.instrumentation import ApiTotals, ControlAddress, ExportStatus, FrameworkStatus
 from otel_framework.snapshot.memory import Memory
+from otel_framework.snapshot.resources import Resources
+from otel_framework.snapshot.samples import StackProfile
 from otel_framework.snapshot.steps import ExplainedSteps, SlowStep, Stall, StepTimes
 from otel_framework.snapshot.totals import Stats, Totals
 
@@ -72,7 +75,9 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     evaluated_after: tuple[int, ...] = ()  # the latest training steps that evaluation followed
     between_steps_s: float | None = None  # between marked steps
     concurrent_steps: bool = False  # steps of several threads or asyncio tasks overlapped
+    sampled: Mapping[str, StackProfile] = field(default_factory=dict)  # by kind of step, and for the loaders
     memory: Memory = Memory()
+    resources: Resources = Resources()
     apis: tuple[ApiTotals, ...] = ()  # those that took the most time
     workers_stats: Stats = field(default_factory=dict)  # of the workers whose folders it has deleted
 

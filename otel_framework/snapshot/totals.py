@@ -58,6 +58,7 @@ class KindTotals(Struct, frozen=True):
     duration: Distribution | None = None
     phases: tuple[PhaseTotals, ...] = ()
     recompiles: Mapping[str, Distribution] = field(default_factory=dict)  # by function
+    new_passes: Distribution | None = None  # the wait for data in each step that began a pass, after the first
 
     @property
     def has_device_times(self) -> bool:

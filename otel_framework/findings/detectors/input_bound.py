@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 
 from otel_framework import wording
+from otel_framework.findings import sampled
+from otel_framework.findings.culprit import behind_most, in_generators
+from otel_framework.findings.detectors import worker_startup
 from otel_framework.findings.finding import Detector, Finding, for_each_rank, too_few_steps
 from otel_framework.names import DATA
 from otel_framework.snapshot.process import Snapshot
@@ -11,33 +14,62 @@ KIND = "input_bound"
 LEAST_SHARE = 0.2
 LEAST_STEPS = 10
 LEAST_SECONDS = 0.001  # a shorter wait is the cost of any iterator
+LEAST_SAMPLES = 8  # in the wait, to name a function
+FREE_CORES = 0.5  # enough for another worker to help
 ADVICE = "Load in parallel (num_workers, num_parallel_calls), fetch ahead, or cache the preprocessed samples."
+BUSY_ADVICE = (
+    "No core is free, so more loader workers would not help. Make the preprocessing cheaper, cache its results, or "
+    "give the job more cores."
+)
 
 
 def find(rank: Snapshot) -> Finding | None:
     share, seconds = _wait(rank)
     if share < LEAST_SHARE or seconds < LEAST_SECONDS:
         return None
-    train = rank.totals.train
+    train, generators = rank.totals.train, _generators(rank)
     message = f"{wording.share(share)} of a usual step is spent waiting for data ({wording.duration(seconds)} a step)."
-    if waits := [train.device_seconds(each) or 0 for each in train.phases if each.device and each.waits_for_data]:
+    message = f"About {message}" if generators else message
+    waits = [each for each in sampled.stacks(rank) if each.phase == DATA] + generators
+    culprit = behind_most(waits, set()) if sampled.total(waits) * sampled.samples(rank) >= LEAST_SAMPLES else None
+    if culprit is not None:
+        in_worker = any(sampled.runs_in_a_worker(each) and each.own[-1] == culprit.line for each in culprit.stacks)
+        where = ", in a loader worker" * in_worker
+        message += f" Most of that is in {culprit.name}{where}."
+    on_device = [train.device_seconds(each) or 0 for each in train.phases if each.device and each.waits_for_data]
+    if on_device and not generators:
         # The device passes a fetch in no time, unless it has run out of work.
-        if sum(waits) / seconds * share < LEAST_SHARE:
+        if sum(on_device) / seconds * share < LEAST_SHARE:
             return None
-        message += f" By its own clock, the device waits {wording.duration(sum(waits))} a step."
+        message += f" By its own clock, the device waits {wording.duration(sum(on_device))} a step."
     elif device := rank.asynchronous:
         message += wording.unconfirmed(device)
-    return Finding(KIND, message, ADVICE, rank.rank, phase=DATA)
+    free = rank.resources.free_cores
+    evidence = {"share": share, "free_cores": free, **(culprit.evidence if culprit else {})}
+    return Finding(KIND, message, _advice(free), rank.rank, None, DATA, culprit.stack if culprit else None, evidence)
+
+
+def _advice(free: float | None) -> str:
+    if free is None:
+        return ADVICE
+    return BUSY_ADVICE if free < FREE_CORES else f"{ADVICE} Free cores, on average: {free:.1f}."
+
+
+def _generators(rank: Snapshot) -> list[sampled.Stack]:
+    found, samples = in_generators(sampled.stacks(rank)), sampled.samples(rank)
+    return found if samples >= sampled.LEAST_SAMPLES and sampled.is_at_least(found, LEAST_SHARE / 2, samples) else []
 
 
 def _wait(rank: Snapshot) -> tuple[float, float]:
     """The share of step time that is spent waiting for data, and the seconds a step."""
-    train = rank.totals.train
-    if train.duration is None or train.duration.count < LEAST_STEPS:
+    train, step = rank.totals.train, sampled.seconds_a_step(rank)
+    if train.duration is None or train.duration.count < LEAST_STEPS or step <= 0:
         return 0, 0
     waited = sum(seconds for phase, seconds in train.usual_phases() if phase.waits_for_data)
-    step = (train.duration.total - train.duration.most) / (train.duration.count - 1)
-    return (min(waited / step, 1), waited) if step > 0 else (0, 0)
+    waited += step * sampled.total(_generators(rank))
+    if worker_startup.find(rank) is not None:
+        waited -= worker_startup.seconds_starting(train) / (train.duration.count - 1)
+    return min(waited / step, 1), waited
 
 
 def why_unchecked(ranks: Sequence[Snapshot]) -> str | None:
@@ -48,9 +80,9 @@ def why_unchecked(ranks: Sequence[Snapshot]) -> str | None:
 DETECTOR = Detector(
     KIND,
     60,
-    f"Over {LEAST_STEPS} steps or more, not counting the worst, the `data` phase takes at least {LEAST_SHARE:.0%} of "
-    f"step time and {wording.duration(LEAST_SECONDS)} a step. Where device time is known, the device must be idle for "
-    "that share too.",
+    f"Over {LEAST_STEPS} steps or more, not counting the worst, the `data` phase and your own generators take at least "
+    f"{LEAST_SHARE:.0%} of step time and {wording.duration(LEAST_SECONDS)} a step. Where device time is known, the "
+    "device must be idle for that share too. The finding names the function, also if a loader's worker runs it.",
     for_each_rank(find, severity=lambda rank: _wait(rank)[0]),
     looks_for="waits for data",
     why_unchecked=why_unchecked,

@@ -1,24 +1,24 @@
 """Memory that grows steadily with the steps."""
 
 from collections.abc import Sequence
-from functools import lru_cache
-from itertools import chain, combinations, pairwise
-from statistics import median
+from os.path import basename
 from typing import NamedTuple
 
 from otel_framework import wording
+from otel_framework.findings import growth as trends
 from otel_framework.findings.finding import Detector, Finding, for_each_rank
-from otel_framework.snapshot.memory import HOST, WORKERS, Memory, TrendPoints
+from otel_framework.snapshot.memory import HOST, WORKERS, AllocationTrace, KeptObjects, Memory
 from otel_framework.snapshot.process import Snapshot
 
 KIND = "memory_growth"
-WARM_UP_STEPS = 10
-PARTS = 4
-LEAST_BYTES, LEAST_SHARE = 32 * 2**20, 0.01  # less is what any heap does
-STEADINESS = 3  # no part's rise is under a third of their mean, as it is before a jump or after a cache has filled
-WINDOWS = (1 / 4, 3 / 4)  # where in the run to start looking; the later finds a leak that began late
+LEAST_BYTES = 32 * 2**20  # less is what any heap does
+TRACED_SHARE = 0.2  # of the growth, for a line whose objects are no tensors
+OTHER_LINES = 2
 ADVICE = "Look for a list, total or cache that keeps something of each step. Keep a loss as a number, not a tensor."
-WORKERS_ADVICE = "Keep the dataset's index in arrays, not Python lists: workers copy each object that they touch."
+WORKERS_ADVICE = (
+    "Look for a cache in the dataset, which each of the loader's workers fills for itself. Also keep the dataset's "
+    "index in arrays, not Python lists: workers copy each object that they touch."
+)
 
 
 class Growth(NamedTuple):
@@ -34,54 +34,50 @@ def find(rank: Snapshot) -> Finding | None:
     owner = {HOST: "Host memory", WORKERS: "The loader workers' memory"}.get(growth.owner, f"Memory on {growth.owner}")
     message = f"{owner} grows by {wording.size(growth.bytes_per_step)} a step, and is at {wording.size(growth.used)}."
     if growth.steps_left is not None:
-        rounded = int(float(f"{growth.steps_left:.2g}"))
-        message += f" At that rate, memory runs out in about {wording.count(rounded, 'step')}."
-    advice = WORKERS_ADVICE if growth.owner == WORKERS else ADVICE
-    return Finding(KIND, message, advice, rank.rank, evidence=growth._asdict())
+        message += f" At that rate, memory runs out {trends.in_steps(growth.steps_left)}."
+    evidence, stack, traced = growth._asdict(), None, rank.memory.traced
+    if growth.owner == WORKERS:
+        return Finding(KIND, message, WORKERS_ADVICE, rank.rank, evidence=evidence)
+    if traced is not None:
+        lines = _suspects(traced, growth)
+        message += _what_was_traced(traced.steps, lines)
+        evidence["traced_steps"] = traced.steps
+        for first in lines[:1]:
+            evidence |= {"function": first.function, "file": first.file, "line": first.line}
+            stack = f'File "{first.file}", line {first.line}, in {first.function}'
+    return Finding(KIND, message, ADVICE, rank.rank, stack=stack, evidence=evidence)
+
+
+def _suspects(traced: AllocationTrace, growth: Growth) -> list[KeptObjects]:
+    """First the lines whose own bytes account for the growth, and then those that keep tensors, of unknown size."""
+    least = TRACED_SHARE * growth.bytes_per_step
+    large = [each for each in traced.kept if each.bytes >= least and growth.owner == HOST]
+    return sorted(large, key=lambda each: -each.bytes) or [each for each in traced.kept if each.tensors]
+
+
+def _what_was_traced(steps: int, lines: list[KeptObjects]) -> str:
+    done = f" Allocations were traced for {wording.count(steps, 'step')}"
+    if not lines:
+        return f"{done}, and no line kept tensors or large objects. So autograd's graph or native code holds it."
+
+    def where(kept: KeptObjects) -> str:
+        return f"{kept.function} ({basename(kept.file)}:{kept.line})"
+
+    first, others = lines[0], ", ".join(map(where, lines[1 : 1 + OTHER_LINES]))
+    amount = f"{wording.number(first.tensors)} tensor{'s' * (first.tensors != 1)}"
+    amount = amount if first.tensors else wording.size(first.bytes)
+    kept = f"{done}. The job keeps {amount} a step from {where(first)}"
+    return f"{kept}, and more from {others}." if others else f"{kept}."
 
 
 def fastest_growth(memory: Memory) -> Growth | None:
     """Of the owners whose memory grows, the one that will meet its limit first."""
     found = []
     for owner, points in memory.trend.items():
-        if rate := max(_rate(points, start) for start in _starts(points)):
+        if rate := trends.rate(points, LEAST_BYTES):
             free = _free_bytes(owner, memory)
             found.append(Growth(owner, rate, points[-1][1], None if free is None else int(free / rate)))
     return min(found, key=lambda each: (each.steps_left is None, each.steps_left or 0), default=None)
-
-
-def _starts(points: TrendPoints) -> list[float]:
-    return [max(WARM_UP_STEPS, share * points[-1][0]) for share in WINDOWS]
-
-
-def _parts(points: TrendPoints, since: float) -> list[list[tuple[int, int]]]:
-    """The readings from that step on, in equal parts. There are none if the readings are too few."""
-    parts = [list[tuple[int, int]]() for _ in range(PARTS)]
-    for point in points:
-        if point[0] >= since:
-            parts[int(PARTS * (point[0] - since) / (points[-1][0] + 1 - since))].append(point)
-    return parts if all(parts) and sum(map(len, parts)) >= 2 * PARTS else []
-
-
-@lru_cache(maxsize=32)  # a running job asks every 1.5 s, and its trend seldom changes
-def _rate(points: TrendPoints, since: float) -> float:
-    """Bytes a step, or 0. It follows the low points, since a step's own tensors come and go."""
-    newest, parts = points[-1], _parts(points, since)
-    if not parts:
-        return 0
-    lows = [min(part, key=lambda point: point[1]) for part in parts]
-    (first_step, first), (last_step, last) = lows[0], lows[-1]
-    if last - first < max(LEAST_BYTES, LEAST_SHARE * last):
-        return 0
-    if any(WARM_UP_STEPS <= step < since and used > (first + last) / 2 for step, used in points):
-        return 0  # it has been up there before, as in each epoch
-    rate = (last - first) / (last_step - first_step)
-    # Within the last part too, so that growth which has lately stopped is not reported.
-    rises = [(b[1] - a[1], b[0] - a[0]) for a, b in (*pairwise(lows), ((parts[-1][0][0], last), newest))]
-    if any(STEADINESS * rise < rate * steps for rise, steps in rises):
-        return 0
-    # The median slope is nearer the truth than that between two readings.
-    return max(0, median((b[1] - a[1]) / (b[0] - a[0]) for a, b in combinations(chain(*parts), 2) if a[0] != b[0]))
 
 
 def _free_bytes(owner: str, memory: Memory) -> int | None:
@@ -98,16 +94,15 @@ def _free_bytes(owner: str, memory: Memory) -> int | None:
 
 
 def why_unchecked(ranks: Sequence[Snapshot]) -> str | None:
-    trends = (points for rank in ranks for points in rank.memory.trend.values())
-    enough = any(_parts(points, start) for points in trends for start in _starts(points))
+    enough = any(trends.can_be_judged(points) for rank in ranks for points in rank.memory.trend.values())
     return None if enough else "memory was read too few times"
 
 
 DETECTOR = Detector(
     KIND,
     40,
-    "Memory [grows steadily](memory.md#growth) with the steps. The finding's `evidence` has `owner`, "
-    "`bytes_per_step`, `used` and `steps_left`.",
+    "Memory [grows steadily](memory.md#growth) with the steps. The finding names the line whose objects are kept. "
+    "Its `evidence` has `owner`, `bytes_per_step`, `used` and `steps_left`.",
     for_each_rank(find, severity=lambda rank: growth.bytes_per_step if (growth := fastest_growth(rank.memory)) else 0),
     looks_for="growing memory",
     why_unchecked=why_unchecked,

@@ -6,6 +6,7 @@ from statistics import median_low
 from msgspec.structs import replace
 
 from otel_framework import wording
+from otel_framework.findings import rank_difference
 from otel_framework.findings.finding import Detector, Finding, too_few_steps
 from otel_framework.findings.rank_times import UNEVEN_BY_DESIGN, WAITS, RankTime, rank_times
 from otel_framework.names import BACKWARD, COMPUTE, DATA, OTHER
@@ -52,7 +53,8 @@ def _stragglers(ranks: Sequence[Snapshot], times: list[RankTime]) -> list[Findin
         if any(behind >= share * step and behind * time.steps >= seconds for share, seconds in THRESHOLDS):
             phase = max(names, key=lambda name: time.phases.get(name, 0) - usual[name])
             bursts = _in_bursts(by_rank[time.rank], by_rank[typical.rank], phase, behind)
-            found.append(_finding(time, typical, phase, usual[phase], bursts, by_rank[time.rank].asynchronous))
+            finding = _finding(time, typical, phase, usual[phase], bursts, by_rank[time.rank].asynchronous)
+            found.append(rank_difference.explained(finding, by_rank[time.rank], by_rank[typical.rank], behind))
     return found
 
 

@@ -1,0 +1,60 @@
+"""The limits that a container or a scheduler has set, under cgroup v1 or v2."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path("/")
+
+
+class CpuQuota(NamedTuple):
+    cores: float
+    period_s: float
+    group: Path
+
+    def throttled_seconds(self) -> float:
+        """The length of the periods in which the quota ran out."""
+        return read_pairs(self.group / "cpu.stat")["nr_throttled"] * self.period_s
+
+
+def groups(controller: str, root: Path = ROOT) -> Iterator[tuple[Path, bool]]:
+    """The process's group and those above it, each with whether it is of v2. Not all of them need be mounted."""
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                for group in (Path(path), *Path(path).parents):
+                    yield root / f"sys/fs/cgroup/{controller * bool(controllers)}{group}", not controllers
+
+
+def read_pairs(file: Path) -> dict[str, int]:
+    return {name: int(value) for name, value in map(str.split, file.read_text().splitlines())}
+
+
+def free_memory(root: Path = ROOT) -> Iterator[int]:
+    """Bytes, under each limit. The page cache counts as free, since it is given up on demand."""
+    for group, v2 in groups("memory", root):
+        limit, usage, prefix = ("max", "current", "") if v2 else ("limit_in_bytes", "usage_in_bytes", "total_")
+        with suppress(OSError, ValueError, KeyError):  # `max`, or a level that is not mounted
+            free = int((group / f"memory.{limit}").read_text()) - int((group / f"memory.{usage}").read_text())
+            stat = read_pairs(group / "memory.stat")
+            yield free + stat[f"{prefix}active_file"] + stat[f"{prefix}inactive_file"]
+
+
+def cpu_quota(root: Path = ROOT) -> CpuQuota | None:
+    """The tightest."""
+    found = []
+    for group, v2 in groups("cpu", root):
+        files = ["cpu.max"] if v2 else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        with suppress(OSError, ValueError):
+            quota, period = (int(figure) for name in files for figure in (group / name).read_text().split())
+            found += [CpuQuota(quota / period, period / 1e6, group)] * (quota > 0)
+    return min(found, default=None)
+
+
+def task_limits(root: Path = ROOT) -> Iterator[int]:
+    """On processes and threads together."""
+    for group, _ in groups("pids", root):
+        with suppress(OSError, ValueError):
+            yield int((group / "pids.max").read_text())

@@ -1,0 +1,106 @@
+"""Reads what a rank uses as its steps go by, on a thread of its own: often at first, and less often later."""
+
+import resource
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+from otel_framework import gc_clock, names
+from otel_framework.devices import cgroups, node
+from otel_framework.devices.cpu import CpuUsage
+from otel_framework.devices.trend import Trend
+from otel_framework.diagnostics import guard
+from otel_framework.names import Measurement
+from otel_framework.pipeline.background import our_thread_ids, start_thread
+from otel_framework.snapshot.resources import CHILDREN, DESCRIPTORS, SHARED_MEMORY, THREADS, Node, Resources
+
+LEAST_SECONDS, MOST_SECONDS = 0.25, 10.0  # between readings
+SPACING = 16  # between those limits, a reading is taken each time that the run has grown by a sixteenth
+FIRST_MINUTE_SHARE, LATER_SHARE = 0.01, 0.0005  # of one core, for each kind of reading
+
+
+@dataclass
+class _Reading:
+    take: Callable[[int], None]  # given the training steps so far
+    due: float = 0.0
+
+
+class ResourceMonitor:
+    def __init__(self, progress: Callable[[], tuple[int, ...]], others: list[Callable[[int], None]]) -> None:
+        """`progress` gives the training and evaluation steps so far. `others` take readings, given the former."""
+        self._progress, self._process = progress, psutil.Process()
+        self._cpu: CpuUsage | None = None
+        self._trend = Trend()
+        self._limits: dict[str, int] = {}
+        self._readings = list(map(_Reading, (self._read_cpu, self._count, self._count_children, *others)))
+        self._stopped = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def start(self) -> None:
+        gc_clock.start()
+        self._thread = self._thread or start_thread("resources", self._run)
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _run(self) -> None:
+        since, seen = None, 0
+        while not self._stopped.wait(self._pause(since)):
+            with guard("reading resources"):
+                progress, now = self._progress(), time.monotonic()
+                if sum(progress) > seen:
+                    since, seen = since or now, sum(progress)
+                    self._read(progress[0], FIRST_MINUTE_SHARE if now < since + 60 else LATER_SHARE)
+
+    @staticmethod
+    def _pause(since: float | None) -> float:
+        return min(MOST_SECONDS, max(LEAST_SECONDS, (time.monotonic() - since) / SPACING if since else 0))
+
+    def _read(self, trained: int, share: float) -> None:
+        for reading in self._readings:
+            if (now := time.monotonic()) >= reading.due:
+                spent = time.thread_time()
+                with suppress(OSError, psutil.Error):  # such as when the job has used up its descriptors
+                    reading.take(trained)
+                reading.due = now + (time.thread_time() - spent) / share
+
+    def _read_cpu(self, trained: int) -> None:
+        self._cpu = self._cpu or CpuUsage()
+        self._cpu.read(trained)
+
+    def _count(self, trained: int) -> None:
+        self._trend.add(trained, DESCRIPTORS, self._process.num_fds())
+        self._trend.add(trained, THREADS, self._process.num_threads() - len(our_thread_ids))
+        limits = dict(self._limits) or _task_limits()
+        if (descriptors := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) != resource.RLIM_INFINITY:
+            limits[DESCRIPTORS] = descriptors
+        if shared := node.space(node.SHARED_MEMORY_FOLDER):
+            self._trend.add(trained, SHARED_MEMORY, shared.used)
+            limits[SHARED_MEMORY] = shared.used + shared.free
+        self._limits = limits
+
+    def _count_children(self, trained: int) -> None:
+        """Apart from the other counts, since it looks at every process of the node."""
+        self._trend.add(trained, CHILDREN, len(self._process.children()))
+
+    def measurements(self) -> Iterator[Measurement]:
+        if self._cpu is not None:
+            yield Measurement(names.USABLE_CORES, self._cpu.cores.usable, {})
+        for name, metric in ((DESCRIPTORS, names.PROCESS_DESCRIPTORS), (THREADS, names.PROCESS_THREADS)):
+            for _, amount in self._trend.points.get(name, ())[-1:]:
+                yield Measurement(metric, amount, {})
+
+    def snapshot(self, of_the_node: Node) -> Resources:
+        if (cpu := self._cpu) is None:
+            return Resources(node=of_the_node)
+        return Resources(cpu.cores, cpu.whole, cpu.recent, dict(self._trend.points), self._limits, of_the_node)
+
+
+def _task_limits() -> dict[str, int]:
+    limits = [*cgroups.task_limits(), resource.getrlimit(resource.RLIMIT_NPROC)[0]]
+    finite = [each for each in limits if each != resource.RLIM_INFINITY]
+    return dict.fromkeys((THREADS, CHILDREN), min(finite)) if finite else {}

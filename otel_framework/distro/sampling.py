@@ -1,0 +1,69 @@
+"""Starts and stops a process's stack sampler: that of a rank, or that of a loader's worker."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from otel_framework.distro.context import Context
+from otel_framework.pipeline.aggregator import StepAggregator
+from otel_framework.recording.recorder import Recorder
+
+if TYPE_CHECKING:
+    from otel_framework.sampling.sampler import Sampler
+    from otel_framework.sampling.workers import WorkerSamples
+
+
+class Sampling:
+    def __init__(self, context: Context, recorder: Recorder, aggregator: StepAggregator) -> None:
+        self._context, self._recorder, self._aggregator = context, recorder, aggregator
+        self._sampler: Sampler | None = None
+        self._workers: WorkerSamples | None = None
+        self._is_running = False
+        if context.settings.sampling:
+            recorder.on_loader_worker = self._start_as_worker
+
+    def prepare(self) -> None:
+        """The imports, which no step's time should include, and which forked workers then need not repeat."""
+        if self._context.settings.sampling and self._sampler is None:
+            from otel_framework.sampling import sampler, training, workers  # noqa: F401
+
+            self._sampler = sampler.Sampler(training.TrainingThreads(self._recorder, self._aggregator))
+
+    def start(self) -> None:
+        if self._sampler is not None and not self._is_running:
+            self._is_running = True
+            self._sampler.start()
+
+    def _start_as_worker(self) -> Callable[[], None] | None:
+        parent = getattr(sys.modules.get("multiprocessing.process"), "_parent_process", None)
+        if parent is None or self._is_running or threading.current_thread() is not threading.main_thread():
+            return None  # some frameworks run the same loop in a thread
+        from otel_framework.sampling.sampler import Sampler
+        from otel_framework.sampling.workers import WorkerThread
+
+        with suppress(OSError):
+            worker = WorkerThread(self._context.temp_folder.samples_folder(parent.pid))
+            self._sampler = Sampler(worker, dense_seconds=0)  # workers may be started anew in each epoch
+            self.start()
+            return worker.write
+        return None
+
+    def collect_from_workers(self) -> None:
+        if self._workers is None and self._is_running and "multiprocessing.connection" in sys.modules:
+            from otel_framework.sampling.workers import WorkerSamples
+
+            with suppress(OSError):
+                self._workers = WorkerSamples(self._context.temp_folder.samples_folder(os.getpid()), self._aggregator)
+        if self._workers is not None:
+            self._workers.collect()
+
+    def stop(self) -> None:
+        if self._sampler is not None:
+            self._sampler.stop()
+
+    def close(self) -> None:
+        if self._workers is not None:
+            self._workers.close()

@@ -1,0 +1,88 @@
+"""Picks the function of the user's that best accounts for some of the sampled time."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from otel_framework.findings import sampled
+from otel_framework.findings.sampled import Stack
+from otel_framework.names import BACKWARD, COMPUTE, FORWARD, OPTIMIZER, OTHER
+from otel_framework.snapshot.samples import GENERATOR, Frame
+
+MODEL_PHASES = (FORWARD, BACKWARD, OPTIMIZER, COMPUTE)
+
+
+class Culprit(NamedTuple):
+    path: tuple[Frame, ...]  # the user's frames, down to its busiest line
+    stacks: list[Stack]  # all that pass through it
+
+    @property
+    def line(self) -> Frame:
+        return self.path[-1]
+
+    @property
+    def share(self) -> float:
+        return sampled.total(self.stacks)
+
+    @property
+    def stack(self) -> str:
+        return sampled.traceback(self.path)
+
+    @property
+    def call(self) -> str | None:
+        """The library call on its busiest line."""
+        on_it = [each for each in self.stacks if each.own[-1] == self.line]
+        return sampled.main_call(on_it) if on_it else None
+
+    @property
+    def name(self) -> str:
+        """Such as `log (train.py:12), calling json.dumps`."""
+        return sampled.name(self.line) + (f", calling {call}" if (call := self.call) else "")
+
+    @property
+    def evidence(self) -> dict[str, str | float | None]:
+        return {"function": self.line.function, "file": self.line.file, "line": self.line.line, "call": self.call}
+
+
+def loop_lines(stacks: Sequence[Stack]) -> set[Frame]:
+    """The user's lines that the model's work is called from, such as `trainer.train()`."""
+    return {frame for each in stacks if each.phase in MODEL_PHASES for frame in each.own}
+
+
+def deepest(some: Sequence[Stack], loop: set[Frame], is_enough: Callable[[list[Stack]], bool]) -> Culprit | None:
+    """The innermost function that is enough, with all that it calls.
+
+    A function that holds the loop is judged line by line, since unrelated work adds up there.
+    """
+    holds_the_loop = {(frame.function, frame.file) for frame in loop}
+    through: dict[tuple[str, str, int], dict[int, tuple[Stack, int]]] = defaultdict(dict)
+    for number, stack in enumerate(some):
+        for depth, frame in enumerate(stack.own):
+            if frame not in loop:
+                line = frame.line if (frame.function, frame.file) in holds_the_loop else 0
+                through[frame.function, frame.file, line][number] = stack, depth
+    found = []
+    for passing in through.values():
+        if is_enough(inside := [stack for stack, _ in passing.values()]):
+            paths: dict[tuple[Frame, ...], float] = defaultdict(float)
+            for stack, depth in passing.values():
+                paths[stack.own[: depth + 1]] += stack.share
+            found.append(Culprit(max(paths, key=paths.__getitem__), inside))
+    return max(found, key=lambda each: (len(each.path), each.share), default=None)
+
+
+def behind_most(some: Sequence[Stack], loop: set[Frame], part: float = 0.5) -> Culprit | None:
+    """The innermost function with that part of these stacks' time."""
+    least = part * sampled.total(some)
+    return deepest(some, loop, lambda inside: sampled.total(inside) >= least)
+
+
+def in_generators(stacks: Sequence[Stack]) -> list[Stack]:
+    """A plain generator has no hook, so its time is outside the known phases. It is taken for a wait for data."""
+    holds_the_loop = {(frame.function, frame.file) for frame in loop_lines(stacks)}
+    return [
+        each
+        for each in stacks
+        if each.phase == OTHER
+        and any(frame.kind == GENERATOR and (frame.function, frame.file) not in holds_the_loop for frame in each.own)
+    ]

@@ -1,0 +1,106 @@
+"""Steps that take longer as the run goes on."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
+from statistics import mean, median
+from typing import NamedTuple
+
+from otel_framework import wording
+from otel_framework.findings import sampled
+from otel_framework.findings.culprit import MODEL_PHASES, Culprit, deepest
+from otel_framework.findings.finding import Detector, Finding, for_each_rank, too_few_steps
+from otel_framework.snapshot.process import Snapshot
+from otel_framework.snapshot.steps import StepTimes
+
+KIND = "slowdown"
+PARTS, LEAST_STEPS = 6, 60
+LEAST_FACTOR, LEAST_STEP_SECONDS, LEAST_SECONDS = 1.3, 0.001, 1.0
+# A shared machine changes its speed too. So without a function to blame, the rise must be steady, or must have lasted.
+STEADY_FACTOR, STEADINESS, LASTING_SECONDS = 1.5, 3, 60.0
+LEAST_PART = 0.5  # of the rise, for a function
+ADVICE = "Look for work that grows with the steps so far, such as going over a list of all earlier results."
+USUAL_ADVICE = (
+    "Look for a graph or a list that grows from step to step, for inputs that get longer, and for a node that has "
+    "become busier or hotter."
+)
+
+
+class _Rise(NamedTuple):
+    parts: list[float]  # the usual step in each part of the run
+    lost_s: float
+
+    @property
+    def relative(self) -> float:
+        """From the first step to the last, as a share of the mean step."""
+        return (self.parts[-1] - self.parts[0]) * PARTS / (PARTS - 1) / mean(self.parts)
+
+    @property
+    def is_steady(self) -> bool:
+        each = (self.parts[-1] - self.parts[0]) / (PARTS - 1)
+        is_even = all(STEADINESS * (later - earlier) >= each for earlier, later in pairwise(self.parts))
+        return is_even and self.parts[-1] >= STEADY_FACTOR * self.parts[0]
+
+
+def find(rank: Snapshot) -> Finding | None:
+    if (rise := _rise(rank.step_times)) is None:
+        return None
+    if not ((named := culprit(rank)) or rise.is_steady or rise.lost_s >= LASTING_SECONDS):
+        return None
+    first, last, share = rise.parts[0], rise.parts[-1], 1 - rise.parts[0] / mean(rise.parts)
+    message = (
+        f"A usual step has slowed from {wording.duration(first)} to {wording.duration(last)}. That has cost "
+        f"{wording.duration(rise.lost_s)} so far, which is {wording.share(share)} of step time."
+    )
+    evidence: dict[str, str | float | None] = {"share": share, "first_s": first, "last_s": last}
+    if named is None and (named := _growing(rank, rise, sampled.stacks(rank))) is None:
+        return Finding(KIND, message, USUAL_ADVICE, rank.rank, evidence=evidence)
+    phase = max(named.stacks, key=lambda each: each.growth).phase
+    message += f" Most of the rise is in {named.name}, {wording.in_phase(phase)}."
+    if device := rank.asynchronous:
+        message += f" The line is unconfirmed: this is host time, which may be a wait for {device}."
+    advice = USUAL_ADVICE if phase in MODEL_PHASES else ADVICE
+    return Finding(KIND, message, advice, rank.rank, stack=named.stack, evidence=evidence | named.evidence)
+
+
+def culprit(rank: Snapshot) -> Culprit | None:
+    """A function outside the model's work that has at least doubled, and accounts for most of the rise."""
+    if (rise := _rise(rank.step_times)) is None:
+        return None
+    found = _growing(rank, rise, [each for each in sampled.stacks(rank) if not each.tensors or each.after_update])
+    return found if found and sum(each.growth for each in found.stacks) >= 2 / 3 * found.share else None
+
+
+def _growing(rank: Snapshot, rise: _Rise, some: Sequence[sampled.Stack]) -> Culprit | None:
+    def is_enough(inside: list[sampled.Stack]) -> bool:
+        growth, share = sum(each.growth for each in inside), sampled.total(inside)
+        # Where the whole machine slows down, every function grows in proportion to its share.
+        stands_out = growth * (1 - share) >= 2 * (rise.relative - growth) * share
+        return growth >= LEAST_PART * rise.relative and stands_out and sampled.is_at_least(inside, 0.05, samples)
+
+    samples = sampled.samples(rank)
+    return deepest(some, set(), is_enough) if samples >= sampled.LEAST_SAMPLES else None
+
+
+@lru_cache(maxsize=2)
+def _rise(times: StepTimes | None) -> _Rise | None:
+    if times is None or times.steps < LEAST_STEPS:
+        return None
+    whole = times.steps // times.width
+    means = [each / times.width / 1e9 for each in times.total_ns[:whole]]
+    parts = [median(means[part * whole // PARTS : (part + 1) * whole // PARTS]) for part in range(PARTS)]
+    lost = sum(each - parts[0] for each in parts) * times.steps / PARTS
+    is_slower = parts[-1] >= max(LEAST_FACTOR * parts[0], parts[0] + LEAST_STEP_SECONDS)
+    return _Rise(parts, lost) if is_slower and lost >= LEAST_SECONDS else None
+
+
+DETECTOR = Detector(
+    KIND,
+    48,
+    f"The usual step in the last sixth of the run takes at least {LEAST_FACTOR} times as long as in the first. Also, "
+    f"one of your functions accounts for most of that, or the rise is steady and reaches {STEADY_FACTOR} times, or it "
+    f"has cost {LASTING_SECONDS:.0f} s.",
+    for_each_rank(find, severity=lambda rank: rise.lost_s if (rise := _rise(rank.step_times)) else 0),
+    looks_for="a slowdown",
+    why_unchecked=lambda ranks: too_few_steps(ranks, LEAST_STEPS),
+)

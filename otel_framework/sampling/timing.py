@@ -1,0 +1,55 @@
+"""Gets hold of the GIL at a chosen moment, with the switch interval short for as little time as that needs."""
+
+import resource
+from time import perf_counter, sleep
+
+from otel_framework.pipeline.background import our_thread_ids
+from otel_framework.sampling import capture, switch_interval
+from otel_framework.sampling.capture import RawStack
+
+FIRST_LEAD_SECONDS, LEAST_LEAD_SECONDS, MOST_LEAD_SECONDS = 0.02, 0.001, 0.1
+LEAD_DECAY = 0.97
+LATENESS_PARTS = 16
+# Threads that compete for the GIL hand it over that often a second while the interval is short, and lose time by it.
+COMPETING_SWITCHES, LEAST_SWITCHES = 4000, 24
+COMPETING_SAMPLES = 3  # in a row; our own threads compete now and then
+GENTLE_SAMPLES, GENTLE_SECONDS = 64, 0.001  # that follow, and their interval
+
+
+class TimedReader:
+    def __init__(self) -> None:
+        self._lead = FIRST_LEAD_SECONDS
+        self._lateness = 0.0  # the mean, which is high where native code holds the GIL
+        self._competing = self._gentle = 0
+
+    def stacks_at(self, moment: float, threads: list[int]) -> tuple[int, list[RawStack]]:
+        """`moment` is a reading of `perf_counter`."""
+        began, switches = self._wait_for_the_lead(moment), _switches_of_other_threads()
+        try:
+            # We wake once in each interval while we wait, so a long wait must have a longer one.
+            switch_interval.shorten(GENTLE_SECONDS if self._gentle else self._lateness / LATENESS_PARTS)
+            time, stacks = capture.stacks_after(moment - perf_counter(), threads)
+        finally:
+            switch_interval.restore()
+        if self._gentle:
+            self._gentle -= 1
+            return time, stacks
+        self._lateness += (time / 1e9 - moment - self._lateness) / LATENESS_PARTS
+        often = _switches_of_other_threads() - switches > LEAST_SWITCHES + COMPETING_SWITCHES * (time / 1e9 - began)
+        self._competing = self._competing + 1 if often and len({*capture.thread_ids()} - our_thread_ids) > 1 else 0
+        self._gentle = GENTLE_SAMPLES * (self._competing >= COMPETING_SAMPLES)
+        return time, stacks
+
+    def _wait_for_the_lead(self, moment: float) -> float:
+        """Shortening the interval needs the GIL, and some jobs keep that from us for many intervals."""
+        now, self._lead = perf_counter(), max(LEAST_LEAD_SECONDS, self._lead * LEAD_DECAY)
+        if (due := moment - self._lead) > now:
+            sleep(due - now)
+            now = perf_counter()
+            self._lead = min(MOST_LEAD_SECONDS, max(self._lead, 2 * (now - due)))
+        return now
+
+
+def _switches_of_other_threads() -> int:
+    own = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw if hasattr(resource, "RUSAGE_THREAD") else 0
+    return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw - own

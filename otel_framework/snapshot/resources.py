@@ -1,0 +1,68 @@
+"""What a process uses besides memory, and the state of its node. None is unknown."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct, field
+
+from otel_framework.snapshot.memory import TrendPoints
+
+DESCRIPTORS, THREADS, CHILDREN, SHARED_MEMORY = "descriptors", "threads", "children", "shared_memory"
+
+
+class Usage(Struct, frozen=True):
+    """Over a stretch of time in which the process ran steps. Times are in seconds."""
+
+    seconds: float
+    steps: int
+    cpu_s: float  # of the process
+    workers_cpu_s: float  # and of its loader workers
+    node_cpu_s: float  # of every process, on the cores that this one may use
+    gc_s: float
+    waiting_s: float | None = None  # ready to run, but without a core; the sum over its threads
+    throttled_s: float | None = None  # in scheduling periods in which its cgroup used up its quota
+    busy_threads: int | None = None
+
+
+class Cores(Struct, frozen=True):
+    allowed: int  # by the process's affinity
+    quota: float | None = None  # of its cgroup
+
+    @property
+    def usable(self) -> float:
+        return min(self.allowed, self.quota or self.allowed)
+
+
+class Space(Struct, frozen=True):
+    """A file system, in bytes."""
+
+    mount: str
+    used: int
+    free: int
+    total: int
+
+
+class Node(Struct, frozen=True):
+    """The rates are in bytes a second, since the process's first reading."""
+
+    disk_read: float | None = None
+    disk_write: float | None = None
+    network_receive: float | None = None
+    network_transmit: float | None = None
+    working_folder: Space | None = None
+    shared_memory: Space | None = None
+
+
+class Resources(Struct, frozen=True):
+    cores: Cores | None = None
+    usage: Usage | None = None  # over all its steps
+    recent: Usage | None = None  # over the latest few minutes of a longer run
+    trend: Mapping[str, TrendPoints] = field(default_factory=dict)  # by resource
+    limits: Mapping[str, int] = field(default_factory=dict)
+    node: Node = Node()
+
+    @property
+    def free_cores(self) -> float | None:
+        if self.cores is None or (usage := self.usage) is None:
+            return None
+        own = (usage.cpu_s + usage.workers_cpu_s) / usage.seconds
+        return max(0, min(self.cores.allowed - usage.node_cpu_s / usage.seconds, self.cores.usable - own))
