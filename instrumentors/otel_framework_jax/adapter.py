@@ -3,15 +3,15 @@
 import os
 import sys
 import traceback
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import jax
-from jax._src import api, core, distributed, source_info_util, traceback_util, xla_bridge
+from jax._src import api, array, core, distributed, source_info_util, traceback_util, xla_bridge
 
-from otel_framework.instrumentor import Allocator, Does, Framework, Hooks, Mode, Placement, Profiler, Staged
-from otel_framework_jax import flax_models, multi_steps
+from otel_framework.instrumentor import Allocator, DebugMode, Does, Framework, Hooks, Mode, Placement, Profiler, Staged
+from otel_framework_jax import flax_models, multi_steps, signatures
 from otel_framework_jax.jitted import forwarding
 
 _JITTED = "otel_framework_jax.jitted:Jitted"
@@ -54,7 +54,8 @@ class Jax(Framework):
     def _jitted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Staged:
         self.remarks.add(_DISPATCH)
         # No inputs: nothing tells a batch from the parameters.
-        return Staged(args[0]._source, *args[0]._identity)
+        name, key = args[0]._identity
+        return Staged(args[0]._source, name, key, signature=lambda: signatures.of_a_call(args, kwargs))
 
     def _compiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Staged:
         return Staged(args[0], "compiled function", id(args[0]))
@@ -90,6 +91,14 @@ class Jax(Framework):
         with suppress(RuntimeError):  # another rank was first
             client.key_value_set(key, proposal)
         return str(client.key_value_try_get(key))
+
+    def tensor_types(self) -> Iterable[type]:
+        return [array.ArrayImpl]
+
+    def debug_modes(self) -> Iterator[DebugMode]:
+        for flag in ("jax_disable_jit", "jax_debug_nans", "jax_debug_infs"):
+            if getattr(jax.config, flag):
+                yield DebugMode(f"JAX's {flag}", f"Set it to False in jax.config, or unset {flag.upper()}.")
 
     def profiler(self) -> Profiler:
         from otel_framework_jax.profiler import XlaProfiler

@@ -7,16 +7,19 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from otel_framework.instrumentor import users_line
+
 
 class Jitted:
     """Forwards everything to JAX's object, with which it shares its attributes."""
 
-    __slots__ = ("__dict__", "__weakref__", "_identity", "_inner", "_source")
+    __slots__ = ("__dict__", "__weakref__", "_identity", "_inner", "_made_at", "_options", "_source")
 
-    def __init__(self, inner: Any, source: Any) -> None:
+    def __init__(self, inner: Any, source: Any, options: dict[str, Any]) -> None:
         self._inner, self._source, self.__dict__ = inner, source, vars(inner)
+        self._options, self._made_at = options, users_line()
         # A function that is made anew in every step still has the same code.
-        name = str(getattr(inner, "__name__", "function"))
+        name = str(getattr(inner, "__name__", None) or getattr(getattr(source, "func", None), "__name__", "function"))
         self._identity = name, hash((name, id(getattr(inspect.unwrap(source), "__code__", None))))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -42,7 +45,7 @@ class Jitted:
         return self._inner.__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Jitted":
-        return Jitted(copy.deepcopy(self._inner, memo), self._source)
+        return Jitted(copy.deepcopy(self._inner, memo), self._source, self._options)
 
     def __repr__(self) -> str:
         return repr(self._inner)
@@ -57,8 +60,9 @@ def forwarding(transform: Callable[..., Any]) -> Callable[..., Any]:
     def transformed(*args: Any, **kwargs: Any) -> Any:
         result = transform(*args, **kwargs)
         source = args[0] if args else kwargs.get("fun")
+        options = {name: value for name, value in kwargs.items() if name.startswith("static_")}
         if source is None:  # as in @jax.jit(static_argnames=...)
-            return lambda function: Jitted(result(function), function)
-        return Jitted(result, source)
+            return lambda function: Jitted(result(function), function, options)
+        return Jitted(result, source, options)
 
     return transformed

@@ -1,13 +1,13 @@
 """Where Keras's phases and steps are, on any back end. Questions about tensors go to the back end's adapter."""
 
 import pkgutil
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import keras
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
-from otel_framework.instrumentor import Framework, Hooks, Mode, subclasses
+from otel_framework.instrumentor import DebugMode, Framework, Hooks, Mode, subclasses
 from otel_framework_keras.accumulating import Accumulating
 from otel_framework_keras.executions import Executions
 
@@ -24,6 +24,7 @@ class Keras(Framework):
         super().__init__()
         self._on = self.label = keras.backend.backend()
         self._beneath = Framework()
+        self._fits_eagerly = False
         if self._on in BACK_ENDS:
             self._beneath = pkgutil.resolve_name(f"otel_framework_{self._on}.adapter:{BACK_ENDS[self._on]}")()
         self.compiling = self._beneath.compiling
@@ -38,6 +39,7 @@ class Keras(Framework):
         )
         hooks.checkpoint("keras.src.saving.saving_api:save_model")
         hooks.checkpoint("keras.src.saving.saving_api:save_weights")
+        hooks.loader_worker("keras.src.trainers.data_adapters.py_dataset_adapter:init_pool_generator")
         executions = Executions(hooks, self._on, self.rows)
         accumulating = Accumulating(hooks, self._on, executions.steps)
         for method, stage in (("fit", "train"), ("evaluate", "test"), ("predict", "predict")):
@@ -46,8 +48,16 @@ class Keras(Framework):
             hooks.batch_begins(f"{_CALLBACKS}.on_{stage}_batch_begin", "train" if stage == "train" else "eval")
             steps = accumulating.updates if stage == "train" else executions.steps
             hooks.batch_ends(f"{_CALLBACKS}.on_{stage}_batch_end", steps=steps)
+        hooks.watch(f"{_CALLBACKS}.on_epoch_begin", after=self._note_the_mode)
         # Data of unknown length runs out inside a batch, which then never ends.
         hooks.no_batch(f"{_CALLBACKS}.on_epoch_end")
+
+    def _note_the_mode(self, args: tuple[Any, ...]) -> None:
+        self._fits_eagerly = self._on != "torch" and getattr(args[0].model, "_run_eagerly", False) is True
+
+    def debug_modes(self) -> Iterable[DebugMode]:
+        advice = "Remove run_eagerly=True from the call of compile()."
+        return [DebugMode("Keras's eager execution", advice)] if self._fits_eagerly else []
 
     def rows(self, value: Any) -> int | None:
         return self._beneath.rows(value)

@@ -6,7 +6,22 @@ from typing import Any
 
 import mindspore
 
-from otel_framework.instrumentor import Allocator, Does, Framework, Hooks, Memo, Mode, Profiler, Staged
+from otel_framework.instrumentor import (
+    Allocator,
+    Argument,
+    Does,
+    Framework,
+    Hooks,
+    Memo,
+    Mode,
+    Profiler,
+    Signature,
+    Staged,
+    by_name,
+    flattened,
+    tensor_argument,
+    value_argument,
+)
 from otel_framework_mindspore import by_hand
 from otel_framework_mindspore.contents import does
 
@@ -28,6 +43,8 @@ class MindSpore(Framework):
     def attach(self, hooks: Hooks) -> None:
         hooks.restart("mindspore:dataset.engine.iterators.Iterator.__init__")
         hooks.fetch("mindspore:dataset.engine.iterators.Iterator.__next__")
+        hooks.loader_worker("mindspore:dataset.engine.datasets_user_defined._generator_worker_loop")
+        hooks.loader_worker("mindspore:dataset.engine.datasets._worker_loop")
         # Optimizers are cells, so these come first, while they still inherit the original.
         hooks.update("mindspore:nn.Optimizer.__call__")
         hooks.update("mindspore.experimental.optim.optimizer:Optimizer.__call__")
@@ -39,7 +56,11 @@ class MindSpore(Framework):
         hooks.compute(f"{_API}:_JitExecutor.__call__", describe=self._jitted)
         # The Python methods of this name run at every call, and look in the cache.
         for executor in ("GraphExecutor_", "JitExecutor_"):
-            hooks.compile(f"mindspore:_c_expression.{executor}.compile", describe=lambda args, kwargs: _name(args[1]))
+            hooks.compile(
+                f"mindspore:_c_expression.{executor}.compile",
+                describe=lambda args, kwargs: _name(args[1]),
+                signature=_signature,
+            )
         hooks.checkpoint(
             "mindspore:save_checkpoint",
             "mindspore:train.save_checkpoint",
@@ -93,6 +114,15 @@ class MindSpore(Framework):
 
     def asynchronous(self) -> str | None:
         return "MindSpore"  # on the CPU too
+
+
+def _signature(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Signature:
+    def describe(value: Any) -> Argument:
+        return (
+            tensor_argument(value.dtype, value.shape) if isinstance(value, mindspore.Tensor) else value_argument(value)
+        )
+
+    return Signature(flattened(by_name(getattr(args[1], "construct", args[1]), args[2], args[3]), describe))
 
 
 def _name(compiled: Any) -> str:

@@ -2,13 +2,26 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import paddle
 from paddle import in_dynamic_mode, is_grad_enabled  # as they are now, whichever APIs are traced later
 
-from otel_framework.instrumentor import Does, Framework, Hooks, Profiler, Staged, subclasses
+from otel_framework.instrumentor import (
+    Argument,
+    DebugMode,
+    Does,
+    Framework,
+    Hooks,
+    Profiler,
+    Signature,
+    Staged,
+    flattened,
+    subclasses,
+    tensor_argument,
+    value_argument,
+)
 from otel_framework_paddle import by_hand, readings
 
 _TRANSLATOR = "paddle.jit.dy2static.program_translator"
@@ -29,6 +42,10 @@ class Paddle(Framework):
         hooks.restart("paddle:io.DataLoader.__iter__")
         for kind in ("Single", "Multi"):
             hooks.fetch(f"paddle.io.dataloader.dataloader_iter:_DataLoaderIter{kind}Process.__next__")
+        hooks.workers_start("paddle.io.dataloader.dataloader_iter:_DataLoaderIterMultiProcess._init_workers")
+        hooks.loader_worker(
+            "paddle:io.dataloader.worker._worker_loop", "paddle:io.dataloader.dataloader_iter._worker_loop"
+        )
         layers = hooks.forward("paddle:nn.Layer.__call__")
         hooks.backward("paddle:Tensor.backward", weights=by_hand.no_watch)
         hooks.backward("paddle:autograd.backward", "paddle:autograd.backward_mode.backward", weights=by_hand.no_watch)
@@ -52,6 +69,7 @@ class Paddle(Framework):
         hooks.compile(
             f"{_TRANSLATOR}:ProgramCache._build_once",
             describe=lambda args, kwargs: args[1].function_spec.dygraph_function.__qualname__,
+            signature=_signature,
         )
         hooks.compile(
             "paddle.jit.sot.opcode_translator.executor.executor_cache:OpcodeExecutorCache.translate",
@@ -71,6 +89,10 @@ class Paddle(Framework):
 
     def tracing(self) -> bool:
         return not in_dynamic_mode()
+
+    def debug_modes(self) -> Iterator[DebugMode]:
+        if paddle.get_flags("FLAGS_check_nan_inf")["FLAGS_check_nan_inf"]:
+            yield DebugMode("Paddle's FLAGS_check_nan_inf", "Unset the flag once the bug is found.")
 
     def profiler(self) -> Profiler:
         from otel_framework_paddle.profiler import PaddleProfiler
@@ -104,6 +126,16 @@ def _bytes(args: tuple[Any, ...], kwargs: dict[str, Any]) -> int | None:
     groups = (each if type(each) is list else [each] for each in (*args, *kwargs.values()))
     sizes = (sum(t.size * t.element_size() for t in group if isinstance(t, paddle.Tensor)) for group in groups)
     return max(sizes, default=0) or None
+
+
+def _signature(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Signature:
+    def describe(value: Any) -> Argument:
+        is_tensor = isinstance(value, paddle.static.InputSpec)
+        return tensor_argument(value.dtype, value.shape) if is_tensor else value_argument(value)
+
+    cache, key = args
+    named = dict(zip(key.function_spec.args_name, key.input_args_with_spec, strict=False))
+    return Signature(flattened(named | key.input_kwargs_with_spec, describe), is_new=not cache._caches)
 
 
 def _staged(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Staged:

@@ -1,14 +1,15 @@
 """Where TensorFlow's phases are. Its layers and optimizers are Keras's, and that instrumentor hooks them."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from tensorflow.python.eager import context, record
+from tensorflow.python.eager.polymorphic_function import eager_function_run
 from tensorflow.python.framework import errors, ops, versions
 
-from otel_framework.instrumentor import Framework, Hooks, Mode, Profiler, Staged
-from otel_framework_tensorflow import by_hand, readings
+from otel_framework.instrumentor import DebugMode, Framework, Hooks, Mode, Profiler, Staged
+from otel_framework_tensorflow import by_hand, readings, signatures
 
 _DATA = "tensorflow.python.data.ops"
 _DISTRIBUTE = "tensorflow.python.distribute"
@@ -35,7 +36,11 @@ class TensorFlow(Framework):
         hooks.compute(f"{_FUNCTIONS}.polymorphic_function:Function.__call__", describe=self._staged, steady=True)
         hooks.derive(f"{_FUNCTIONS}.polymorphic_function:Function.get_concrete_function")
         hooks.compute(f"{_FUNCTIONS}.concrete_function:ConcreteFunction.__call__", describe=self._staged, steady=True)
-        hooks.compile(f"{_FUNCTIONS}.tracing_compilation:_create_concrete_function", describe=_traced_function)
+        hooks.compile(
+            f"{_FUNCTIONS}.tracing_compilation:_create_concrete_function",
+            describe=_traced_function,
+            signature=signatures.of_a_trace,
+        )
         hooks.helper_thread(f"{_DISTRIBUTE}.mirrored_run:_MirroredReplicaThread")
         for method in ("StrategyBase.reduce", "Strategy.gather"):
             hooks.collective(f"{_DISTRIBUTE}.distribute_lib:{method}")
@@ -79,6 +84,13 @@ class TensorFlow(Framework):
         with suppress(errors.AlreadyExistsError):
             started.set_config_key_value(key, proposal)
         return str(started.get_config_key_value(key, timeout_in_ms=1000))
+
+    def tensor_types(self) -> Iterable[type]:
+        return [ops.EagerTensor]
+
+    def debug_modes(self) -> Iterator[DebugMode]:
+        if eager_function_run.functions_run_eagerly():
+            yield DebugMode("Eager execution of tf.function", "Remove tf.config.run_functions_eagerly(True).")
 
     def profiler(self) -> Profiler:
         from otel_framework_tensorflow.profiler import TensorFlowProfiler

@@ -1,8 +1,10 @@
 """Where PyTorch's phases are, and how to ask it things without disturbing it."""
 
 import os
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from types import CodeType
 from typing import Any
 
 import torch
@@ -10,7 +12,7 @@ from torch import Tensor, is_grad_enabled
 from torch._C import _has_torch_function_unary, _is_tracing
 from torch.compiler import is_compiling
 
-from otel_framework.instrumentor import Framework, Hooks, Placement, Profiler, Role, subclasses
+from otel_framework.instrumentor import DebugMode, Framework, Hooks, Placement, Profiler, Role, subclasses
 from otel_framework_torch import by_hand, collectives, profiler, readings
 from otel_framework_torch.parallelism import Parallelism
 
@@ -18,6 +20,7 @@ from otel_framework_torch.parallelism import Parallelism
 class Torch(Framework):
     name = "torch"
     version = str(torch.__version__)
+    tensor = Tensor
     weight_tables, child_table = ("_parameters", "_buffers"), "_modules"
     traced = ("forward",)
     compiling = staticmethod(torch.compiler.is_dynamo_compiling)
@@ -31,6 +34,8 @@ class Torch(Framework):
     def attach(self, hooks: Hooks) -> None:
         hooks.restart("torch:utils.data.DataLoader.__iter__")
         hooks.fetch("torch:utils.data.dataloader._BaseDataLoaderIter.__next__")
+        hooks.workers_start("torch:utils.data.dataloader._MultiProcessingDataLoaderIter.__init__")
+        hooks.loader_worker("torch:utils.data._utils.worker._worker_loop")
         # Global module hooks would break strict export, and per-module ones the Transformer's fast path.
         hooks.forward("torch:nn.Module.__call__")
         # Not Tensor.backward, which __torch_function__ tables know by its identity.
@@ -56,6 +61,7 @@ class Torch(Framework):
         profiler.attach(hooks)
         # Importing dynamo takes seconds, so these wait for the job to do it. Its own callbacks end at each reset().
         hooks.compile("torch._dynamo:convert_frame._compile", describe=_compiled_function, starts_step=True)
+        hooks.failed_guard("torch._dynamo:convert_frame.get_and_maybe_log_recompilation_reasons", describe=_guard)
         hooks.compile_block(
             "torch._dynamo:callback.CompilationCallbackHandler.install_callbacks",
             describe=lambda args, kwargs: args[1].name.lower() if args[1:] else None,
@@ -108,6 +114,13 @@ class Torch(Framework):
                 return device
         return None
 
+    def debug_modes(self) -> Iterator[DebugMode]:
+        if torch.is_anomaly_enabled():
+            advice = "Remove torch.autograd.set_detect_anomaly(True), or detect_anomaly=True, once the bug is found."
+            yield DebugMode("PyTorch's anomaly detection", advice)
+        if os.environ.get("CUDA_LAUNCH_BLOCKING") == "1" and torch.cuda.is_initialized():
+            yield DebugMode("CUDA_LAUNCH_BLOCKING", "Unset it, so that the host can queue kernels ahead of the GPU.")
+
     def profiler(self) -> Profiler:
         return profiler.Kineto(self.asynchronous())
 
@@ -138,5 +151,16 @@ def _pickling_a_storage(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
 
 
 def _compiled_function(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-    code = args[0] if args else kwargs["code"]
+    return _name(args[0] if args else kwargs["code"])
+
+
+def _name(code: CodeType) -> str:
     return f"{code.co_name} ({os.path.basename(code.co_filename)}:{code.co_firstlineno})"
+
+
+def _guard(args: tuple[Any, ...], reasons: list[str]) -> tuple[str, str] | None:
+    """A reason is like `0/1: scale == 0.5  # a line of source`. Text that was compared may be data."""
+    if not reasons:
+        return None
+    guard = re.sub(r"^[\d/]+: |\s+#.*", "", reasons[0].partition("\n")[0])
+    return _name(args[1].f_code), re.sub(r"(== )(b?['\"]|[\[({]).*", r"\1...", guard)[:200]
