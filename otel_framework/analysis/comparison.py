@@ -1,12 +1,19 @@
 """What changed between two runs. `compare --json` prints this as it is, so its fields are a promise."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from math import hypot, sqrt
+from os.path import basename
 
 from otel_framework.analysis.jobs import latest_job
 from otel_framework.analysis.summary import Summary, summarize
+from otel_framework.findings import sampled
 from otel_framework.runs.reader import Run
+from otel_framework.snapshot.process import Snapshot
 
-STEP, PHASE, API, MEMORY = "step", "phase", "api", "memory"
+STEP, PHASE, FUNCTION, API, MEMORY = "step", "phase", "function", "api", "memory"
+LEAST_CHANGE = 0.02  # of a step, to list a function
 USUAL_STEP = "usual step"
 
 
@@ -39,7 +46,8 @@ def compare(first: Run, second: Run) -> Comparison:
     for key in before | after:
         old, new = before.get(key), after.get(key)
         changes.append(Change(*key, old, new, 100 * (new - old) / old if old and new is not None else None))
-    sections = [STEP, PHASE, API, MEMORY]
+    changes += _functions(latest_job(first).furthest, latest_job(second).furthest)
+    sections = [STEP, PHASE, FUNCTION, API, MEMORY]
     changes.sort(key=lambda c: (sections.index(c.section), 0 if c.section == STEP else -abs((c.b or 0) - (c.a or 0))))
     kinds = {finding.kind for finding in a.findings}
     firsts = {finding.kind: finding for finding in reversed(b.findings) if finding.kind not in kinds}
@@ -60,6 +68,32 @@ def _times(summary: Summary, per_step: bool) -> dict[tuple[str, str], float]:
     return found
 
 
+def _functions(a: Snapshot, b: Snapshot) -> Iterator[Change]:
+    """Those whose time a step differs by more than sampling can explain. A function that was never seen has 0."""
+    if min(map(sampled.samples, (a, b))) < sampled.LEAST_SAMPLES:
+        return
+    shares, steps = [_shares(a), _shares(b)], [sampled.seconds_a_step(a), sampled.seconds_a_step(b)]
+    for name in shares[0] | shares[1]:
+        old, new = (own[name] * step for own, step in zip(shares, steps, strict=True))
+        errors = (_error(own[name], rank) for own, rank in zip(shares, (a, b), strict=True))
+        if abs(new - old) > max(sampled.SURE * hypot(*errors), LEAST_CHANGE * max(steps)):
+            yield Change(FUNCTION, name, old, new, 100 * (new - old) / old if old else None)
+
+
+def _shares(rank: Snapshot) -> dict[str, float]:
+    """Without lines or folders, which differ between two versions of a program."""
+    found: dict[str, float] = defaultdict(float)
+    for (function, file), some in sampled.by_function(sampled.stacks(rank)).items():
+        found[f"{function} ({basename(file)})"] += sampled.total(some)
+    return found
+
+
+def _error(share: float, rank: Snapshot) -> float:
+    """The standard deviation of a function's seconds a step. One sample is added, so that it is never 0."""
+    samples = sampled.samples(rank)
+    return sampled.seconds_a_step(rank) * sqrt(max(0, share * (1 - share)) * samples + 1) / samples
+
+
 def _memory(run: Run) -> dict[tuple[str, str], float]:
     """The most on any rank."""
     found = []
@@ -75,6 +109,8 @@ def _notes(a: Summary, b: Summary) -> list[str]:
     sizes = [round(each.samples / each.steps) if each.samples and each.steps else None for each in (a, b)]
     if None not in sizes and sizes[0] != sizes[1]:
         notes.append(f"The steps differ in size: {sizes[0]:,} samples, and {sizes[1]:,}.")
+    if (a.stack_samples >= sampled.LEAST_SAMPLES) != (b.stack_samples >= sampled.LEAST_SAMPLES):
+        notes.append("Functions are not compared, since one run has too few stack samples.")
     if a.world_size != b.world_size:
         notes.append(f"The runs differ in ranks: {a.world_size:,} and {b.world_size:,}.")
     if (a.apis or b.apis) and not (a.steps and b.steps):

@@ -9,11 +9,13 @@ from msgspec import Struct
 
 from otel_framework import wording
 from otel_framework.analysis.explained import explanations
+from otel_framework.analysis.host import HostUse, host_use
 from otel_framework.analysis.jobs import Job, eldest, jobs, latest_job, snapshots
 from otel_framework.analysis.no_steps import why_no_steps
 from otel_framework.analysis.throughput import Steady, WholeJob, steady, whole_job
 from otel_framework.analysis.verdict import decisive, verdict
 from otel_framework.failure import Failure
+from otel_framework.findings import sampled
 from otel_framework.findings.finding import Finding
 from otel_framework.findings.rank_times import RankTime, rank_times
 from otel_framework.names import COMPUTE, DATA
@@ -26,6 +28,7 @@ from otel_framework.snapshot.process import DAEMON, FAILED, LOST, Snapshot, Stag
 from otel_framework.snapshot.totals import KindTotals, add_stats
 
 NOTABLE_SHARE = 0.1
+MOST_HOTSPOTS = 50
 
 
 class PhaseTime(Struct, frozen=True):
@@ -122,6 +125,9 @@ class Summary(Struct, frozen=True):
     whole_job: WholeJob
     checked: list[str]  # the kinds of finding that were looked for
     unchecked: dict[str, str]  # the others, each with the reason
+    hotspots: list[sampled.Hotspot]  # the largest share first
+    stack_samples: int  # that the hotspots are estimated from
+    host: HostUse | None
 
 
 def summarize(run: Run, job: Job | None = None) -> Summary:
@@ -169,6 +175,9 @@ def summarize(run: Run, job: Job | None = None) -> Summary:
         whole_job=whole_job(job),
         checked=found.checked,
         unchecked=found.unchecked,
+        hotspots=sampled.hotspots(furthest)[:MOST_HOTSPOTS],
+        stack_samples=sampled.samples(furthest),
+        host=host_use(furthest.resources),
     )
 
 

@@ -4,6 +4,7 @@ import click
 
 from otel_framework.cli.compare import compare
 from otel_framework.cli.doctor import doctor
+from otel_framework.cli.hotspots import hotspots
 from otel_framework.cli.import_ import import_
 from otel_framework.cli.list_runs import list_runs
 from otel_framework.cli.memmap import memmap
@@ -17,7 +18,7 @@ from otel_framework.version import __version__
 
 
 @click.group(
-    commands=[summary, list_runs, report, compare, send, doctor, profile, stacks, import_, replay, memmap],
+    commands=[summary, hotspots, list_runs, report, compare, send, doctor, profile, stacks, import_, replay, memmap],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="otel-framework")

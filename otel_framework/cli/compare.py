@@ -37,7 +37,7 @@ def _percent(text: str) -> float:
 )
 @damage_errors()
 def compare(a: str, b: str, as_json: bool, max_slowdown: float | None, max_memory_growth: float | None) -> None:
-    """Show what changed from run A to run B, by phase, API and memory.
+    """Show what changed from run A to run B, by phase, function, API and memory.
 
     With a limit, the command also fails if B did not finish, or if A and B are the same run.
     """

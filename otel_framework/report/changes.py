@@ -6,10 +6,16 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from otel_framework import wording
-from otel_framework.analysis.comparison import API, MEMORY, PHASE, STEP, Change, Comparison
+from otel_framework.analysis.comparison import API, FUNCTION, MEMORY, PHASE, STEP, Change, Comparison
 from otel_framework.report.terminal import plain
 
-TITLES = {STEP: "Step time", PHASE: "Phases of a usual step", API: "APIs, per step", MEMORY: "Memory"}
+TITLES = {
+    STEP: "Step time",
+    PHASE: "Phases of a usual step",
+    FUNCTION: "Functions that changed, per step",
+    API: "APIs, per step",
+    MEMORY: "Memory",
+}
 ROWS_SHOWN = 10
 NOTABLE_PERCENT = 5
 
@@ -22,8 +28,8 @@ def show_changes(comparison: Comparison) -> None:
     for section, changes in groupby(comparison.changes, lambda change: change.section):
         table.add_row(plain(TITLES[section], "bold"))
         for change in list(changes)[:ROWS_SHOWN]:
-            notable = abs(change.percent or 0) >= NOTABLE_PERCENT
-            style = ("red" if (change.percent or 0) > 0 else "green") if notable else ""
+            notable = abs(change.percent or 0) >= NOTABLE_PERCENT or section == FUNCTION
+            style = ("red" if (change.b or 0) > (change.a or 0) else "green") if notable else ""
             table.add_row(plain(f"  {change.name}"), *formatted(change), style=style)
     console.print(table)
     for line in comparison.new_findings:

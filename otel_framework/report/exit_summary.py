@@ -5,9 +5,12 @@ from pathlib import Path
 from otel_framework import wording
 from otel_framework.analysis.no_steps import NO_FRAMEWORK
 from otel_framework.analysis.summary import Summary
-from otel_framework.report import sentences
+from otel_framework.findings.culprit import MODEL_PHASES
+from otel_framework.findings.sampled import LEAST_SAMPLES
+from otel_framework.report import hotspots, sentences
 
 PHASES_SHOWN, APIS_SHOWN, FINDINGS_SHOWN, PROCESSES_SHOWN = 6, 3, 5, 4
+NOTABLE_SHARE = 0.1
 
 
 def exit_summary(summary: Summary, run: Path | None) -> str:
@@ -26,6 +29,10 @@ def exit_summary(summary: Summary, run: Path | None) -> str:
     if summary.apis:
         slowest = (f"{api.name} {wording.duration(api.total_s)}" for api in summary.apis[:APIS_SHOWN])
         lines.append(f"Most time in APIs: {', '.join(slowest)}")
+    outside = [each for each in summary.hotspots if each.phase not in MODEL_PHASES and each.share >= NOTABLE_SHARE]
+    if outside and summary.stack_samples >= LEAST_SAMPLES and not summary.findings:
+        shares = (f"{hotspots.where(each)} about {wording.share(each.share)}" for each in outside)
+        lines.append(f"Most time outside the model: {', '.join(shares)}")
     if summary.why_no_steps:
         lines.append(sentences.no_steps(summary))
     groups = sentences.grouped(summary.findings)

@@ -9,8 +9,9 @@ from msgspec import to_builtins
 from otel_framework import wording
 from otel_framework.analysis.jobs import latest_job
 from otel_framework.analysis.summary import Summary, summarize
+from otel_framework.findings import sampled
 from otel_framework.names import TRAIN
-from otel_framework.report import charts, memory, profiles, sentences
+from otel_framework.report import charts, host, hotspots, memory, profiles, sentences
 from otel_framework.report.waterfalls import StepWaterfall, waterfalls
 from otel_framework.runs.reader import Run
 from otel_framework.snapshot.memory import TrendPoints
@@ -18,7 +19,7 @@ from otel_framework.snapshot.process import Snapshot
 from otel_framework.snapshot.steps import SlowStep
 from otel_framework.version import __version__
 
-MARKS = 100
+MARKS, LINES = 100, 8
 PROFILES, PROFILE_ROWS = 8, 100
 
 
@@ -35,6 +36,14 @@ class TrendChart(NamedTuple):
     lines: dict[str, TrendPoints]
 
 
+class FlameGraph(NamedTuple):
+    kind: str
+    root: hotspots.Flame
+    samples: int
+    step_s: float
+    lines: list[sampled.Hotspot]
+
+
 def render(run: Run, wanted_steps: Collection[int]) -> tuple[str, set[int]]:
     """The page, and the numbers of the steps that it has waterfalls of."""
     job = latest_job(run)
@@ -43,6 +52,8 @@ def render(run: Run, wanted_steps: Collection[int]) -> tuple[str, set[int]]:
     shown = next(rank for rank in ranks if rank.rank == summary.rank)
     growing = {finding.rank for finding in summary.findings if finding.kind == "memory_growth"}
     memory_rank = next((rank for rank in ranks if rank.rank in growing), shown)
+    named = (each.rank for each in summary.findings if "call" in (each.evidence or {}) and each.pid is None)
+    sampled_rank = next((rank for number in named for rank in ranks if rank.rank == number), shown)
     falls = waterfalls(summary, processes, wanted_steps)
     templates = Environment(
         loader=PackageLoader(__package__),
@@ -60,6 +71,9 @@ def render(run: Run, wanted_steps: Collection[int]) -> tuple[str, set[int]]:
         memory_rank=memory_rank.rank,
         memory_rows=memory.rows(memory_rank.memory),
         trend=_trend(memory_rank),
+        host_rows=host.rows(summary.host),
+        flames=_flames(sampled_rank),
+        sampled_rank=sampled_rank.rank,
         falls=falls,
         profiles=[
             (profiles.title(each), profiles.views(each, PROFILE_ROWS), profiles.remarks(each))
@@ -68,6 +82,7 @@ def render(run: Run, wanted_steps: Collection[int]) -> tuple[str, set[int]]:
         opening=next(iter([*wanted_steps, *(each.step for each in summary.findings if each.step is not None)]), None),
         wording=wording,
         sentences=sentences,
+        hotspots=hotspots,
         version=__version__,
     )
     return page, {step.number for step in falls.steps}
@@ -90,6 +105,15 @@ def _step_times(
     plot = charts.Plot([*means, *worst, *((s.number, s.seconds) for s, _ in marks)], wording.duration, log=True)
     width = shown.step_times.width if shown.step_times else None
     return StepTimeChart(plot, means, [*worst, *reversed(means)], marks, width)
+
+
+def _flames(rank: Snapshot) -> list[FlameGraph]:
+    return [
+        FlameGraph(kind, hotspots.flame(rank, kind), samples, step, sampled.hotspots(rank, kind)[:LINES])
+        for kind in hotspots.KINDS
+        for samples, step in [(sampled.samples(rank, kind), sampled.seconds_a_step(rank, kind))]
+        if samples >= sampled.LEAST_SAMPLES
+    ]
 
 
 def _trend(rank: Snapshot) -> TrendChart | None:

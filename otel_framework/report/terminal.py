@@ -9,8 +9,9 @@ from rich.text import Text
 
 from otel_framework import wording
 from otel_framework.analysis.summary import Summary, Timing
+from otel_framework.findings.sampled import LEAST_SAMPLES, Hotspot
 from otel_framework.names import COMPUTE
-from otel_framework.report import memory, profiles, sentences
+from otel_framework.report import host, hotspots, memory, profiles, sentences
 from otel_framework.runs.profile import Profile
 from otel_framework.snapshot.process import EXITED, FINISHED, RUNNING
 
@@ -18,6 +19,7 @@ BAR_WIDTH = 24
 FINDINGS_SHOWN = 5
 STACK_LINES_SHOWN = 4
 RANKS_SHOWN = 4
+HOTSPOTS_SHOWN = 5
 PROCESSES_SHOWN = 16
 STATS_SHOWN = 20
 PROFILE_ROWS = 8
@@ -40,11 +42,16 @@ def show_summary(console: Console, summary: Summary, run: Path) -> None:
         _show_timing(console, "Training", summary.train, sentences.throughput(summary))
     if summary.eval:
         _show_timing(console, "Evaluation", summary.eval, [sentences.rates(summary.eval) + sentences.whose(summary)])
+    if summary.hotspots and summary.stack_samples >= LEAST_SAMPLES:
+        console.print()
+        title = f"Hotspots{sentences.whose(summary)}"
+        show_hotspots(console, title, summary.hotspots[:HOTSPOTS_SHOWN], summary.stack_samples, HOTSPOTS_SHOWN)
     if summary.processes:
         _show_processes(console, summary)
     if summary.by_rank[1:]:
         _show_ranks(console, summary)
     _show_rows(console, "Memory", memory.rows(summary.memory))
+    _show_rows(console, "Host", host.rows(summary.host))
     _show_stats(console, summary)
     if summary.apis:
         _show_apis(console, summary)
@@ -64,6 +71,8 @@ def show_summary(console: Console, summary: Summary, run: Path) -> None:
     has_more = summary.train or summary.eval or summary.profiles
     advice = sentences.send_advice(summary, run) if has_more else None
     console.print(plain(advice or f"To see what was hooked: {sentences.command('doctor', run)}"), soft_wrap=True)
+    if summary.hotspots[HOTSPOTS_SHOWN:] and summary.stack_samples >= LEAST_SAMPLES:
+        console.print(plain(f"For more lines: {sentences.command('hotspots', run)}"), soft_wrap=True)
     if has_more:
         console.print(plain(f"For charts: {sentences.command('report', run)} -o report.html"), soft_wrap=True)
 
@@ -85,6 +94,18 @@ def show_profile(console: Console, profile: Profile, others: int) -> None:
     more = [f"The report and --json hold {wording.count(others, 'other profile')} too."] if others else []
     for line in (*profiles.remarks(profile), *more):
         console.print(plain(line, "dim"), soft_wrap=True)
+
+
+def show_hotspots(console: Console, title: str, lines: list[Hotspot], samples: int, most: int) -> None:
+    console.print(plain(f"{title}: ", "bold") + plain(hotspots.caption(samples)))
+    figures = (Column(heading, justify="right", no_wrap=True) for heading in hotspots.HEADINGS[:2])
+    names = (Column(heading, overflow="fold") for heading in hotspots.HEADINGS[2:])
+    table = Table(*figures, *names, box=None, header_style="dim", padding=(0, 0, 0, 2))
+    for line in lines[:most]:
+        table.add_row(*map(plain, hotspots.row(line)))
+    if lines[most:]:
+        table.add_row("", "", "", f"and {len(lines) - most:,} more in --json", style="dim")
+    console.print(table if lines else "  None of the samples was in your own code.")
 
 
 def _show_verdict(console: Console, summary: Summary) -> None:

@@ -1,0 +1,49 @@
+import click
+
+from otel_framework import wording
+from otel_framework.analysis.jobs import latest_job, snapshots
+from otel_framework.cli.runs import damage_errors, open_run, run_argument
+from otel_framework.findings import sampled
+from otel_framework.report import hotspots as views
+from otel_framework.report.sentences import command, printable
+from otel_framework.snapshot.codec import to_json
+
+LINES_SHOWN = 20
+NO_SAMPLES = (
+    "no stack was sampled in this run's steps. They may have taken too little time, or OTEL_FRAMEWORK_SAMPLING was "
+    "false, or an earlier release recorded the run"
+)
+
+
+@click.command()
+@run_argument
+@click.option("--json", "as_json", is_flag=True, help="Print every line as JSON.")
+@click.option("--folded", is_flag=True, help="Print whole stacks in the folded format, for speedscope or Pyroscope.")
+@click.option("--rank", "number", type=int, metavar="N", help="Show this rank instead of the one that got furthest.")
+@damage_errors()
+def hotspots(name: str | None, as_json: bool, folded: bool, number: int | None) -> None:
+    """Show which of your own lines take the time of the steps. The job may still be running."""
+    if as_json and folded:
+        raise click.UsageError("choose either --json or --folded")
+    run, folder = open_run(name, profiles=False)
+    job = latest_job(run)
+    ranks = {each.rank: each for each in snapshots(job.ranks)}
+    if (rank := job.furthest if number is None else ranks.get(number)) is None:
+        raise click.ClickException(f"the run has no rank {number}; it holds {wording.ranks(ranks)}")
+    if as_json:
+        click.echo(to_json(sampled.hotspots(rank), indent=2))
+    elif not sampled.samples(rank):
+        raise click.ClickException(NO_SAMPLES)
+    elif folded:
+        click.echo(printable("\n".join(views.folded(rank))))
+    else:
+        from rich.console import Console
+
+        from otel_framework.report.terminal import plain, show_hotspots
+
+        console, whose = Console(highlight=False), f" on rank {rank.rank}" * (rank.world_size > 1)
+        for kind, word in views.KINDS.items():
+            if samples := sampled.samples(rank, kind):
+                show_hotspots(console, f"Hotspots in {word}{whose}", sampled.hotspots(rank, kind), samples, LINES_SHOWN)
+                console.print()
+        console.print(plain(f"For a flame graph: {command('report', folder)} -o report.html"), soft_wrap=True)

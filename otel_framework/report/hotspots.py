@@ -1,0 +1,71 @@
+"""A process's sampled stacks as a table of lines, as a flame graph's tree, and as folded stacks."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from os.path import basename
+from typing import NamedTuple
+
+from otel_framework import wording
+from otel_framework.findings import sampled
+from otel_framework.findings.sampled import Hotspot, Stack
+from otel_framework.names import EVAL, TRAIN
+from otel_framework.snapshot.process import Snapshot
+from otel_framework.snapshot.samples import LIBRARY, Frame
+
+KINDS = {TRAIN: "training", EVAL: "evaluation"}
+HEADINGS = ("share", "per step", "phase", "line", "calling")
+UNLISTED = "rare stacks"  # those whose frames were given up to bound the table
+
+
+class Flame(NamedTuple):
+    """A node of a flame graph. The page's script reads it as an array."""
+
+    name: str
+    share: float
+    file: str  # empty unless it is the user's own code
+    children: list["Flame"]
+
+
+def caption(samples: int) -> str:
+    margin = 100 / samples**0.5  # two standard deviations of a share of one half
+    return (
+        f"estimated from {wording.count(samples, 'stack sample')}, to within about {margin:.{int(margin < 1)}f} points"
+    )
+
+
+def where(hotspot: Hotspot) -> str:
+    return f"{hotspot.function} ({basename(hotspot.file)}:{hotspot.line})" + ", in a worker" * hotspot.in_worker
+
+
+def row(hotspot: Hotspot) -> tuple[str, ...]:
+    """Under `HEADINGS`."""
+    figures = wording.share(hotspot.share), wording.duration(hotspot.per_step_s)
+    return *figures, hotspot.phase, where(hotspot), hotspot.call or ""
+
+
+def flame(rank: Snapshot, kind: str) -> Flame:
+    stacks = sampled.stacks(rank, kind)
+    phases = sampled.grouped(stacks, lambda each: each.phase)
+    children = [Flame(name, round(sampled.total(some), 5), "", _callees(some, 0)) for name, some in phases.items()]
+    return Flame(f"all {KINDS[kind]} steps", 1, "", children)
+
+
+def _callees(some: Sequence[Stack], depth: int) -> list[Flame]:
+    def node(frame: Frame, through: list[Stack]) -> Flame:
+        file = frame.file * (frame.kind != LIBRARY)
+        return Flame(sampled.name(frame), round(sampled.total(through), 5), file, _callees(through, depth + 1))
+
+    deeper = (each for each in some if each.frames[depth:])
+    return [node(*pair) for pair in sampled.grouped(deeper, lambda each: each.frames[depth]).items()]
+
+
+def folded(rank: Snapshot) -> Iterator[str]:
+    """Each line is the kind of step, the phase and the frames, and then the milliseconds that were sampled."""
+    found = Counter[str]()
+    for kind in filter(rank.sampled.__contains__, KINDS):
+        seconds = sum(each.seconds for each in rank.sampled[kind].stacks)
+        for stack in sampled.stacks(rank, kind):
+            names = kind, stack.phase, *(map(sampled.name, stack.frames) if stack.frames else [UNLISTED])
+            found[";".join(re.sub(r"[;\n]", "_", name) for name in names)] += round(1000 * seconds * stack.share)
+    return (f"{names} {milliseconds}" for names, milliseconds in sorted(found.items()) if milliseconds)
