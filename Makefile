@@ -55,7 +55,7 @@ bench: bench-env
 			"$(MAIN)/bin/opentelemetry-instrument" "$$python" real_models.py $$model; \
 	done; \
 	measure "$$python" start_up.py "$(ENVS)/alone" "$(ENVS)/stock"; \
-	for name in api_overhead stat_overhead exit_delay many_ranks memmap large_trace; do measure "$$python" $$name.py; done; \
+	for name in sampler api_overhead stat_overhead exit_delay many_ranks memmap large_trace; do measure "$$python" $$name.py; done; \
 	exit $$failed
 
 bench-endurance: test-env
@@ -89,7 +89,7 @@ frameworks-env: test-env $(MINDSPORE)/bin/python
 	$(INSTALL) -p "$(MINDSPORE)/bin/python" -e ".[mindspore]" --group pytest
 
 bench-env: frameworks-env $(ENVS)/alone/bin/python $(ENVS)/stock/bin/python
-	$(INSTALL) -p "$(MAIN)/bin/python" traceml-ai
+	$(INSTALL) -p "$(MAIN)/bin/python" traceml-ai py-spy
 	$(INSTALL) -p "$(ENVS)/alone/bin/python" --reinstall-package otel-framework .
 	$(INSTALL) -p "$(ENVS)/stock/bin/python" "opentelemetry-distro[otlp]"
 

@@ -1,6 +1,7 @@
-"""How often each problem of ../shared/cases/planted.py is named rightly, and nothing else. It needs a quiet machine."""
+"""How often each problem in ../shared/cases is named rightly, with nothing else. It needs a quiet machine."""
 
 import argparse
+import json
 import sys
 import tempfile
 from contextlib import closing
@@ -11,48 +12,79 @@ sys.path.insert(0, str(ROOT / "tests"))
 
 from support.job import BIN, Job, wait_until  # noqa: E402
 
-PROGRAM = ROOT.parent / "shared/cases/planted.py"
 TORCHRUN = [BIN / "torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-# By problem and ranks: each finding's kind, rank, step, phase and innermost function.
+# By program, problem and ranks: each finding's kind, rank, step, phase, innermost function, and some of its words.
 CASES = {
-    ("none", 1): [],
-    ("none", 2): [],
-    ("loader", 1): [("input_bound", 0, None, "data", None)],
-    ("stall", 1): [("slow_step", 0, 60, "other", "flaky_upload")],
-    ("leak", 1): [("memory_growth", 0, None, None, None)],
-    ("crash", 1): [("crash", 0, 60, None, "main")],
-    ("hang", 2): [("hang", 1, 60, "other", "flaky_upload"), ("hang", 0, 61, "collective", "_engine_run_backward")],
-    ("rank", 2): [("straggler", 0, None, "forward", None)],
-    ("rankbwd", 2): [("straggler", 0, None, "backward", None)],
+    "planted:none:1": [],
+    "planted:none:2": [],
+    "planted:loader:1": [("input_bound", 0, None, "data", "__getitem__", "time.sleep")],
+    "planted:stall:1": [("slow_step", 0, 60, "other", "flaky_upload", "")],
+    "planted:leak:1": [("memory_growth", 0, None, None, ..., "")],  # it may end before its allocations are traced
+    "planted:crash:1": [("crash", 0, 60, None, "main", "bad batch")],
+    "planted:hang:2": [
+        ("hang", 1, 60, "other", "flaky_upload", ""),
+        ("hang", 0, 61, "collective", "_engine_run_backward", ""),
+    ],
+    "planted:rank:2": [("straggler", 0, None, "forward", "forward", "time.sleep")],
+    "planted:rankbwd:2": [("straggler", 0, None, "backward", "<lambda>", "time.sleep")],
+    "problems:none:1": [],
+    "problems:none:2": [],
+    "problems:slow_logging:1": [("slow_code", 0, None, "other", "log_histograms", "")],
+    "problems:brief_python:1": [("slow_code", 0, None, "other", "format_progress", "")],
+    "problems:slow_dataset:1": [("input_bound", 0, None, "data", "resample", "")],
+    "problems:worker_slow:1": [("input_bound", 0, None, "data", "resample", "in a loader worker")],
+    "problems:worker_startup:1": [("worker_startup", 0, None, "data", None, "persistent_workers")],
+    "problems:slowdown:1": [("slowdown", 0, None, None, "running_average", "")],
+    "problems:gc:1": [("garbage_collection", 0, None, None, "make_records", "% of the time")],
+    "problems:threads:1": [("cpu_contention", 0, None, None, None, "busy threads on")],
+    "problems:anomaly:1": [("debug_mode", 0, None, None, None, "anomaly detection")],
+    "problems:checkpoints:1": [("checkpoint_bound", 0, None, "checkpoint", None, "in every step")],
+    "problems:kept_outputs:1": [("memory_growth", 0, None, None, "remember", "were traced")],
+    "problems:worker_leak:1": [("memory_growth", 0, None, None, None, "loader workers")],
+    "problems:open_files:1": [("resource_growth", 0, None, None, None, "the limit of")],
 }
 
 
-def findings(problem, ranks):
+def findings(case):
+    program, problem, ranks = case.split(":")
     with tempfile.TemporaryDirectory() as folder, closing(Job(Path(folder))) as job:
         variables = {"PROBLEM": problem, "GLOO_SOCKET_IFNAME": "lo"}
         variables |= {"OTEL_FRAMEWORK_HANG_SECONDS": 5} if problem == "hang" else {}
-        process = job.start(PROGRAM, python=TORCHRUN if ranks > 1 else (), **variables)
+        script = ROOT.parent / f"shared/cases/{program}.py"
+        process = job.start(script, python=TORCHRUN if ranks != "1" else (), **variables)
         if problem == "hang":
             wait_until(lambda: any('"hung": true' in file.read_text() for file in job.runs.glob("*/*/process.json")))
-            found = wait_until(lambda: job.summary()["findings"])
+            found = wait_until(lambda: reported(job))
             process.terminate()
             job.finish(process, code=None)
-        else:
-            job.finish(process, code=None)
-            found = job.summary()["findings"]
-    return [(f["kind"], f["rank"], f["step"], f["phase"], f["stack"] and f["stack"].split()[-1]) for f in found]
+            return found
+        job.finish(process, code=None)
+        return reported(job)
+
+
+def reported(job):
+    return json.loads(job.cli("summary", "--json").stdout)["findings"]
+
+
+def is_right(finding, expected):
+    *place, function, words = expected
+    named = function in (..., finding["stack"] and finding["stack"].split()[-1])
+    return (
+        named and words in json.dumps(finding) and [finding[key] for key in ("kind", "rank", "step", "phase")] == place
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=10)
-    parser.add_argument("only", nargs="*", help="such as stall:1 or rank:2")
+    parser.add_argument("only", nargs="*", help="parts of the cases' names, such as `problems` or `stall:1`")
     options, failed = parser.parse_args(), False
-    runs, cases = options.runs, [key for key in CASES if not options.only or f"{key[0]}:{key[1]}" in options.only]
-    for problem, ranks in cases:
-        expected = CASES[problem, ranks]
-        wrong = [found for _ in range(runs) if (found := findings(problem, ranks)) != expected]
-        print(f"{problem} on {ranks}: right {runs - len(wrong)} of {runs} times", *wrong, sep="\n  ", flush=True)
+    cases = [case for case in CASES if any(part in case for part in options.only or [""])]
+    for case in cases:
+        results, expected = (findings(case) for _ in range(options.runs)), CASES[case]
+        wrong = [found for found in results if len(found) != len(expected) or not all(map(is_right, found, expected))]
+        told = ([f"{each['kind']}: {each['message']}" for each in found] for found in wrong)
+        print(f"{case}: right {options.runs - len(wrong)} of {options.runs} times", *told, sep="\n  ", flush=True)
         failed |= bool(wrong)
     raise SystemExit(failed or not cases)
 

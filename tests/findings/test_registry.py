@@ -47,7 +47,7 @@ def test_an_ignored_kind_is_neither_logged_nor_listed_but_the_summary_says_so(jo
 
 def test_a_kind_can_be_ignored_afterwards_and_a_misspelt_one_is_named(job):
     (warning,) = job.run(SLOW_LOADER, OTEL_FRAMEWORK_IGNORE="inputbound", warnings=1).warnings
-    assert "'inputbound', which is not one of crash, hang, input_bound" in warning
+    assert "'inputbound', which is not one of " in warning and "hang, input_bound" in warning
     assert job.stored().value("ml.findings.active", {"ml.finding.kind": "input_bound"}) == 1
     assert "input_bound: " not in job.cli("summary", OTEL_FRAMEWORK_IGNORE="input_bound").stdout
     for verb in ("summary", "doctor"):

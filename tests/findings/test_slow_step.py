@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.runs import USUAL, lockstep, told
+from support.runs import USUAL, kinds, lockstep, told
 
 
 def alone(extra, steps=100):
@@ -27,7 +27,7 @@ def test_a_stall_is_one_finding_on_the_rank_that_caused_it(judge):
 )
 def test_a_slow_step_with_a_reason_is_explained(judge, extra, cause):
     summary = judge(alone(extra))
-    assert told(summary) == []
+    assert "slow_step" not in kinds(summary.findings)
     assert cause in summary.explained[0]
 
 
@@ -60,4 +60,4 @@ def test_epochs_and_evaluation_are_explained(judge):
     ],
 )
 def test_other_slow_steps_are_findings(judge, extra, steps):
-    assert [finding.step for finding in judge(alone(extra)).findings] == steps
+    assert [each.step for each in judge(alone(extra)).findings if each.kind == "slow_step"] == steps

@@ -2,7 +2,9 @@
 
 import pytest
 
-from support.runs import lockstep, told
+from otel_framework.snapshot.resources import Resources, Usage
+from support.runs import kinds, lockstep, told
+from support.samples import code
 
 
 @pytest.mark.parametrize("phase", ["data", "forward", "backward", "other"])
@@ -27,7 +29,7 @@ def test_a_straggler_is_named_with_its_phase_and_cost(judge, phase, every, secon
     ids=["healthy", "all take turns", "one saves", "one warms up"],
 )
 def test_no_rank_is_blamed_for(judge, extra):
-    assert told(judge(lockstep(4, 200, extra))) == []
+    assert set(kinds(judge(lockstep(4, 200, extra)).findings)) <= {"checkpoint_bound"}
 
 
 def test_a_wait_that_is_hidden_in_the_backward_pass(judge):
@@ -35,3 +37,26 @@ def test_a_wait_that_is_hidden_in_the_backward_pass(judge):
     for step in (step for steps in ranks for step in steps):
         step["backward"] += step.pop("collective")
     assert told(judge(ranks)) == [("straggler", 1, None, "forward")]
+
+
+def test_what_only_the_slow_rank_does_is_named_and_not_what_all_do(judge):
+    def extra(rank, step):
+        return {code("main:30", "log:5"): 0.015, code("main:31", "upload:8"): 0.04 * (rank == 1)}
+
+    finding = judge(lockstep(3, 300, extra)).findings[0]
+    assert (finding.kind, finding.rank, finding.evidence["function"]) == ("straggler", 1, "upload")
+    assert finding.message.endswith("in upload (train.py:8), where a typical rank was never seen.")
+
+
+def test_a_slow_ranks_collections_are_its_cause(judge):
+    def fields(rank):
+        return {"resources": Resources(usage=Usage(25, 200, 20, 0, 40, gc_s=0.1 + 4 * rank))}
+
+    finding = judge(lockstep(2, 200, lambda rank, step: {"forward": 0.02 * rank}), fields).findings[0]
+    assert "Its garbage collector pauses it for 20.5 ms a step, and the others' for 500 µs." in finding.message
+
+
+def test_a_slow_ranks_larger_batches_are_its_cause(judge):
+    ranks = lockstep(2, 200, lambda rank, step: {"forward": 0.02 * rank})
+    ranks = [[step | {"samples": 32 + 16 * rank} for step in steps] for rank, steps in enumerate(ranks)]
+    assert "48 samples a step, where the others have 32" in judge(ranks).findings[0].message

@@ -22,11 +22,11 @@ class Noise(torch.utils.data.Dataset):
 def loop(wrap=lambda model: model):
     torch.manual_seed(0)
     model = wrap(nn.Linear(4, 1))
+    model.register_forward_hook(lambda *_: time.sleep(0.04))
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     for step, x in enumerate(torch.utils.data.DataLoader(Noise(), 2, num_workers=int(os.getenv("WORKERS", 0)))):
         model(x[:, : 3 if step == int(os.getenv("BAD_STEP", -1)) else 4]).sum().backward()
         optimizer.step()
-        time.sleep(0.04)
     return model
 
 def rank_loop(rank=None, store=None):

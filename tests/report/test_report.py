@@ -8,6 +8,7 @@ import pytest
 
 from support.job import ROOT
 from support.runs import lockstep, write_run
+from support.samples import code
 
 pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
 
@@ -127,3 +128,35 @@ def test_a_profiles_views_and_its_operators_in_the_waterfall(job, report):
     ]
     assert page.get_by_text("3 more").is_visible()
     assert {hostile, "op11", "ncclAllReduce"} <= set(waterfall(page))
+
+
+def test_the_flame_graph_is_zoomed_searched_and_walked_with_the_keyboard(job, report):
+    hostile = "<img src=x onerror=alert(1)>"
+    extra = {code("main:30", "report:12", "log:5", call="dumps"): 0.1, code("main:30", f"{hostile}:7"): 0.01}
+    write_run(job.runs / "run", lockstep(1, 400, lambda *_: extra))
+    page = report()
+
+    def width(name):
+        box = page.locator(".flame button", has_text=name)
+        return box.evaluate("box => box.offsetWidth / box.parentNode.offsetWidth")
+
+    def press(*keys):
+        for key in keys:
+            page.keyboard.press(key)
+        return page.evaluate("document.activeElement.textContent")
+
+    assert width("log (train.py:5)") == pytest.approx(0.1 / 0.216, abs=0.04) and width(hostile) > 0
+    page.focus(".flames input")
+    assert press("Tab") == "all training steps"
+    assert (press("ArrowDown"), press("ArrowRight"), press("ArrowLeft")) == ("other", "backward", "other")
+    assert press("ArrowDown", "ArrowDown", "Enter") == "report (train.py:12)"
+    assert (width("log (train.py:5)"), width(hostile)) == (1, 0)
+    assert "of step time" in page.inner_text("output[name=detail]")
+    assert press("Escape") == "all training steps" and width("log (train.py:5)") < 0.6
+
+    press("/", *"LOG")
+    assert page.locator(".flame .match").all_inner_texts() == ["log (train.py:5)"]
+    assert float(page.inner_text("output[name=matched]").partition("%")[0]) == pytest.approx(46, abs=4)
+    assert press("Enter") == "log (train.py:5)"
+    page.click(".flame button:text-is('forward') >> nth=0")
+    assert width("main (train.py:21)") == 1 and page.locator("img").count() == 0

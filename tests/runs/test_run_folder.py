@@ -132,7 +132,7 @@ def test_a_slow_loader_is_the_verdict_at_exit_and_in_the_summary(job):
     shown = job.cli("summary").stdout
     assert all(words in shown for words in ("input_bound", "steps/s", "p99", "[red]λ", "Try: "))
     (finding,) = job.summary()["findings"]
-    assert finding.items() >= {"kind": "input_bound", "rank": 0, "phase": "data", "step": None, "stack": None}.items()
+    assert finding.items() >= {"kind": "input_bound", "rank": 0, "phase": "data", "step": None}.items()
 
 
 def test_a_slow_first_batch_is_no_finding(job):

@@ -49,7 +49,8 @@ def missing(words, text):
 
 
 def differences(then, now, path=""):
-    """Keys may be added."""
+    """Keys may be added, and so may evidence where a finding had none."""
+    then = {} if then is None and path.endswith(".evidence") and now else then
     if isinstance(then, dict) and isinstance(now, dict):
         for key, value in then.items():
             if key not in now:

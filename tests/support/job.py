@@ -14,7 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+from msgspec import to_builtins
 
+from otel_framework.analysis.summary import summarize
+from otel_framework.runs.reader import RunError, find_run, read_run
 from support.telemetry import Stored
 
 BIN = Path(sys.executable).parent
@@ -30,6 +33,14 @@ def train(steps):
     for _ in range(steps):
         with otel_framework.step(), otel_framework.phase("forward"):
             pass
+"""
+
+# A loop over `until_told()` goes on until the test calls `finish`, which closes the job's stdin.
+UNTIL_TOLD = """
+import itertools, select, sys
+
+def until_told():
+    return itertools.takewhile(lambda _: not select.select([sys.stdin], [], [], 0)[0], itertools.count())
 """
 
 
@@ -104,11 +115,11 @@ def python_path(folder):
     return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
 
 
-def wait_until(condition, timeout=TIMEOUT / 10):
+def wait_until(condition, timeout=TIMEOUT / 10, pause=0.05):
     deadline = time.monotonic() + timeout
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+        time.sleep(pause)
     return found
 
 
@@ -123,7 +134,7 @@ class Job:
     def start(self, script, *arguments, launcher=True, python=(), **variables):
         if isinstance(script, str):
             source, script = textwrap.dedent(script), self.folder / "train.py"
-            script.write_text(STEPS + source if "train(" in source else source)
+            script.write_text(STEPS * ("train(" in source) + UNTIL_TOLD * ("until_told(" in source) + source)
         prefix = [BIN / "opentelemetry-instrument", *(() if launcher is True else launcher)] if launcher else []
         return self.begin([*prefix, sys.executable, *python, script, *arguments], variables)
 
@@ -167,7 +178,31 @@ class Job:
         return result
 
     def summary(self, *run):
-        return json.loads(self.cli("summary", *run, "--json").stdout)
+        """Without the finding that other processes take the cores, since the tests beside this one do."""
+        found = json.loads(self.cli("summary", *run, "--json").stdout)
+        found["findings"] = [f for f in found["findings"] if (f["evidence"] or {}).get("cause") != "other_processes"]
+        return found
+
+    def wait_for(self, condition):
+        """In a running job: what `condition` gives for its summary, once that is anything."""
+
+        def look():
+            with suppress(RunError):
+                summary = to_builtins(summarize(read_run(find_run(None, self.runs))))
+                print(summary["steps"], summary["findings"], summary["hotspots"][:3])  # shown if the test fails
+                found = condition(summary)
+                assert found or summary["status"] == "running", "the job has ended"
+                return found
+
+        return wait_until(look, TIMEOUT / 5, pause=0.5)
+
+    def wait_for_finding(self, kind, *words):
+        """The first finding of that kind that has all the words in its message."""
+
+        def matches(finding):
+            return finding["kind"] == kind and all(each in finding["message"] for each in words)
+
+        return self.wait_for(lambda summary: next(filter(matches, summary["findings"]), None))
 
     def stored(self):
         return Stored(self.runs)

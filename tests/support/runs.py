@@ -7,6 +7,7 @@ from itertools import count
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
+from otel_framework.findings.registry import find_all
 from otel_framework.pipeline.aggregator import StepAggregator
 from otel_framework.pipeline.background import Pacer
 from otel_framework.pipeline.encoding import batches, split_metrics
@@ -17,6 +18,7 @@ from otel_framework.recording.step import StepDraft
 from otel_framework.runs.writer import ProcessFolder
 from otel_framework.snapshot.memory import HostMemory, Memory
 from otel_framework.snapshot.process import Ending, Snapshot
+from support.samples import MadeUpSampler, as_work
 
 USUAL = {"data": 0.002, "forward": 0.03, "backward": 0.06, "collective": 0.004, "optimizer": 0.01}
 
@@ -35,21 +37,25 @@ def lockstep(ranks, steps, extra=lambda rank, step: {}, noise=0.03):
     return found
 
 
-def aggregator_of(steps, keep="auto"):
-    """A step may also have a `kind`, and say that it `restarts` the data."""
+def aggregator_of(steps, keep="auto", seed=0):
+    """A step may also have a `kind` and a number of `samples`, and say that it `restarts` the data."""
     aggregator, now, numbers = StepAggregator(keep), time.perf_counter_ns(), {"train": count(), "eval": count()}
+    sampler = MadeUpSampler(now, seed)
     for times in map(dict, steps):
         kind = times.pop("kind", "train")
         step = StepDraft(now, now, kind=kind, number=next(numbers[kind]), counted=True)
-        step.restarts = times.pop("restarts", False)
-        for phase, seconds in times.items():
-            start, now = now, now + int(seconds * 1e9)
+        step.restarts, size, stacks = times.pop("restarts", False), times.pop("samples", 0), []
+        for key, seconds in times.items():
+            start, now, phase = now, now + int(seconds * 1e9), as_work(key).phase
+            stacks += sampler.until(now, as_work(key))
             if phase != "other":
-                step.times[phase] = now - start
+                step.times[phase] = step.times.get(phase, 0) + now - start
                 step.spans.append((phase, start, now, 0, "function" if phase == "compile" else None, None))
         step.end = now
-        aggregator.count(kind, step.number, 1, 0)
-        aggregator.close(step.freeze())
+        aggregator.count(kind, step.number, 1, size)
+        aggregator.close(closed := step.freeze())
+        for sample in stacks:
+            aggregator.add_sample(sample, closed)
     aggregator.end_of_steps()
     return aggregator
 
@@ -74,6 +80,7 @@ def snapshot_of(steps, rank=0, world_size=1, **fields):
         "slow_steps": slow.unexplained,
         "explained": slow.explained,
         "evaluated_after": slow.evaluated_after,
+        "sampled": aggregator.stack_profiles(exact=True),
     }
     return Snapshot(rank=rank, world_size=world_size, **known | fields)
 
@@ -83,7 +90,7 @@ def write_run(folder, ranks, fields=lambda rank: {}, keep="auto"):
     pacer = Pacer()
     pacer.hurry = True
     for rank, steps in enumerate(ranks):
-        aggregator, store = aggregator_of(steps, keep), ProcessFolder(folder / f"node-{rank}", 2**27)
+        aggregator, store = aggregator_of(steps, keep, seed=rank), ProcessFolder(folder / f"node-{rank}", 2**27)
         identity = Identity(folder.name, "job", 0, rank, len(ranks), "train", Resource({"ml.rank": rank}))
         spans = SpanBuilder(ALWAYS_ON, None)
         kept = (span for step in iter(aggregator.kept.take, None) for span in spans.build(step, identity))
@@ -94,6 +101,15 @@ def write_run(folder, ranks, fields=lambda rank: {}, keep="auto"):
         store.replace_latest_metrics([batch.line() for batch in totals])
         store.replace_snapshot(snapshot_of(aggregator, rank, len(ranks), **{"run_id": folder.name} | fields(rank)))
     return folder
+
+
+def found_in(steps, **fields):
+    """The findings of one rank, without a run folder."""
+    return find_all([snapshot_of(steps, **fields)])
+
+
+def kinds(findings):
+    return [finding.kind for finding in findings]
 
 
 def told(summary):

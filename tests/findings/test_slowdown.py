@@ -1,0 +1,45 @@
+"""Steps that get slower, in made-up runs."""
+
+import pytest
+
+from support.runs import USUAL, found_in, kinds, lockstep
+from support.samples import code
+
+AVERAGE = code("main:30", "average:7", call="sum")
+
+
+def steps_with(extra, steps=400):
+    return lockstep(1, steps, lambda rank, step: extra(step))[0]
+
+
+def slower_by(factor):
+    return {phase: seconds * (factor - 1) for phase, seconds in USUAL.items()}
+
+
+def test_the_function_that_grows_is_named_once_and_not_the_larger_one_that_does_not():
+    found = found_in(steps_with(lambda step: {AVERAGE: step * 0.0004, code("main:31", "log:5"): 0.1}))
+    assert [(each.kind, each.evidence["function"]) for each in found] == [("slowdown", "average"), ("slow_code", "log")]
+    assert (found[0].evidence["first_s"], found[0].evidence["last_s"]) == pytest.approx((0.219, 0.353), 0.03)
+
+
+def test_where_everything_slows_alike_no_function_is_blamed():
+    (finding,) = found_in(steps_with(lambda step: slower_by(1 + step / 300)))
+    assert (finding.kind, finding.stack) == ("slowdown", None)
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        lambda step: slower_by(1.6 if step > 300 else 1),
+        lambda step: slower_by(2 if 100 < step < 300 else 1),
+        lambda step: slower_by(2 - step / 400),
+        lambda step: {AVERAGE: step % 50 * 0.0004},
+    ],
+    ids=["a busy machine for a while", "slow in the middle", "speeding up", "a list that each epoch empties"],
+)
+def test_what_is_no_slowdown(extra):
+    assert "slowdown" not in kinds(found_in(steps_with(extra)))
+
+
+def test_a_jump_is_reported_once_it_has_cost_a_minute():
+    assert kinds(found_in(steps_with(lambda step: slower_by(1.6 if step > 1500 else 1), 3000))) == ["slowdown"]

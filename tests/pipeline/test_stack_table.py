@@ -1,0 +1,49 @@
+"""The table of sampled stacks stays small, and loses no time."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from otel_framework.pipeline.stack_table import MOST_ROWS, StackTable
+from otel_framework.recording.step import Sample, Step
+from support.samples import code
+
+
+def add(table, number, *lines, seconds=0.01):
+    table.add(Sample(5, seconds, (code(*lines, call="call").frames, False)), Step("train", number, 0, 10))
+
+
+def seconds_in(profile, function):
+    inside = (each for each in profile.stacks if any(profile.frames[at].function == function for at in each.frames))
+    return sum(each.seconds for each in inside)
+
+
+@settings(max_examples=15)
+@given(st.randoms(use_true_random=True), st.integers(1, 3000), st.integers(1, 5))
+def test_any_number_of_stacks_fits_and_the_heavy_one_stays_exact(draw, functions, depth):
+    table = StackTable()
+    for number in range(1500):
+        add(table, number, *(f"f{draw.randrange(functions)}:1" for _ in range(depth)))
+        add(table, number, "main:1", "heavy:2")
+    profile = table.profile()
+    assert len(profile.stacks) <= MOST_ROWS
+    assert (profile.samples, profile.steps) == (3000, 1500)
+    assert (sum(each.seconds for each in profile.stacks), seconds_in(profile, "heavy")) == pytest.approx((30, 15))
+
+
+def test_a_stack_that_first_appears_late_in_a_long_run_keeps_its_name():
+    table = StackTable()
+    for number in range(400):
+        add(table, number, f"early{number}:1", seconds=100)
+    for number in range(400, 20_000):
+        add(table, number, "late:1" if number % 2 else f"rare{number}:1")
+    assert seconds_in(table.profile(), "late") > 0.8 * 98
+
+
+def test_a_sample_takes_the_phase_that_it_fell_in():
+    spans = [("data", 0, 10, 0, None, None), ("forward", 10, 20, 0, None, None), ("optimizer", 30, 40, 0, None, None)]
+    table, step = StackTable(), Step("train", 0, 0, 50, spans=spans)
+    for time in (5, 15, 25, 35, 45):
+        table.add(Sample(time, 1, ((), False)), step)
+    found = [(each.phase, each.after_update) for each in table.profile().stacks]
+    assert found == [("data", False), ("forward", False), ("other", False), ("optimizer", False), ("other", True)]

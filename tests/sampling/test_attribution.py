@@ -1,0 +1,85 @@
+"""What a real thread's stack is charged to."""
+
+import contextlib
+import gc
+import queue
+import threading
+import weakref
+
+import pytest
+
+from otel_framework.findings.sampled import name
+from otel_framework.sampling.attribution import OWN_FRAMES, Attribution
+from otel_framework.sampling.capture import stacks_after
+from support.job import wait_until
+
+
+def sample(work):
+    """Of a thread in which `work` is blocked on the empty queue that it is given."""
+    gate = queue.SimpleQueue()
+    thread = threading.Thread(target=work, args=(gate,))
+    thread.start()
+
+    def at_rest():
+        first, second = (stacks_after(0.02, [thread.ident])[1][0] for _ in range(2))
+        return first == second and first[0][0] == __file__ and first
+
+    try:
+        return wait_until(at_rest)
+    finally:
+        gate.put(None)
+        thread.join()
+
+
+def frames(work):
+    return Attribution().of(sample(work)).stack.frames
+
+
+def test_a_native_method_is_named_beneath_its_line():
+    def waits(gate):
+        len([gate.get(True, max(60, 600))])
+
+    assert list(map(name, frames(waits))) == [f"waits (test_attribution.py:{waits.__code__.co_firstlineno + 1})", "get"]
+
+
+def test_a_comprehension_belongs_to_its_function():
+    def collects(gate):
+        return [gate.get() for _ in range(1)]
+
+    assert [each.function for each in frames(collects)] == ["collects", "get"]
+
+
+@pytest.mark.parametrize(("is_a_block", "kind"), [(False, "generator"), (True, "own")])
+def test_a_generator_loads_data_unless_it_is_a_context_manager(is_a_block, kind):
+    def batches(gate):
+        yield gate.get()
+
+    def loop(gate):
+        with contextlib.contextmanager(batches)(gate) if is_a_block else contextlib.nullcontext(next(batches(gate))):
+            pass
+
+    assert [(each.function, each.kind) for each in frames(loop)[:2]] == [("loop", "own"), ("batches", kind)]
+
+
+def test_deep_recursion_keeps_both_ends():
+    def recurses(gate, depth=200):
+        return recurses(gate, depth - 1) if depth else gate.get()
+
+    assert len(frames(recurses)) == OWN_FRAMES + 1
+
+
+def test_a_stack_keeps_no_local_alive_and_leaves_the_collector_as_it_was():
+    references = []
+
+    def holds(gate):
+        tensor = threading.Event()
+        references.append(weakref.ref(tensor))
+        gate.get()
+
+    gc.disable()
+    try:
+        stack = sample(holds)
+        assert stack and references[0]() is None and not gc.isenabled()
+    finally:
+        gc.enable()
+    assert stacks_after(0, [0])[1] == [()] and gc.isenabled()
