@@ -114,6 +114,7 @@ def delay(steps):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
+    torch.set_flush_denormal(True)  # or a deep model's time would change as it trains
     ADDITIONS_A_SECOND = 10**6 / seconds_for(lambda: sum(range(10**6)), 5)
     model, batch = Repeated(), torch.randn(32, 256)
     optimizer = torch.optim.SGD(model.parameters(), 1e-6)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
+from types import FunctionType
 from typing import Any
 
 from tensorflow.python.eager import context, record
@@ -53,7 +54,7 @@ class TensorFlow(Framework):
         for kind in map(type, inputs):
             if kind is not ops.EagerTensor and (hasattr(kind, "get_next") or hasattr(kind, "as_numpy_iterator")):
                 self.remarks.add(_HIDDEN_INPUT)
-        return Staged(function, getattr(function, "_name", None) or function.graph.name, id(function), inputs)
+        return Staged(function, getattr(function, "_name", None) or function.graph.name, _key(function), inputs)
 
     def rows(self, value: Any) -> int | None:
         shape = value._shape_tuple() if type(value) is ops.EagerTensor else None  # `shape` takes ten times as long
@@ -100,6 +101,14 @@ class TensorFlow(Framework):
     def asynchronous(self) -> str | None:
         devices = getattr(context.context_safe(), "_context_devices", None) or ()
         return next((kind for kind in ("GPU", "TPU") if any(f":{kind}:" in device for device in devices)), None)
+
+
+def _key(function: Any) -> int:
+    """A function that is made anew in every step still has the same code, and the same variables around it."""
+    source = getattr(function, "_python_function", None)
+    if type(source) is not FunctionType or hasattr(source, "__wrapped__"):
+        return id(function)
+    return hash((id(source.__code__), *map(id, source.__closure__ or ())))
 
 
 def _traced_function(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
