@@ -20,13 +20,14 @@ from otel_framework.snapshot.resources import CHILDREN, DESCRIPTORS, SHARED_MEMO
 
 LEAST_SECONDS, MOST_SECONDS = 0.25, 10.0  # between readings
 SPACING = 16  # between those limits, a reading is taken each time that the run has grown by a sixteenth
-FIRST_MINUTE_SHARE, LATER_SHARE = 0.01, 0.0005  # of one core, for each kind of reading
+FIRST_MINUTE_SHARE, LATER_SHARE = 0.002, 0.0003  # of one core, for each kind of reading
 
 
 @dataclass
 class _Reading:
     take: Callable[[int], None]  # given the training steps so far
     due: float = 0.0
+    cost: float = 0.0  # of the latest
 
 
 class ResourceMonitor:
@@ -66,7 +67,8 @@ class ResourceMonitor:
                 spent = time.thread_time()
                 with suppress(OSError, psutil.Error):  # such as when the job has used up its descriptors
                     reading.take(trained)
-                reading.due = now + (time.thread_time() - spent) / share
+                before, reading.cost = reading.cost, time.thread_time() - spent
+                reading.due = now + min(before, reading.cost) / share  # one slow reading says little of the next
 
     def _read_cpu(self, trained: int) -> None:
         self._cpu = self._cpu or CpuUsage()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import msgspec
 from google.protobuf import json_format
 from google.protobuf.descriptor import FieldDescriptor
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
@@ -56,8 +57,8 @@ SCHEMAS = {
 }
 
 
-def to_json(message: Any) -> str:
-    return json.dumps(_plain(message), separators=(",", ":"))
+def to_json(message: Any) -> bytes:
+    return msgspec.json.encode(_plain(message))
 
 
 def from_json(signal: str, line: bytes) -> Any:

@@ -47,7 +47,7 @@ class HttpClient:
 
     def send(self, request: bytes) -> int:
         endpoint, schema = self._endpoint, SCHEMAS[self._endpoint.signal]
-        body = to_json(schema.request.FromString(request)).encode() if self._json else request
+        body = to_json(schema.request.FromString(request)) if self._json else request
         headers = {
             "user-agent": USER_AGENT,
             **endpoint.headers,

@@ -57,17 +57,17 @@ class Batch:
     items: int = 0
     size: int = 0
     _groups: list[Any] = field(default_factory=list)  # such as ResourceSpans; only the first has the resource
-    _scopes: list[str] = field(default_factory=list)
-    _head: str = ""
+    _scopes: list[bytes] = field(default_factory=list)
+    _head: bytes = b""
 
-    def add(self, objects: list[Any], request: Any, scopes: list[Any], texts: list[str]) -> None:
+    def add(self, objects: list[Any], request: Any, scopes: list[Any], texts: list[bytes]) -> None:
         schema = SCHEMAS[self.signal]
         (group,) = getattr(request, f"resource_{schema.noun}")
         if self._groups:
             group.ClearField("resource")
         else:
-            resource = to_json(group.resource)
-            self._head = f'{{"resource{schema.noun.title()}":[{{"resource":{resource},"scope{schema.noun.title()}":['
+            noun, resource = schema.noun.title().encode(), to_json(group.resource)
+            self._head = b'{"resource%b":[{"resource":%b,"scope%b":[' % (noun, resource, noun)
         self._groups.append(group)
         self.objects += objects
         self.items += sum(map(schema.count, scopes))
@@ -83,7 +83,7 @@ class Batch:
         return bytes(BytesValue(value=b"".join(parts)).SerializeToString())
 
     def line(self) -> bytes:
-        return f"{self._head}{','.join(self._scopes)}]}}]}}\n".encode()
+        return self._head + b",".join(self._scopes) + b"]}]}\n"
 
 
 def batches(
@@ -95,7 +95,7 @@ def batches(
         return  # as in most rounds
     room = LINE_BYTES - 2 * len(resource.to_json(None)) - 100 * len(resource.attributes)
 
-    def encode(few: list[Any]) -> Iterator[tuple[list[Any], Any, list[Any], list[str]]]:
+    def encode(few: list[Any]) -> Iterator[tuple[list[Any], Any, list[Any], list[bytes]]]:
         try:
             if signal == METRICS:
                 request: Any = encode_metrics(metrics_data(resource, few))

@@ -8,8 +8,6 @@ from contextlib import contextmanager, suppress
 from logging import LogRecord
 from pathlib import Path
 
-from msgspec import to_builtins
-
 from otel_framework import diagnostics
 from otel_framework.runs import layout
 from otel_framework.snapshot.codec import to_json
@@ -105,7 +103,7 @@ class ProcessFolder:
     def replace_snapshot(self, snapshot: Snapshot) -> None:
         if (run := layout.folder_name(snapshot.run_id)) != self.path.parent.name:
             self._move(self.path.parents[1] / run / self.path.name)
-        stored = to_json({key: value for key, value in to_builtins(snapshot).items() if key not in READER_FIELDS})
+        stored = to_json(snapshot, without=READER_FIELDS)
         self.failing = not self._replace(layout.SNAPSHOT_FILE, stored.encode() + b"\n")
 
     def _move(self, path: Path) -> None:

@@ -2,6 +2,7 @@
 own encoder cannot: a stat that is NaN, and a path that is not UTF-8."""
 
 import json
+from collections.abc import Iterable
 from typing import TypeVar
 
 import msgspec
@@ -9,8 +10,11 @@ import msgspec
 T = TypeVar("T")
 
 
-def to_json(value: object, *, indent: int | None = None, allow_nan: bool = True) -> str:
-    return json.dumps(msgspec.to_builtins(value), indent=indent, allow_nan=allow_nan)
+def to_json(value: object, *, indent: int | None = None, allow_nan: bool = True, without: Iterable[str] = ()) -> str:
+    plain = msgspec.to_builtins(value)
+    for key in without:
+        del plain[key]
+    return json.dumps(plain, indent=indent, allow_nan=allow_nan, check_circular=False)
 
 
 def from_json(content: bytes, kind: type[T]) -> T:
