@@ -22,7 +22,7 @@ class Jax(Framework):
     name = "jax"
     version = jax.__version__
     tensor = jax.Array
-    stages = gradient_is_a_step = True
+    stages = gradient_is_a_step = waits_in_numpy = True
 
     def __init__(self) -> None:
         super().__init__()

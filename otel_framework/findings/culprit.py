@@ -1,7 +1,7 @@
 """Picks the function of the user's that best accounts for some of the sampled time."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from otel_framework.findings import sampled
@@ -44,6 +44,10 @@ class Culprit(NamedTuple):
         return {"function": self.line.function, "file": self.line.file, "line": self.line.line, "call": self.call}
 
 
+def functions(frames: Iterable[Frame]) -> set[tuple[str, str]]:
+    return {(frame.function, frame.file) for frame in frames}
+
+
 def loop_lines(stacks: Sequence[Stack]) -> set[Frame]:
     """The user's lines that the model's work is called from, such as `trainer.train()`."""
     return {frame for each in stacks if each.phase in MODEL_PHASES for frame in each.own}
@@ -54,7 +58,7 @@ def deepest(some: Sequence[Stack], loop: set[Frame], is_enough: Callable[[list[S
 
     A function that holds the loop is judged line by line, since unrelated work adds up there.
     """
-    holds_the_loop = {(frame.function, frame.file) for frame in loop}
+    holds_the_loop = functions(loop)
     through: dict[tuple[str, str, int], dict[int, tuple[Stack, int]]] = defaultdict(dict)
     for number, stack in enumerate(some):
         for depth, frame in enumerate(stack.own):
@@ -79,7 +83,7 @@ def behind_most(some: Sequence[Stack], loop: set[Frame], part: float = 0.5) -> C
 
 def in_generators(stacks: Sequence[Stack]) -> list[Stack]:
     """A plain generator has no hook, so its time is outside the known phases. It is taken for a wait for data."""
-    holds_the_loop = {(frame.function, frame.file) for frame in loop_lines(stacks)}
+    holds_the_loop = functions(loop_lines(stacks))
     return [
         each
         for each in stacks

@@ -25,7 +25,7 @@ class Stack(NamedTuple):
     own: tuple[Frame, ...]  # those in the user's code
     phase: str
     tensors: bool
-    after_update: bool
+    outside_model: bool
     share: float
     worst: float  # the part of that share which came from one step
     steps: int
@@ -92,7 +92,7 @@ def _shares(profile: StackProfile) -> list[Stack]:
         own = tuple(frame for frame in frames if frame.kind != LIBRARY)
         growth = 12 * share * ((each.mean_step + 0.5) / profile.steps - 0.5) if profile.steps else 0  # least squares
         figures = share, each.worst_s / seconds, each.steps, growth
-        found.append(Stack(frames, own, each.phase, each.tensors, each.after_update, *figures))
+        found.append(Stack(frames, own, each.phase, each.tensors, each.outside_model, *figures))
     return found
 
 

@@ -1,11 +1,12 @@
 """Adds up sampled stacks, in a bounded number of rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from heapq import nlargest
 from typing import NamedTuple
 
-from otel_framework.names import DATA, FORWARD, OPTIMIZER, OTHER
-from otel_framework.recording.step import SPANS_PER_STEP, Sample, Step
+from otel_framework.names import BACKWARD, COMPUTE, DATA, FORWARD, OPTIMIZER, OTHER
+from otel_framework.recording.step import SPANS_PER_STEP, Sample, Span, Step
 from otel_framework.snapshot.samples import LIBRARY, Frame, SampledStack, StackProfile
 
 MOST_ROWS = 320
@@ -18,7 +19,7 @@ class _Key(NamedTuple):
     frames: tuple[Frame, ...]
     tensors: bool
     phase: str
-    after_update: bool
+    outside_model: bool
 
 
 @dataclass(slots=True)
@@ -47,16 +48,12 @@ class StackTable:
         spans = step.spans
         if len(spans) >= SPANS_PER_STEP and sample.time > spans[-1][2]:
             return  # its phase is not known
-        phases = [span[0] for span in spans if span[1] <= sample.time < span[2]]
-        phase = DATA if DATA in phases else phases[0] if phases else OTHER
-        after_update = False
-        if not phases:
-            ends = {span[0]: span[2] for span in spans}
-            after_update = DATA in ends and FORWARD in ends and ends.get(OPTIMIZER, step.end) <= sample.time
+        phase = _phase_at(sample.time, spans)
+        outside_model = phase == OTHER and _is_outside_the_model(sample.time, spans)
         # The job may number its own steps, and start again in each epoch.
         self._steps += max(1, step.number - self._number) if self._steps and step.number != self._number else 0
         self._steps, self._number = self._steps or 1, step.number
-        self._add(_Key(*sample.stack, phase, after_update), sample.seconds, self._steps - 1)
+        self._add(_Key(*sample.stack, phase, outside_model), sample.seconds, self._steps - 1)
 
     def add_loading(self, stack: Stack, seconds: float) -> None:
         self._add(_Key(*stack, DATA, False), seconds, self.samples)
@@ -64,7 +61,9 @@ class StackTable:
     def merge(self, other: StackProfile) -> None:
         self.samples += other.samples
         for each in other.stacks:
-            key = _Key(tuple(other.frames[place] for place in each.frames), each.tensors, each.phase, each.after_update)
+            key = _Key(
+                tuple(other.frames[place] for place in each.frames), each.tensors, each.phase, each.outside_model
+            )
             self._row(key).absorb(_Row(each.seconds, each.steps, lately=each.seconds))
 
     def profile(self) -> StackProfile:
@@ -74,7 +73,7 @@ class StackTable:
                 tuple(places.setdefault(frame, len(places)) for frame in key.frames),
                 key.phase,
                 key.tensors,
-                key.after_update,
+                key.outside_model,
                 round(row.seconds, 4),
                 row.steps,
                 round(row.worst, 4),
@@ -116,6 +115,27 @@ class StackTable:
                 break
         for row in self._rows.values():
             row.lately /= 2
+
+
+def _phase_at(time: int, spans: Sequence[Span]) -> str:
+    around = [span for span in spans if span[1] <= time < span[2]]
+    if not around:
+        return OTHER
+    if any(span[0] == DATA for span in around):
+        return DATA
+    phase, _, end = around[0][:3]
+    # Until its last backward pass, an optimizer is running its closure, which is the job's own code.
+    in_a_closure = phase == OPTIMIZER and any(span[0] == BACKWARD and time < span[2] <= end for span in spans)
+    return OTHER if in_a_closure else phase
+
+
+def _is_outside_the_model(time: int, spans: Sequence[Span]) -> bool:
+    """Where the forward pass or the update has no span, it could be anywhere."""
+    seen = {span[0] for span in spans}
+    if COMPUTE not in seen and not seen >= {FORWARD, OPTIMIZER}:
+        return False
+    passes = [span for span in spans if span[0] in (FORWARD, BACKWARD, COMPUTE)]
+    return not min(span[1] for span in passes) <= time < max(span[2] for span in passes)
 
 
 def _own_frames(frames: tuple[Frame, ...]) -> int:

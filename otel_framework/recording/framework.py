@@ -78,6 +78,7 @@ class BaseFramework:
     traced: Collection[str] = (DATA, FORWARD, BACKWARD, OPTIMIZER)  # the hooks that must ask `tracing`
     stages = False  # its hooks can fire inside a `compute` call, and so show what that does
     gradient_is_a_step = False  # for a framework whose updates are plain arithmetic
+    waits_in_numpy = False  # any NumPy function may wait for a result, with no frame of the framework to show it
     allocators_wait = False  # `allocators` waits for the job's work, so it is asked rarely, and only between steps
 
     def __init__(self) -> None:

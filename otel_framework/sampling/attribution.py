@@ -18,7 +18,8 @@ LOADING = ("__getitem__", "__getitems__", "__iter__", "__next__", "fetch")
 # The natives that read a value, and so wait for a device, without being a tensor's method.
 READS_A_VALUE = ("float", "int", "bool", "print", "format", "numpy.array", "numpy.asarray", bytecode.OPERATOR)
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
-_PLUMBING = re.compile(r"^_[^_]|^<|wrap|decorat|error_handler|^inner$|^reraise")  # the names of decorators and helpers
+# The names of decorators and helpers.
+_PLUMBING = re.compile(r"<|(^|\.)(_[^_.]|inner$|reraise)[^.]*$|(wrap|decorat|error_handler)[^.]*$")
 _place = itemgetter(0, 1)
 
 
@@ -31,6 +32,7 @@ class Attributed(NamedTuple):
     stack: Stack
     has_own_code: bool
     loads_data: bool  # it is inside a generator or a dataset's method, or native code has called the user's
+    may_wait: bool  # it is in NumPy, which waits for a device if it is given one of some frameworks' tensors
 
 
 class Attribution:
@@ -52,38 +54,44 @@ def _attribute(raw: RawStack) -> Attributed:
     call = None if entered else bytecode.native_call(code, offset, names)
     own: list[Frame] = []
     beneath: list[tuple[str, str]] = []  # the module and function of each frame since the last of the user's
-    caller, loads = "", False
-    for file, line, _, code, names in reversed(raw[1:] if entered and raw[1:] else raw):
+    caller, loads, site = "", False, raw[0]
+    for frame in reversed(raw[1:] if entered and raw[1:] else raw):
+        file, line, _, code, names = frame
         module, name = str(names.get("__name__")), code.co_name
         if module == "multiprocessing.process":  # a forked child still has its parent's frames
             own, beneath, loads = [], [], False
         elif not is_users(file, module):
             beneath.append((module, getattr(code, "co_qualname", name)))
         elif name in _COMPREHENSIONS and own and own[-1].file == file:
-            own[-1], beneath = Frame(own[-1].function, file, line or 0, own[-1].kind), []
+            own[-1], beneath, site = Frame(own[-1].function, file, line or 0, own[-1].kind), [], frame
         else:
             yields = (
                 code.co_flags & (CO_GENERATOR | CO_ASYNC_GENERATOR) and caller != "contextlib"
             ) or name == "__next__"
             own.append(Frame(name, file, line or 0, GENERATOR if yields else OWN))
-            beneath, loads = [], loads or bool(yields)
+            beneath, loads, site = [], loads or bool(yields), frame
         caller, loads = module, loads or name in LOADING
     if len(own) > OWN_FRAMES:
         del own[OWN_FRAMES // 2 : -OWN_FRAMES // 2]
-    stack = Stack((*own, *_library_frames(beneath, call)), _is_tensor_work(beneath, call))
-    return Attributed(stack, bool(own), loads or (bool(own) and _module(raw[-1]) != "threading"))
+    library = _library_frames(beneath) or _named(bytecode.native_call(site[3], site[2], site[4]) if beneath else call)
+    stack = Stack((*own, *library), _is_tensor_work(beneath, call))
+    in_numpy = (beneath[-1][0] if beneath else call or "").partition(".")[0] == "numpy"
+    may_wait = in_numpy and any(each.waits_in_numpy for each in list(frameworks.values()))
+    return Attributed(stack, bool(own), loads or (bool(own) and _module(raw[-1]) != "threading"), may_wait)
 
 
 def _module(frame: RawFrame) -> str:
     return str(frame[4].get("__name__"))
 
 
-def _library_frames(beneath: list[tuple[str, str]], call: str | None) -> list[Frame]:
-    if not beneath:
-        return [Frame(call.removeprefix("."), "", 0, LIBRARY)] if call and call != bytecode.OPERATOR else []
+def _named(call: str | None) -> list[Frame]:
+    return [Frame(call.removeprefix("."), "", 0, LIBRARY)] if call and call != bytecode.OPERATOR else []
+
+
+def _library_frames(beneath: list[tuple[str, str]]) -> list[Frame]:
     theirs = [each for each in dict.fromkeys(beneath) if not is_our_module(each[0])]
-    plain = [(module, name) for module, name in theirs if not _PLUMBING.search(name.rpartition(".")[2])]
-    return [Frame(name, module, 0, LIBRARY) for module, name in (plain or theirs[:1])[:LIBRARY_FRAMES]]
+    plain = [(module, name) for module, name in theirs if not _PLUMBING.search(name)]
+    return [Frame(name, module, 0, LIBRARY) for module, name in plain[:LIBRARY_FRAMES]]
 
 
 def _is_tensor_work(beneath: list[tuple[str, str]], call: str | None) -> bool:

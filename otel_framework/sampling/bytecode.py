@@ -23,7 +23,10 @@ def is_just_entered(code: CodeType, offset: int) -> bool:
 
 def native_call(code: CodeType, offset: int, names: dict[str, Any]) -> str | None:
     """Such as `time.sleep`, `sum`, or `.item` for a method. `names` are the frame's globals; none of them is called."""
-    units, end = code.co_code, offset // 2
+    units = code.co_code
+    while offset > 0 and opname[units[offset]] == "CACHE":  # where a frame stands while it calls Python code
+        offset -= 2
+    end = offset // 2
     if not opname[units[offset]].startswith(("CALL", "PRECALL")):
         return OPERATOR if opname[units[offset]].startswith(_OPERATORS) else None
     first = max(0, end - LOOK_BACK)

@@ -22,6 +22,22 @@ _fields = attrgetter("f_code.co_filename", "f_lineno", "f_lasti", "f_code", "f_g
 _call: Callable[[Any], Any] = methodcaller("__call__")
 
 
+def is_safe() -> bool:
+    """Before Python 3.11.9, a collection during a reading can deadlock, so we must be able to prevent one."""
+    return sys.version_info >= (3, 11, 9) or _can_pause_collections()
+
+
+def _can_pause_collections() -> bool:
+    """Only unseen, so not if an audit hook runs bytecode during a reading. From Python 3.12, there is no need."""
+    if sys.version_info >= (3, 12):
+        return False
+    try:
+        sys.audit(None)  # type: ignore[arg-type]  # its argument is checked only if there is a hook
+    except TypeError:
+        return False
+    return True
+
+
 def stacks_after(seconds: float, threads: Iterable[int]) -> tuple[int, list[RawStack]]:
     """With the time at which they were read."""
     time, *stacks = _without_collections(seconds, chain(map(_call, [perf_counter_ns]), *map(_walk, threads)))
@@ -40,8 +56,8 @@ def _walk(thread: int) -> Iterator[RawStack]:
 
 
 def _without_collections(seconds: float, readings: Iterator[Any]) -> list[Any]:
-    """A collection would run the job's finalizers here. Before Python 3.11.9 it can also deadlock."""
-    was_enabled, is_to_be_enabled = tee(map(_call, [gc.isenabled]))
+    """A collection would run the job's finalizers here."""
+    was_enabled, is_to_be_enabled = tee(map(_call, [gc.isenabled] * _can_pause_collections()))
     before = chain(map(sleep, [seconds] if seconds > 0 else []), map(_call, compress([gc.disable], was_enabled)))
     after = map(_call, compress([gc.enable], is_to_be_enabled))
     return list(chain(filter(None, before), readings, filter(None, after)))

@@ -8,7 +8,7 @@ from typing import Protocol
 from otel_framework.diagnostics import guard
 from otel_framework.pipeline.background import start_thread
 from otel_framework.sampling import switch_interval
-from otel_framework.sampling.capture import RawStack
+from otel_framework.sampling.capture import RawStack, is_safe
 from otel_framework.sampling.timing import TimedReader
 
 DENSE_SECONDS = 60
@@ -50,7 +50,7 @@ class Sampler:
         """Time is cut into periods, and each has one sample at a random moment, so that none keeps step with a loop."""
         start, spent = perf_counter(), thread_time()
         while not self._stopped:
-            if not (threads := self._target.threads()):
+            if not (threads := self._target.threads()) or not is_safe():
                 sleep(IDLE_SECONDS)
                 start, spent = perf_counter(), thread_time()
                 continue

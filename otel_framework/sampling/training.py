@@ -1,6 +1,10 @@
 """Samples the threads that run steps and, while one of them waits for a batch, the threads that load it."""
 
 import random
+import threading
+from contextlib import suppress
+
+import psutil
 
 from otel_framework import gc_clock
 from otel_framework.pipeline.aggregator import StepAggregator
@@ -11,7 +15,7 @@ from otel_framework.recording.step import Sample
 from otel_framework.sampling import capture
 from otel_framework.sampling.attribution import Attribution, Stack
 from otel_framework.sampling.capture import RawStack
-from otel_framework.snapshot.samples import COLLECTING, LIBRARY
+from otel_framework.snapshot.samples import COLLECTING, EXPLICIT_COLLECTION, LIBRARY
 
 MOST_THREADS = 4  # in one sample; of more, so many are chosen at random
 USUAL_BACKLOG = 128  # samples
@@ -34,9 +38,12 @@ class TrainingThreads:
         collecting = gc_clock.was_collecting(due)
         for thread, raw in stacks.items():
             if raw:
-                stack = self._attribution.of(raw).stack
+                stack, *_, may_wait = self._attribution.of(raw)
                 if collecting:
-                    stack = Stack((*(each for each in stack.frames if each.kind != LIBRARY), COLLECTING), False)
+                    callers = (each for each in stack.frames if each.kind != LIBRARY or each == EXPLICIT_COLLECTION)
+                    stack = Stack((*callers, COLLECTING), False)
+                elif may_wait and not _is_running(thread):
+                    stack = Stack(stack.frames, True)
                 self._buffers[thread].loop.samples.append(Sample(time, seconds, stack))
         if any(buffer.is_fetching for buffer in self._buffers.values()):
             self._add_loading_threads(seconds)
@@ -49,3 +56,11 @@ class TrainingThreads:
 
     def _some(self, threads: list[int]) -> list[int]:
         return self._random.sample(threads, MOST_THREADS) if threads[MOST_THREADS:] else threads
+
+
+def _is_running(thread: int) -> bool:
+    """Asking gives up the GIL, which wakes a thread that only waited for us."""
+    native = next((each.native_id for each in threading.enumerate() if each.ident == thread), None)
+    with suppress(psutil.Error, OSError):
+        return native is not None and psutil.Process(native).status() != psutil.STATUS_SLEEPING
+    return False

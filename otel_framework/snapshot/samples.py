@@ -16,13 +16,14 @@ class Frame(Struct, frozen=True, array_like=True):
 
 
 COLLECTING = Frame("garbage collection", "", 0, LIBRARY)
+EXPLICIT_COLLECTION = Frame("gc.collect", "", 0, LIBRARY)
 
 
 class SampledStack(Struct, frozen=True, array_like=True):
     frames: tuple[int, ...]  # places in the profile's frames, the outermost first; none for the rarest stacks
     phase: str
     tensors: bool  # the time was in a tensor operation, or may have been
-    after_update: bool  # between the update and the next batch, where the model has nothing to do
+    outside_model: bool  # before the step's first forward pass, or after its last backward pass
     seconds: float
     steps: int  # how many it was seen in
     worst_s: float  # the most in one step

@@ -109,5 +109,6 @@ def test_collections_are_timed_and_their_line_is_named(job):
                 tidy()
     """
     process = job.start(script)
-    assert job.wait_for_finding("garbage_collection", "tidy (train.py:")["evidence"]["share"] > 0.5
+    finding = job.wait_for_finding("garbage_collection", "tidy (train.py:")
+    assert finding["evidence"]["share"] > 0.5 and "Remove that call" in finding["advice"]
     job.finish(process)

@@ -8,7 +8,7 @@ from support.runs import aggregator_of, found_in, kinds, lockstep, snapshot_of
 from support.samples import code
 
 LOG = code("main:30", "report:12", "log:5", call="dumps")
-ITEM = code("main:30", call="item", tensors=True)
+ITEM = code("main:30", "accuracy:9", call="item", tensors=True)
 ON_A_GPU = {"frameworks": (FrameworkStatus("torch", "2", asynchronous="cuda"),)}
 
 
@@ -44,9 +44,10 @@ def test_work_that_is_done_in_every_twentieth_step_counts():
     [
         {code("main:21", "forward:3", phase="forward"): 0.2},
         {code(f"main:{30 + each}", f"small{each}:1"): 0.006 for each in range(8)},
+        {code("main:19", call="conv2d", tensors=True): 0.2},
         lambda step: {LOG: 30 * (step == 100)},
     ],
-    ids=["the model's own Python", "many small things in the loop", "one stall"],
+    ids=["the model's own Python", "many small things in the loop", "tensor work in the loop itself", "one stall"],
 )
 def test_what_is_not_slow_code(extra):
     assert "slow_code" not in kinds(found_in(steps_with(extra)))

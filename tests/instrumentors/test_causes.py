@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from otel_framework.findings import sampled
+from otel_framework.runs.reader import find_run, read_run
+
 JOBS = Path(__file__).with_name("slow_jobs")
 
 
@@ -34,6 +37,17 @@ def test_a_running_job(job, framework, problem, kind, words):
     process = job.start(JOBS / f"{framework}_job.py", problem)
     assert job.wait_for_finding(kind, words)["advice"]
     job.finish(process)
+
+
+@pytest.mark.jax
+def test_numpy_that_waits_for_jax_is_told_from_numpy_that_works(job):
+    process = job.start(JOBS / "jax_job.py", "numpy")
+    job.wait_for(lambda summary: summary["stack_samples"] > 60)
+    job.finish(process)
+    stacks = sampled.stacks(read_run(find_run(None, job.runs)).processes[0].snapshot)
+    for call, waits in (("numpy.isnan", True), ("numpy.sort", False)):
+        inside = [each for each in stacks if each.call and sampled.name(each.call) == call]
+        assert sampled.total(each for each in inside if each.tensors == waits) > sampled.total(inside) / 2
 
 
 @pytest.mark.parametrize(

@@ -41,9 +41,16 @@ def test_a_stack_that_first_appears_late_in_a_long_run_keeps_its_name():
 
 
 def test_a_sample_takes_the_phase_that_it_fell_in():
-    spans = [("data", 0, 10, 0, None, None), ("forward", 10, 20, 0, None, None), ("optimizer", 30, 40, 0, None, None)]
-    table, step = StackTable(), Step("train", 0, 0, 50, spans=spans)
-    for time in (5, 15, 25, 35, 45):
-        table.add(Sample(time, 1, ((), False)), step)
-    found = [(each.phase, each.after_update) for each in table.profile().stacks]
-    assert found == [("data", False), ("forward", False), ("other", False), ("optimizer", False), ("other", True)]
+    plain = [("data", 0, 10), ("forward", 20, 30), ("backward", 40, 50), ("optimizer", 60, 70)]
+    outside = "outside the model"
+    assert labels(plain) == ["data", outside, "forward", "other", "backward", outside, "optimizer", outside]
+    assert labels(plain[:3])[-3:] == ["other"] * 3  # an update by hand could be anywhere
+    closure = [*plain[:3], ("optimizer", 10, 70)]
+    assert labels(closure) == ["data", outside, "forward", "other", "backward", "optimizer", "optimizer", outside]
+
+
+def labels(spans):
+    table, step = StackTable(), Step("train", 0, 0, 80, spans=[(*span, 0, None, None) for span in spans])
+    for time in range(5, 80, 10):
+        table.add(Sample(time, 1, (code(f"main:{time}").frames, False)), step)
+    return ["outside the model" if each.outside_model else each.phase for each in table.profile().stacks]

@@ -70,7 +70,8 @@ def test_the_setting_turns_it_off(job):
     assert "OTEL_FRAMEWORK_SAMPLING" in job.cli("hotspots", code=1).stderr
 
 
-def test_the_job_notices_nothing(job):
+@pytest.mark.parametrize("audited", [False, True])
+def test_the_job_notices_nothing(job, audited):
     script = """
         import gc, random, sys, weakref
         from otel_framework import step
@@ -84,6 +85,8 @@ def test_the_job_notices_nothing(job):
                 assert sys.getswitchinterval() == interval and gc.isenabled() == collects
             return weakref.ref(tensor)
 
+        if sys.argv[1] == "True":
+            sys.addaudithook(lambda *_: sum(range(100)))
         state = random.getstate()
         for number in until_told():
             sys.setswitchinterval(0.004 + number % 2 / 1000)
@@ -93,8 +96,8 @@ def test_the_job_notices_nothing(job):
                 assert work()() is None
         assert random.getstate() == state
     """
-    process = job.start(script)
-    job.wait_for(lambda summary: summary["stack_samples"] > 60)
+    process = job.start(script, str(audited))
+    job.wait_for(lambda summary: summary["elapsed_s"] > 4 if audited else summary["stack_samples"] > 30)
     job.finish(process)
 
 

@@ -28,7 +28,7 @@ def _finding(rank: Snapshot, mode: DebugModeSeen) -> Finding:
 
 DETECTOR = Detector(
     KIND,
-    42,
+    35,
     f"One of [the debugging modes](#debugging-modes) was on in at least {LEAST_SHARE:.0%} of the readings.",
     find,
     looks_for="debugging modes",

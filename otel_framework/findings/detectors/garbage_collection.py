@@ -6,7 +6,7 @@ from otel_framework.findings.culprit import Culprit, behind_most
 from otel_framework.findings.finding import Detector, Finding, for_each_rank, too_short
 from otel_framework.snapshot.process import Snapshot
 from otel_framework.snapshot.resources import Usage
-from otel_framework.snapshot.samples import COLLECTING
+from otel_framework.snapshot.samples import COLLECTING, EXPLICIT_COLLECTION
 
 KIND = "garbage_collection"
 LEAST_SHARE, LEAST_SECONDS = 0.1, 1.0
@@ -15,6 +15,7 @@ ADVICE = (
     "Call gc.freeze() after set-up, so that collections skip the objects that stay. Make fewer lists, tuples and "
     "dictionaries in each step, or raise the limits with gc.set_threshold()."
 )
+EXPLICIT_ADVICE = "Remove that call of gc.collect(), or make it only every few hundred steps."
 
 
 def find(rank: Snapshot) -> Finding | None:
@@ -28,7 +29,8 @@ def find(rank: Snapshot) -> Finding | None:
     if device := rank.asynchronous:
         message += wording.unconfirmed(device)
     evidence = {"share": share, "seconds": usage.gc_s, **(named.evidence if named else {})}
-    return Finding(KIND, message, ADVICE, rank.rank, stack=named.stack if named else None, evidence=evidence)
+    advice = EXPLICIT_ADVICE if named and named.call == EXPLICIT_COLLECTION.function else ADVICE
+    return Finding(KIND, message, advice, rank.rank, stack=named.stack if named else None, evidence=evidence)
 
 
 def culprit(rank: Snapshot) -> Culprit | None:

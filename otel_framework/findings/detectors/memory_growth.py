@@ -14,7 +14,8 @@ KIND = "memory_growth"
 LEAST_BYTES = 32 * 2**20  # less is what any heap does
 TRACED_SHARE = 0.2  # of the growth, for a line whose objects are no tensors
 OTHER_LINES = 2
-ADVICE = "Look for a list, total or cache that keeps something of each step. Keep a loss as a number, not a tensor."
+ADVICE = "Look for a list, total or cache that keeps something of each step."
+LOSS_ADVICE = "Keep a loss as a number, not a tensor."
 WORKERS_ADVICE = (
     "Look for a cache in the dataset, which each of the loader's workers fills for itself. Also keep the dataset's "
     "index in arrays, not Python lists: workers copy each object that they touch."
@@ -35,7 +36,7 @@ def find(rank: Snapshot) -> Finding | None:
     message = f"{owner} grows by {wording.size(growth.bytes_per_step)} a step, and is at {wording.size(growth.used)}."
     if growth.steps_left is not None:
         message += f" At that rate, memory runs out {trends.in_steps(growth.steps_left)}."
-    evidence, stack, traced = growth._asdict(), None, rank.memory.traced
+    evidence, stack, traced, advice = growth._asdict(), None, rank.memory.traced, f"{ADVICE} {LOSS_ADVICE}"
     if growth.owner == WORKERS:
         return Finding(KIND, message, WORKERS_ADVICE, rank.rank, evidence=evidence)
     if traced is not None:
@@ -45,7 +46,8 @@ def find(rank: Snapshot) -> Finding | None:
         for first in lines[:1]:
             evidence |= {"function": first.function, "file": first.file, "line": first.line}
             stack = f'File "{first.file}", line {first.line}, in {first.function}'
-    return Finding(KIND, message, ADVICE, rank.rank, stack=stack, evidence=evidence)
+            advice = advice if first.tensors else ADVICE
+    return Finding(KIND, message, advice, rank.rank, stack=stack, evidence=evidence)
 
 
 def _suspects(traced: AllocationTrace, growth: Growth) -> list[KeptObjects]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from otel_framework import wording
+from otel_framework.findings.detectors import debug_mode
 from otel_framework.findings.finding import Detector, Finding, for_each_rank, too_few_steps
 from otel_framework.names import COMPILE
 from otel_framework.snapshot.instrumentation import RecompileCause
@@ -35,6 +36,8 @@ def find(rank: Snapshot) -> Finding | None:
     )
     evidence: dict[str, str | float] = {"function": name, "share": spent / total}
     if (cause := _cause(rank, name)) is None:
+        if debug_mode.find([rank]):  # without jit, each operation is compiled for each shape that it meets
+            return None
         return Finding(KIND, message, ADVICE, rank.rank, phase=COMPILE, evidence=evidence)
     evidence |= {"cause": cause.kind, "changed": cause.subject, "before": cause.before, "after": cause.after}
     advice = ADVICE_BY_CAUSE.get(cause.kind, ADVICE)

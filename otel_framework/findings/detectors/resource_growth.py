@@ -28,13 +28,14 @@ RESOURCES = {
     DESCRIPTORS: _Resource(
         "The number of open file descriptors",
         32,
-        "Close each file and socket, as `with open(...)` does. Copy a batch that you keep from a loader's worker, "
-        "since each holds a descriptor. A higher `ulimit -n` only puts off the failure.",
+        "Close each file and socket, as `with open(...)` does. A tensor in shared memory, such as a batch from a "
+        "loader's worker, holds a descriptor too, so copy any that you keep. "
+        "A higher `ulimit -n` only puts off the failure.",
     ),
     SHARED_MEMORY: _Resource(
         "The node's shared memory (/dev/shm)",
         32 * 2**20,
-        "Copy a batch that you keep from a loader's worker, and unlink each shared block when you are done with it.",
+        "Copy any shared tensor that you keep, such as a batch from a loader's worker, and unlink each shared block.",
     ),
 }
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from otel_framework import wording
 from otel_framework.findings import sampled
-from otel_framework.findings.culprit import MODEL_PHASES, Culprit, deepest, in_generators, loop_lines
+from otel_framework.findings.culprit import MODEL_PHASES, Culprit, deepest, functions, in_generators, loop_lines
 from otel_framework.findings.detectors import garbage_collection, slowdown
 from otel_framework.findings.finding import Detector, Finding
 from otel_framework.findings.rank_times import rank_times
@@ -35,13 +35,19 @@ def _culprits(rank: Snapshot) -> Iterator[Culprit]:
     if samples < sampled.LEAST_SAMPLES or not step:
         return
     # A tensor operation may be part of the model, or a wait for a device or another rank.
-    computes_here = not rank.asynchronous and rank.world_size == 1
-    outside = [s for s in stacks if s.phase == OTHER and (not s.tensors or (s.after_update and computes_here))]
+    computes_here, loop = not rank.asynchronous and rank.world_size == 1, loop_lines(stacks)
+    holds_the_loop = functions(loop)
+    outside = [
+        each
+        for each in stacks
+        if each.phase == OTHER
+        and (not each.tensors or (computes_here and each.outside_model and not functions(each.own) <= holds_the_loop))
+    ]
     least = max(LEAST_SHARE, LEAST_STEP_SECONDS / step)
     if sampled.total(outside) < least:
         return
     taken = {*in_generators(stacks), *(each for each in outside if COLLECTING in each.frames)}
-    loop, named = loop_lines(stacks), {each.line for each in _named_elsewhere(rank)}
+    named = {each.line for each in _named_elsewhere(rank)}
     outside = [s for s in outside if s.own and s not in taken and s.own[-1] not in loop and named.isdisjoint(s.own)]
     while culprit := deepest(outside, loop, lambda inside: sampled.is_at_least(inside, least, samples)):
         yield culprit

@@ -67,7 +67,7 @@ def culprit(rank: Snapshot) -> Culprit | None:
     """A function outside the model's work that has at least doubled, and accounts for most of the rise."""
     if (rise := _rise(rank.step_times)) is None:
         return None
-    found = _growing(rank, rise, [each for each in sampled.stacks(rank) if not each.tensors or each.after_update])
+    found = _growing(rank, rise, [each for each in sampled.stacks(rank) if not each.tensors or each.outside_model])
     return found if found and sum(each.growth for each in found.stacks) >= 2 / 3 * found.share else None
 
 

@@ -1,4 +1,4 @@
-"""A Flax loop with a slow generator or without jit, until stdin is closed, or one that compiles again and again."""
+"""A Flax loop with slow NumPy code or checks for NaN, until stdin is closed, or one that compiles again and again."""
 
 import functools
 import select
@@ -43,6 +43,12 @@ if PROBLEM in ("generator", "debug_nans"):
     update = make_update()
     for x in batches():
         float(update(model, optimizer, x))
+elif PROBLEM == "numpy":
+    update, weights = jax.jit(descend), jax.numpy.ones((1024, 64))
+    for _ in batches():
+        weights = update(0.0, weights, {"x": jax.numpy.ones((4096, 1024))})
+        np.isnan(weights)  # only waits
+        np.sort(np.random.default_rng().random(1_000_000))
 elif PROBLEM == "nnx_anew":
     for _ in range(3):
         update = make_update()
