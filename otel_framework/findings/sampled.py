@@ -14,7 +14,7 @@ from otel_framework.snapshot.samples import LIBRARY, LOADERS, Frame, StackProfil
 
 K = TypeVar("K", bound=Hashable)
 
-LEAST_SAMPLES = 15  # to say anything
+LEAST_SAMPLES, LEAST_LOADER_SAMPLES = 15, 8  # to say anything
 SURE = 3  # standard deviations
 LEAST_RECURRENCES = 4
 IN_A_WORKER = Frame("loader worker", "", 0, LIBRARY)
@@ -68,7 +68,7 @@ def stacks(rank: Snapshot, kind: str | None = None) -> Sequence[Stack]:
 @lru_cache(maxsize=4)  # several detectors ask about each snapshot, and the profile seldom changes
 def _with_workers(profile: StackProfile, loaders: StackProfile | None) -> Sequence[Stack]:
     """The wait for a loader's workers is divided among what they were doing."""
-    found, workers = _shares(profile), _shares(loaders) if loaders else []
+    found, workers = _shares(profile), _shares(loaders) if loaders and loaders.samples >= LEAST_LOADER_SAMPLES else []
     waits = [each for each in found if each.phase == DATA and each.tensors]
     if not (waits and workers):
         return found

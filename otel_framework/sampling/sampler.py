@@ -68,4 +68,6 @@ class Sampler:
                 )
             before, spent = spent, thread_time()
             # One that took far longer has run a collection or an import, which says nothing of the next.
-            self._cost += (min(spent - before, OUTLIER_FACTOR * self._cost) - self._cost) / AVERAGED_SAMPLES
+            self._cost += (
+                min(spent - before + self._reader.lost, OUTLIER_FACTOR * self._cost) - self._cost
+            ) / AVERAGED_SAMPLES

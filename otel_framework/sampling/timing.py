@@ -13,11 +13,13 @@ LATENESS_PARTS = 16
 # Threads that compete for the GIL hand it over that often a second while the interval is short, and lose time by it.
 COMPETING_SWITCHES, LEAST_SWITCHES = 4000, 24
 COMPETING_SAMPLES = 3  # in a row; our own threads compete now and then
-GENTLE_SAMPLES, GENTLE_SECONDS = 64, 0.001  # that follow, and their interval
+GENTLE_SAMPLES, GENTLE_SECONDS = 64, 0.0001  # that follow, and their least interval
+SWITCH_SECONDS = 10e-6  # that competing threads lose to one hand-over
 
 
 class TimedReader:
     def __init__(self) -> None:
+        self.lost = 0.0  # the seconds that the latest reading cost the job's threads, by making them take turns
         self._lead = FIRST_LEAD_SECONDS
         self._lateness = 0.0  # the mean, which is high where native code holds the GIL
         self._competing = self._gentle = 0
@@ -27,17 +29,16 @@ class TimedReader:
         began, switches = self._wait_for_the_lead(moment), _switches_of_other_threads()
         try:
             # We wake once in each interval while we wait, so a long wait must have a longer one.
-            switch_interval.shorten(GENTLE_SECONDS if self._gentle else self._lateness / LATENESS_PARTS)
+            switch_interval.shorten(max(GENTLE_SECONDS * bool(self._gentle), self._lateness / LATENESS_PARTS))
             time, stacks = capture.stacks_after(moment - perf_counter(), threads)
         finally:
             switch_interval.restore()
-        if self._gentle:
-            self._gentle -= 1
-            return time, stacks
         self._lateness += (time / 1e9 - moment - self._lateness) / LATENESS_PARTS
-        often = _switches_of_other_threads() - switches > LEAST_SWITCHES + COMPETING_SWITCHES * (time / 1e9 - began)
+        switches = _switches_of_other_threads() - switches
+        often = switches > LEAST_SWITCHES + COMPETING_SWITCHES * (time / 1e9 - began)
         self._competing = self._competing + 1 if often and len({*capture.thread_ids()} - our_thread_ids) > 1 else 0
-        self._gentle = GENTLE_SAMPLES * (self._competing >= COMPETING_SAMPLES)
+        self._gentle = GENTLE_SAMPLES if self._competing >= COMPETING_SAMPLES else max(0, self._gentle - 1)
+        self.lost = switches * SWITCH_SECONDS if self._gentle and self._competing else 0
         return time, stacks
 
     def _wait_for_the_lead(self, moment: float) -> float:

@@ -20,10 +20,10 @@ def test_the_function_in_the_dataset_is_named():
     assert finding.message.endswith("Most of that is in decode (train.py:4), calling PIL.open.")
 
 
-def test_the_wait_for_a_worker_is_charged_to_what_the_worker_does(judge):
+def test_the_wait_for_a_worker_is_charged_to_what_the_worker_does():
     aggregator = aggregator_of(steps_with({"data": 0.1}))
-    for work, seconds in ((DECODE, 9), (code("__getitem__:10"), 1)):
-        aggregator.add_worker_sample((work.frames[-3:], False), seconds)
+    for work in [DECODE] * 9 + [code("__getitem__:10")]:
+        aggregator.add_worker_sample((work.frames[-3:], False), 0.1)
     (finding,) = found_in(aggregator)
     assert finding.message.endswith("decode (train.py:4), calling PIL.open, in a loader worker.")
 
