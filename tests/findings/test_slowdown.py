@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.runs import USUAL, found_in, kinds, lockstep
+from support.runs import USUAL, aggregator_of, found_in, kinds, lockstep
 from support.samples import code
 
 AVERAGE = code("main:30", "average:7", call="sum")
@@ -20,6 +20,18 @@ def test_the_function_that_grows_is_named_once_and_not_the_larger_one_that_does_
     found = found_in(steps_with(lambda step: {AVERAGE: step * 0.0004, code("main:31", "log:5"): 0.1}))
     assert [(each.kind, each.evidence["function"]) for each in found] == [("slowdown", "average"), ("slow_code", "log")]
     assert (found[0].evidence["first_s"], found[0].evidence["last_s"]) == pytest.approx((0.219, 0.353), 0.03)
+
+
+@pytest.mark.parametrize(("grows", "kind"), [(True, "slowdown"), (False, "slow_code")])
+def test_a_function_is_judged_against_the_rest_on_a_machine_that_slows_late(grows, kind):
+    def extra(step):
+        factor = 2 if step > 128 else 1
+        return slower_by(factor) | {AVERAGE: factor * 0.0012 * (step if grows else 80)}
+
+    runs = [found_in(aggregator_of(steps_with(extra, 160), seed=seed)) for seed in range(20)]
+    assert (
+        sum([(each.kind, each.evidence.get("function")) for each in run] == [(kind, "average")] for run in runs) >= 18
+    )
 
 
 def test_where_everything_slows_alike_no_function_is_blamed():

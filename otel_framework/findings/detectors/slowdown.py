@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
+from math import sqrt
 from statistics import mean, median
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ LEAST_FACTOR, LEAST_STEP_SECONDS, LEAST_SECONDS = 1.3, 0.001, 1.0
 # A shared machine changes its speed too. So without a function to blame, the rise must be steady, or must have lasted.
 STEADY_FACTOR, STEADINESS, LASTING_SECONDS = 1.5, 3, 60.0
 LEAST_PART = 0.5  # of the rise, for a function
+LIKELY, SURE = 1.5, 2.5  # standard deviations
 ADVICE = "Look for work that grows with the steps so far, such as going over a list of all earlier results."
 USUAL_ADVICE = (
     "Look for a graph or a list that grows from step to step, for inputs that get longer, and for a node that has "
@@ -75,10 +77,12 @@ def _growing(rank: Snapshot, rise: _Rise, some: Sequence[sampled.Stack]) -> Culp
     def is_enough(inside: list[sampled.Stack]) -> bool:
         growth, share = sum(each.growth for each in inside), sampled.total(inside)
         # Where the whole machine slows down, every function grows in proportion to its share.
-        stands_out = growth * (1 - share) >= 2 * (rise.relative - growth) * share
+        beyond, by_chance = growth - share * of_all, sqrt(12 * max(0, share * (1 - share)) / samples)
+        is_twice_as_fast = growth * (1 - share) >= 2 * (of_all - growth) * share
+        stands_out = beyond > by_chance * (LIKELY if is_twice_as_fast else SURE)
         return growth >= LEAST_PART * rise.relative and stands_out and sampled.is_at_least(inside, 0.05, samples)
 
-    samples = sampled.samples(rank)
+    samples, of_all = sampled.samples(rank), sum(each.growth for each in sampled.stacks(rank))
     return deepest(some, set(), is_enough) if samples >= sampled.LEAST_SAMPLES else None
 
 
