@@ -19,8 +19,8 @@ PARTS, LEAST_STEPS = 6, 60
 LEAST_FACTOR, LEAST_STEP_SECONDS, LEAST_SECONDS = 1.3, 0.001, 1.0
 # A shared machine changes its speed too. So without a function to blame, the rise must be steady, or must have lasted.
 STEADY_FACTOR, STEADINESS, LASTING_SECONDS = 1.5, 3, 60.0
-LEAST_PART = 0.5  # of the rise, for a function
-LIKELY, SURE = 1.5, 2.5  # standard deviations
+LEAST_PART = 0.4  # of the rise, for a function
+LIKELY, SURE = 1.25, 2.5  # standard deviations
 ADVICE = "Look for work that grows with the steps so far, such as going over a list of all earlier results."
 USUAL_ADVICE = (
     "Look for a graph or a list that grows from step to step, for inputs that get longer, and for a node that has "
@@ -58,7 +58,7 @@ def find(rank: Snapshot) -> Finding | None:
     if named is None and (named := _growing(rank, rise, sampled.stacks(rank))) is None:
         return Finding(KIND, message, USUAL_ADVICE, rank.rank, evidence=evidence)
     phase = max(named.stacks, key=lambda each: each.growth).phase
-    message += f" Most of the rise is in {named.name}, {wording.in_phase(phase)}."
+    message += f" Much of the rise is in {named.name}, {wording.in_phase(phase)}."
     if device := rank.asynchronous:
         message += f" The line is unconfirmed: this is host time, which may be a wait for {device}."
     advice = USUAL_ADVICE if phase in MODEL_PHASES else ADVICE
@@ -66,7 +66,7 @@ def find(rank: Snapshot) -> Finding | None:
 
 
 def culprit(rank: Snapshot) -> Culprit | None:
-    """A function outside the model's work that has at least doubled, and accounts for most of the rise."""
+    """A function outside the model's work that has at least doubled, and accounts for much of the rise."""
     if (rise := _rise(rank.step_times)) is None:
         return None
     found = _growing(rank, rise, [each for each in sampled.stacks(rank) if not each.tensors or each.outside_model])
@@ -79,7 +79,7 @@ def _growing(rank: Snapshot, rise: _Rise, some: Sequence[sampled.Stack]) -> Culp
         # Where the whole machine slows down, every function grows in proportion to its share.
         beyond, by_chance = growth - share * of_all, sqrt(12 * max(0, share * (1 - share)) / samples)
         is_twice_as_fast = growth * (1 - share) >= 2 * (of_all - growth) * share
-        stands_out = beyond > by_chance * (LIKELY if is_twice_as_fast else SURE)
+        stands_out = beyond > by_chance * (LIKELY if is_twice_as_fast or rise.is_steady else SURE)
         return growth >= LEAST_PART * rise.relative and stands_out and sampled.is_at_least(inside, 0.05, samples)
 
     samples, of_all = sampled.samples(rank), sum(each.growth for each in sampled.stacks(rank))
@@ -102,7 +102,7 @@ DETECTOR = Detector(
     KIND,
     48,
     f"The usual step in the last sixth of the run takes at least {LEAST_FACTOR} times as long as in the first. Also, "
-    f"one of your functions accounts for most of that, or the rise is steady and reaches {STEADY_FACTOR} times, or it "
+    f"one of your functions accounts for much of that, or the rise is steady and reaches {STEADY_FACTOR} times, or it "
     f"has cost {LASTING_SECONDS:.0f} s.",
     for_each_rank(find, severity=lambda rank: rise.lost_s if (rise := _rise(rank.step_times)) else 0),
     looks_for="a slowdown",
