@@ -10,8 +10,8 @@ from otel_framework.snapshot.codec import to_json
 
 LINES_SHOWN = 20
 NO_SAMPLES = (
-    "no stack was sampled in this run's steps. They may have taken too little time, or OTEL_FRAMEWORK_SAMPLING was "
-    "false, or an earlier release recorded the run"
+    "No stack was sampled in this run's steps. They may have taken too little time, or OTEL_FRAMEWORK_SAMPLING was "
+    "false, or an earlier release recorded the run."
 )
 
 
@@ -33,7 +33,7 @@ def hotspots(name: str | None, as_json: bool, folded: bool, number: int | None) 
     if as_json:
         click.echo(to_json(sampled.hotspots(rank), indent=2))
     elif not sampled.samples(rank):
-        raise click.ClickException(NO_SAMPLES)
+        click.echo(NO_SAMPLES, err=True)
     elif folded:
         click.echo(printable("\n".join(views.folded(rank))))
     else:

@@ -26,6 +26,7 @@ FIRST_MINUTE_SHARE, LATER_SHARE = 0.002, 0.0003  # of one core, for each kind of
 @dataclass
 class _Reading:
     take: Callable[[int], None]  # given the training steps so far
+    weight: int = 1  # of the share that it may use
     due: float = 0.0
     cost: float = 0.0  # of the latest
 
@@ -37,7 +38,8 @@ class ResourceMonitor:
         self._cpu: CpuUsage | None = None
         self._trend = Trend()
         self._limits: dict[str, int] = {}
-        self._readings = list(map(_Reading, (self._read_cpu, self._count, self._count_children, *others)))
+        self._readings = list(map(_Reading, (self._read_cpu, self._count, *others)))
+        self._readings.append(_Reading(self._count_children, weight=5))  # a leak of children makes it slower
         self._stopped = threading.Event()
         self._thread: threading.Thread | None = None
 
@@ -67,8 +69,9 @@ class ResourceMonitor:
                 spent = time.thread_time()
                 with suppress(OSError, psutil.Error):  # such as when the job has used up its descriptors
                     reading.take(trained)
+                # One slow reading says little of the next.
                 before, reading.cost = reading.cost, time.thread_time() - spent
-                reading.due = now + min(before, reading.cost) / share  # one slow reading says little of the next
+                reading.due = now + min(before, reading.cost) / (share * reading.weight)
 
     def _read_cpu(self, trained: int) -> None:
         self._cpu = self._cpu or CpuUsage()

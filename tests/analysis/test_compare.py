@@ -25,6 +25,7 @@ def test_what_changed_comes_first(job, runs):
     assert firsts == {
         "step": ("usual step", 50),
         "phase": ("data", 2650),
+        "function": ("main (train.py)", 50),
         "api": ("torch.matmul", 100),
         "memory": ("host", 100),
     }

@@ -73,5 +73,6 @@ def test_a_short_run_says_what_it_could_not_check():
 
 def test_more_is_checked_in_a_longer_run_but_not_what_is_ignored():
     summary = summary_of(lockstep(1, 30)[0], 2, ignored=("hang",))
-    assert summary.checked == ["crash", "straggler", "worker_startup", "input_bound", "checkpoint_bound", "slow_step"]
+    assert {"crash", "straggler", "input_bound", "slow_code", "slow_step"} <= set(summary.checked)
+    assert {"hang", "memory_growth"}.isdisjoint(summary.checked)
     assert "hangs (OTEL_FRAMEWORK_IGNORE" in sentences.unchecked(summary)

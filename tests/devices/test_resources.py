@@ -61,23 +61,27 @@ def test_only_one_rank_reports_the_node(job):
     assert "shared memory" in job.cli("summary").stdout
 
 
-def test_growing_descriptors_threads_and_children_are_each_found(job):
+@pytest.mark.parametrize(
+    ("leak", "words"),
+    [
+        ("os.open(os.devnull, os.O_RDONLY)", ["descriptors", "limit of 4,000"]),
+        ("threading.Thread(target=time.sleep, args=(600,), daemon=True).start()", ["threads"]),
+        ("os.posix_spawnp('true', ['true'], {})", ["child processes"]),
+    ],
+    ids=["descriptors", "threads", "children"],
+)
+def test_a_growing_resource_is_found(job, leak, words):
     script = """
-        import os, resource, subprocess, threading, time
+        import os, resource, threading, time
         resource.setrlimit(resource.RLIMIT_NOFILE, (4000, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
         for number in until_told():
-            if number < 1000:
-                os.open(os.devnull, os.O_RDONLY)
-                threading.Thread(target=time.sleep, args=(600,), daemon=True).start()
-                os.posix_spawnp("true", ["true"], {})  # and never waited for
-                train(1)
-            time.sleep(0.04)
+            LEAK
+            train(1)
+            time.sleep(0.1)
     """
-    process = job.start(script)
-    found = [job.wait_for_finding("resource_growth", words) for words in ("descriptors", "threads", "child")]
+    process = job.start(script.replace("LEAK", leak))
+    assert job.wait_for_finding("resource_growth", *words)["evidence"]["per_step"] == pytest.approx(1, 0.15)
     job.finish(process)
-    assert [each["evidence"]["per_step"] for each in found] == pytest.approx([1, 1, 1], 0.15)
-    assert "limit of 4,000" in found[0]["message"]
 
 
 def test_too_many_threads_for_the_cores_are_found(job):

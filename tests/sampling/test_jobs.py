@@ -67,7 +67,7 @@ def test_the_setting_turns_it_off(job):
     job.wait_for(lambda summary: summary["steps"] > 60)
     job.finish(process)
     assert (job.summary()["hotspots"], job.summary()["stack_samples"]) == ([], 0)
-    assert "OTEL_FRAMEWORK_SAMPLING" in job.cli("hotspots", code=1).stderr
+    assert "OTEL_FRAMEWORK_SAMPLING" in job.cli("hotspots").stderr
 
 
 @pytest.mark.parametrize("audited", [False, True])
