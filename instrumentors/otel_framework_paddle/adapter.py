@@ -135,7 +135,7 @@ def _signature(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Signature:
 
     cache, key = args
     named = dict(zip(key.function_spec.args_name, key.input_args_with_spec, strict=False))
-    return Signature(flattened(named | key.input_kwargs_with_spec, describe), is_new=not cache._caches)
+    return Signature(flattened(named | dict(key.input_kwargs_with_spec or {}), describe), is_new=not cache._caches)
 
 
 def _staged(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Staged:

@@ -90,7 +90,8 @@ def test_scenario(module, name, folder_of, stalls, request):
         with closing(Job(folder)) as job:
             summary = job.summary(*processes)
         # A full garbage collection of a framework's heap is real work, which a smaller stall takes past a second.
-        recorded["findings"] = stalls.finding_kinds(summary, *traced["during"], share=1 / 3)
+        kinds = stalls.finding_kinds(summary, *traced["during"], share=1 / 3)
+        recorded["findings"] = [kind for kind in kinds if kind != "slow_code"]  # scenarios pad their steps with sleeps
         recorded["note"] = "note" in expected and expected["note"] in str(summary["notes"]) and expected["note"]
     expect_a_known_miscount(request, name)
     assert {key: recorded[key] for key in expected} == expected
