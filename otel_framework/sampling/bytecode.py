@@ -1,7 +1,7 @@
 """What a frame is doing when no Python frame is beneath it. Native functions have no frames of their own."""
 
 import sys
-from dis import opname
+from dis import HAVE_ARGUMENT, opname, stack_effect
 from itertools import islice, repeat
 from types import BuiltinFunctionType, CodeType, ModuleType
 from typing import Any
@@ -30,7 +30,8 @@ def native_call(code: CodeType, offset: int, names: dict[str, Any]) -> str | Non
     if not opname[units[offset]].startswith(("CALL", "PRECALL")):
         return OPERATOR if opname[units[offset]].startswith(_OPERATORS) else None
     first = max(0, end - LOOK_BACK)
-    # A call starts at the same column as what it calls. Python 3.10 has no columns, so there the last name is taken.
+    # A call starts at the same column as what it calls. Python 3.10 has none, but the arguments can be skipped.
+    end = end if sys.version_info >= (3, 11) else _first_argument(units, first, end)
     positions = code.co_positions() if sys.version_info >= (3, 11) else repeat((0, 0, 0, 0))
     starts = [(line, column) for line, _, column, _ in islice(positions, first, end + 1)]
     found, extension = None, 0
@@ -48,6 +49,15 @@ def native_call(code: CodeType, offset: int, names: dict[str, Any]) -> str | Non
         elif operation.startswith(("LOAD_FAST", "LOAD_DEREF")) and sys.version_info >= (3, 11):
             found = None
     return found
+
+
+def _first_argument(units: bytes, first: int, call: int) -> int:
+    operation = opname[units[2 * call]]
+    left = units[2 * call + 1] + operation.endswith(("_KW", "_EX"))
+    while left > 0 and call > first:
+        call -= 1
+        left -= stack_effect(units[2 * call], units[2 * call + 1] if units[2 * call] >= HAVE_ARGUMENT else None)
+    return call
 
 
 def _full_name(value: object, name: str) -> str:
