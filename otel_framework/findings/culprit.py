@@ -75,10 +75,10 @@ def deepest(some: Sequence[Stack], loop: set[Frame], is_enough: Callable[[list[S
     return max(found, key=lambda each: (len(each.path), each.share), default=None)
 
 
-def behind_most(some: Sequence[Stack], loop: set[Frame], part: float = 0.5) -> Culprit | None:
-    """The innermost function with that part of these stacks' time."""
-    least = part * sampled.total(some)
-    return deepest(some, loop, lambda inside: sampled.total(inside) >= least)
+def behind_most(some: Sequence[Stack]) -> Culprit | None:
+    """The innermost function with half of these stacks' time."""
+    least = sampled.total(some) / 2
+    return deepest(some, set(), lambda inside: sampled.total(inside) >= least)
 
 
 def in_generators(stacks: Sequence[Stack]) -> list[Stack]:

@@ -35,7 +35,7 @@ def explained(finding: Finding, slow: Snapshot, typical: Snapshot, behind: float
         sizes = f"{wording.number(own)} samples a step, where the others have {wording.number(others)}"
         return with_cause(f"Its batches are larger: {sizes}.", BATCH_ADVICE, None, cause="larger_batches")
     extra = _extra_time(slow, typical, finding.phase)
-    culprit = behind_most(extra, set()) if min(map(sampled.samples, (slow, typical))) >= sampled.LEAST_SAMPLES else None
+    culprit = behind_most(extra) if min(map(sampled.samples, (slow, typical))) >= sampled.LEAST_SAMPLES else None
     if culprit is None or culprit.share * sampled.seconds_a_step(slow) < LEAST_PART * behind:
         return finding
     more = wording.duration(min(behind, culprit.share * sampled.seconds_a_step(slow)))

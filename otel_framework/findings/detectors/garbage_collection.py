@@ -35,7 +35,7 @@ def find(rank: Snapshot) -> Finding | None:
 
 def culprit(rank: Snapshot) -> Culprit | None:
     inside = [each for each in sampled.stacks(rank) if COLLECTING in each.frames] if _collecting(rank) else []
-    return behind_most(inside, set()) if sampled.total(inside) * sampled.samples(rank) >= LEAST_SAMPLES else None
+    return behind_most(inside) if sampled.total(inside) * sampled.samples(rank) >= LEAST_SAMPLES else None
 
 
 def _collecting(rank: Snapshot) -> Usage | None:

@@ -31,7 +31,7 @@ def find(rank: Snapshot) -> Finding | None:
     message = f"{wording.share(share)} of a usual step is spent waiting for data ({wording.duration(seconds)} a step)."
     message = f"About {message}" if generators else message
     waits = [each for each in sampled.stacks(rank) if each.phase == DATA] + generators
-    culprit = behind_most(waits, set()) if sampled.total(waits) * sampled.samples(rank) >= LEAST_SAMPLES else None
+    culprit = behind_most(waits) if sampled.total(waits) * sampled.samples(rank) >= LEAST_SAMPLES else None
     if culprit is not None:
         in_worker = any(sampled.runs_in_a_worker(each) and each.own[-1] == culprit.line for each in culprit.stacks)
         where = ", in a loader worker" * in_worker
