@@ -81,7 +81,12 @@ def own_frames(stack: str | None) -> list[str]:
     return [line for line in lines if not _LIBRARY.search(line)] or lines
 
 
+def line_of_code(function: str, file: str, line: int | str) -> str:
+    """Such as `upload (train.py:12)`."""
+    return f"{function} ({file.rpartition('/')[2]}:{line})"
+
+
 def inside(stack: str | None) -> str:
     """Such as `, inside upload (train.py:12)`."""
     found = _FRAME.fullmatch(own_frames(stack)[-1]) if stack else None
-    return f", inside {found[3]} ({found[1].rpartition('/')[2]}:{found[2]})" if found else ""
+    return f", inside {line_of_code(found[3], found[1], found[2])}" if found else ""

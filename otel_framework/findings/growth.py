@@ -1,5 +1,6 @@
 """Whether a reading grows steadily with the steps."""
 
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from itertools import chain, combinations, pairwise
 from statistics import median
@@ -19,8 +20,9 @@ def rate(points: TrendPoints, least: int) -> float:
     return max(_rate(points, start, least) for start in _starts(points))
 
 
-def can_be_judged(points: TrendPoints) -> bool:
-    return any(_parts(points, start) for start in _starts(points))
+def can_be_judged(trends: Iterable[Mapping[str, TrendPoints]]) -> bool:
+    """Whether any of them has enough readings."""
+    return any(_parts(points, start) for trend in trends for points in trend.values() for start in _starts(points))
 
 
 def in_steps(steps_left: int) -> str:

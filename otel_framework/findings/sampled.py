@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
-from os.path import basename
 from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
+from otel_framework import wording
 from otel_framework.names import DATA, EVAL, TRAIN
 from otel_framework.snapshot.process import Snapshot
 from otel_framework.snapshot.samples import LIBRARY, LOADERS, Frame, StackProfile
@@ -158,7 +158,7 @@ def runs_in_a_worker(stack: Stack) -> bool:
 def name(frame: Frame) -> str:
     """Such as `load (data.py:12)`, `json.dumps` or `torch.Linear.forward`."""
     if frame.kind != LIBRARY:
-        return f"{frame.function} ({basename(frame.file)}:{frame.line})"
+        return wording.line_of_code(frame.function, frame.file, frame.line)
     return f"{frame.file.partition('.')[0]}.{frame.function}" if frame.file else frame.function
 
 

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from os.path import basename
 from typing import NamedTuple
 
 from otel_framework import wording
@@ -35,7 +34,7 @@ def caption(samples: int) -> str:
 
 
 def where(hotspot: Hotspot) -> str:
-    return f"{hotspot.function} ({basename(hotspot.file)}:{hotspot.line})" + ", in a worker" * hotspot.in_worker
+    return wording.line_of_code(hotspot.function, hotspot.file, hotspot.line) + ", in a worker" * hotspot.in_worker
 
 
 def row(hotspot: Hotspot) -> tuple[str, ...]:

@@ -1,7 +1,6 @@
 """Memory that grows steadily with the steps."""
 
 from collections.abc import Sequence
-from os.path import basename
 from typing import NamedTuple
 
 from otel_framework import wording
@@ -63,7 +62,7 @@ def _what_was_traced(steps: int, lines: list[KeptObjects]) -> str:
         return f"{done}, and no line kept tensors or large objects. So autograd's graph or native code holds it."
 
     def where(kept: KeptObjects) -> str:
-        return f"{kept.function} ({basename(kept.file)}:{kept.line})"
+        return wording.line_of_code(kept.function, kept.file, kept.line)
 
     first, others = lines[0], ", ".join(map(where, lines[1 : 1 + OTHER_LINES]))
     amount = f"{wording.number(first.tensors)} tensor{'s' * (first.tensors != 1)}"
@@ -96,7 +95,7 @@ def _free_bytes(owner: str, memory: Memory) -> int | None:
 
 
 def why_unchecked(ranks: Sequence[Snapshot]) -> str | None:
-    enough = any(trends.can_be_judged(points) for rank in ranks for points in rank.memory.trend.values())
+    enough = trends.can_be_judged(rank.memory.trend for rank in ranks)
     return None if enough else "memory was read too few times"
 
 

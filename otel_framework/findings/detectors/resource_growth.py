@@ -61,7 +61,7 @@ def _finding(rank: Snapshot, name: str) -> Finding | None:
 
 
 def why_unchecked(ranks: Sequence[Snapshot]) -> str | None:
-    enough = any(growth.can_be_judged(points) for rank in ranks for points in rank.resources.trend.values())
+    enough = growth.can_be_judged(rank.resources.trend for rank in ranks)
     return None if enough else "the steps took too little time"
 
 
