@@ -1,4 +1,4 @@
-"""What `summary` and `report` take for a made-up run of 1,024 ranks, one of them slow, and for ten times its steps."""
+"""What `summary` and `report` take for made-up runs of 1,024 ranks: with a slow rank, and with a mismatch."""
 
 import json
 import os
@@ -9,13 +9,17 @@ import time
 from pathlib import Path
 
 HERE = Path(__file__).parent
-RANKS, STRAGGLER, STEPS = 1024, 777, (100, 1000)
+RANKS, ODD = 1024, 777
+RUNS = (("straggler", "forward", 100), ("straggler", "forward", 1000), ("collective_mismatch", "collective", 100))
 SECONDS, BYTES, REPORT_BYTES = 30, 10**9, 2 * 10**6
 MAKE = f"""
 import sys, pathlib
-from support.runs import lockstep, write_run
-slow = lambda rank, step: {{"forward": 0.04}} if rank == {STRAGGLER} else {{}}
-write_run(pathlib.Path(sys.argv[1]), lockstep({RANKS}, int(sys.argv[2]), slow))
+from support.runs import lockstep, waiting_in, write_run
+folder, steps = pathlib.Path(sys.argv[1]), int(sys.argv[2])
+if sys.argv[3] == "straggler":
+    write_run(folder, lockstep({RANKS}, steps, lambda rank, step: {{"forward": 0.04}} if rank == {ODD} else {{}}))
+else:
+    write_run(folder, lockstep({RANKS}, steps), lambda rank: waiting_in("barrier" if rank == {ODD} else "all_reduce"))
 """
 
 
@@ -32,21 +36,21 @@ def measured(*arguments):
 
 def main():
     met, costs = True, []
-    for steps in STEPS:
+    for kind, phase, steps in RUNS:
         with tempfile.TemporaryDirectory() as folder:
             run, page = Path(folder, "run"), Path(folder, "report.html")
             # In another process, since a child's peak memory starts from its parent's.
-            subprocess.run([sys.executable, "-c", MAKE, run, str(steps)], cwd=HERE.parent / "tests", check=True)
+            subprocess.run([sys.executable, "-c", MAKE, run, str(steps), kind], cwd=HERE.parent / "tests", check=True)
             output, seconds, peak = measured("summary", run, "--json")
             _, report_seconds, _ = measured("report", run, "-o", page)
             size = page.stat().st_size
         named = [(each["kind"], each["rank"], each["phase"]) for each in json.loads(output)["findings"]]
         print(f"{RANKS:,} ranks, {steps:,} steps: summary {seconds:.1f} s, {peak / 1e6:.0f} MB, {named}")
         print(f"  report {report_seconds:.1f} s, {size / 1e6:.2f} MB")
-        met &= named == [("straggler", STRAGGLER, "forward")] and seconds < SECONDS and peak < BYTES
+        met &= named == [(kind, ODD, phase)] and seconds < SECONDS and peak < BYTES
         met &= size < REPORT_BYTES
         costs.append(seconds)
-    met &= costs[1] <= costs[0] * STEPS[1] / STEPS[0]
+    met &= costs[1] <= costs[0] * RUNS[1][2] / RUNS[0][2]
     print(f"Target: named, in {SECONDS} s and 1 GB, at most linear in the steps: {'met' if met else 'MISSED'}.")
     raise SystemExit(not met)
 

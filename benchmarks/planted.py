@@ -2,8 +2,11 @@
 
 import argparse
 import json
+import os
+import signal
 import sys
 import tempfile
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -13,6 +16,8 @@ sys.path.insert(0, str(ROOT / "tests"))
 from support.job import BIN, Job, wait_until  # noqa: E402
 
 TORCHRUN = [BIN / "torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+STUCK = ("hang", "startup_hang", "worker_hang", "gil_hang", "mismatch", "uneven")
+STUCK_SECONDS = 9
 # By program, problem and ranks: each finding's kind, rank, step, phase, innermost function, and some of its words.
 CASES = {
     "planted:none:1": [],
@@ -42,6 +47,17 @@ CASES = {
     "problems:kept_outputs:1": [("memory_growth", 0, None, None, "remember", "were traced")],
     "problems:worker_leak:1": [("memory_growth", 0, None, None, None, "loader workers")],
     "problems:open_files:1": [("resource_growth", 0, None, None, None, "the limit of")],
+    "problems:startup_hang:2": [
+        ("hang", 1, None, "startup", "wait_for_dataset", "has not reached the rendezvous"),
+        ("hang", 0, None, "rendezvous", ..., "It waits for rank 1."),
+    ],
+    "problems:worker_hang:1": [("hang", 0, 50, "data", "read_under_lock", "loader worker")],
+    "problems:gil_hang:1": [("hang", 0, None, None, "match", "inside check_caption")],
+    "problems:mismatch:2": [("collective_mismatch", 0, 60, "collective", "barrier", "inside save_on_first_rank")],
+    "problems:uneven:2": [("collective_mismatch", 0, ..., "collective", ..., "called all_gather, inside main")],
+    "problems:worker_killed:1": [("crash", 0, ..., None, ..., "A loader's worker process died")],
+    "problems:preempted:1": [("crash", 0, None, None, "main", "ended by SIGTERM")],
+    "problems:long_export:1": [],
 }
 
 
@@ -49,16 +65,20 @@ def findings(case):
     program, problem, ranks = case.split(":")
     with tempfile.TemporaryDirectory() as folder, closing(Job(Path(folder))) as job:
         variables = {"PROBLEM": problem, "GLOO_SOCKET_IFNAME": "lo"}
-        variables |= {"OTEL_FRAMEWORK_HANG_SECONDS": 5} if problem == "hang" else {}
+        variables |= {"OTEL_FRAMEWORK_HANG_SECONDS": 4} if problem in (*STUCK, "long_export") else {}
         script = ROOT.parent / f"shared/cases/{program}.py"
         process = job.start(script, python=TORCHRUN if ranks != "1" else (), **variables)
-        if problem == "hang":
-            wait_until(lambda: any('"hung": true' in file.read_text() for file in job.runs.glob("*/*/process.json")))
-            found = wait_until(lambda: reported(job))
-            process.terminate()
+        if problem in STUCK:
+            wait_until(lambda: process.stdout.readline() != "training\n")
+            time.sleep(STUCK_SECONDS)
+            found = reported(job)
+            os.killpg(process.pid, signal.SIGTERM)  # with a loader's worker, which would keep the pipes open
             job.finish(process, code=None)
             return found
         job.finish(process, code=None)
+        logged = [record.body.string_value for record in job.stored().logs("ml.finding")]
+        if problem == "long_export" and logged:  # a hang that is over has left the summary
+            return [{"kind": "logged", "message": message} for message in logged]
         return reported(job)
 
 
@@ -69,9 +89,10 @@ def reported(job):
 def is_right(finding, expected):
     *place, function, words = expected
     named = function in (..., finding["stack"] and finding["stack"].split()[-1])
-    return (
-        named and words in json.dumps(finding) and [finding[key] for key in ("kind", "rank", "step", "phase")] == place
+    placed = all(
+        each in (..., finding[key]) for key, each in zip(("kind", "rank", "step", "phase"), place, strict=True)
     )
+    return named and placed and words in json.dumps(finding)
 
 
 def main():

@@ -8,7 +8,9 @@ from otel_framework import stacks
 
 MESSAGE_CHARS = 1000
 _NO_MEMORY = re.compile(
-    "MemoryError|out of memory|(can't|cannot) allocate|OOM when|memory (isn't|is not|not) enough", re.I
+    "MemoryError|out of memory|OOM when|memory (isn't|is not|not) enough"
+    "|(can't|cannot) allocate(?! memory in static TLS)",  # that block is a limit of the dynamic linker
+    re.I,
 )
 
 

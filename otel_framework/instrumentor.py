@@ -25,7 +25,8 @@ from otel_framework.recording.recompiles import Argument, Signature, by_name, fl
 from otel_framework.recording.staging import Staged
 from otel_framework.recording.weight_watch import WeightWatch, Written
 from otel_framework.recording.wrapping import Hook
-from otel_framework.stacks import users_line
+from otel_framework.snapshot.collectives import IssuedCollective, ProcessGroup
+from otel_framework.stacks import users_line, written_frames
 
 __all__ = [
     "Accumulation",
@@ -38,6 +39,7 @@ __all__ = [
     "FrameworkInstrumentor",
     "Hook",
     "Hooks",
+    "IssuedCollective",
     "Measurement",
     "Memo",
     "Metric",
@@ -46,6 +48,7 @@ __all__ = [
     "Operations",
     "Options",
     "Placement",
+    "ProcessGroup",
     "Profiler",
     "Reserves",
     "Role",
@@ -61,6 +64,7 @@ __all__ = [
     "tensor_argument",
     "users_line",
     "value_argument",
+    "written_frames",
 ]
 
 

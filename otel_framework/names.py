@@ -19,6 +19,14 @@ CHECKPOINT = "checkpoint"
 COMPILE = "compile"
 COMPUTE = "compute"
 OTHER = "other"
+CHECKPOINT_LOAD = "checkpoint_load"
+
+# Before the first step
+STARTUP, IMPORTS, RENDEZVOUS, BUILD, FIRST_BATCH = "startup", "imports", "rendezvous", "build", "first_batch"
+
+# What a job's whole time is divided into
+TRAINING, EVALUATION, STALLED, LOST_WORK, DOWNTIME = "training", "evaluation", "stalled", "lost_work", "downtime"
+TIME_CATEGORIES = (TRAINING, STARTUP, COMPILE, DATA, CHECKPOINT, EVALUATION, STALLED, LOST_WORK, DOWNTIME, OTHER)
 
 WORKERS = "workers"  # the purpose of the hook that sees a loader start its workers
 
@@ -33,7 +41,9 @@ def _attribute(name: str, found_on: str, meaning: str) -> str:
 
 
 RUN_ID = _attribute("ml.run.id", "resource", "The run's id, which is also the name of its folder.")
-RUN_ATTEMPT = _attribute("ml.run.attempt", "resource", "How many times the launcher has restarted the job.")
+RUN_ATTEMPT = _attribute(
+    "ml.run.attempt", "resource", "How many times the job has been started before, under this run id."
+)
 RANK = _attribute("ml.rank", "resource", "The process's rank; 0 in a single-process job.")
 LOCAL_RANK = _attribute("ml.local_rank", "resource", "The process's rank on its node. Absent where unknown.")
 WORLD_SIZE = _attribute("ml.world_size", "resource", "The number of ranks.")
@@ -42,7 +52,11 @@ STEP_KIND = _attribute("ml.step.kind", "metrics, your spans", "`train` or `eval`
 STEP_KEPT = _attribute(
     "ml.step.kept",
     "step spans",
-    "Why the step was kept: `failed`, `profiled`, `before_failure`, `first`, `slow`, `periodic`, `last` or `all`.",
+    "Why the step was kept: `failed`, `profiled`, `before_failure`, `first`, `slow`, `periodic`, `last`, `all` "
+    "or `unfinished`.",
+)
+UNFINISHED = _attribute(
+    "ml.span.unfinished", "our spans, your spans", "True if the span was still open when its process hung or died."
 )
 STEP_SAMPLES = _attribute("ml.step.samples", "step spans", "Samples in the step. Absent where unknown.")
 STEP_COUNT = _attribute("ml.step.count", "step spans", "How many steps the span covers, where one call ran several.")
@@ -60,7 +74,8 @@ PHASE_PARENT = _attribute(
 PHASE_TARGET = _attribute(
     "ml.phase.target",
     "phase spans, `ml.recompile.duration`",
-    "The model's or optimizer's class, the compiled function, or the collective operation.",
+    "The model's or optimizer's class, the compiled function, or the collective operation. "
+    "In the start-up trace, your line that ran the longest.",
 )
 COLLECTIVE_SIZE = _attribute(
     "ml.collective.size", "`collective` spans", "Bytes in the collective's largest tensor or list of tensors."
@@ -103,6 +118,9 @@ THROTTLE_REASON = _attribute("ml.gpu.throttle.reason", "`ml.gpu.throttled`", "`p
 ERROR_TYPE = _attribute("error.type", "`hw.errors`", "`corrected` or `uncorrected`.")
 DROP_REASON = _attribute("ml.drop.reason", "`ml.telemetry.dropped`", "The limit or fault that caused the drop.")
 RUN_STATUS = _attribute("ml.run.status", "`ml.run.end`", "`finished`, `failed`, `interrupted` or `exited`.")
+TIME_CATEGORY = _attribute(
+    "ml.time.category", "`ml.run.time`", "What the time [was spent on](goodput.md#the-categories)."
+)
 FINDING_KIND = _attribute(
     "ml.finding.kind", "`ml.finding`, `ml.findings.active`", "The kind of finding, as in `summary --json`."
 )
@@ -163,6 +181,7 @@ ACTIVE = _metric(
     "ml.run.active", "gauge", "", "1 while a rank runs, and 0 once it has ended. A killed rank's last value is 1."
 )
 HUNG = _metric("ml.run.hung", "gauge", "", "1 while a rank has made no progress for `OTEL_FRAMEWORK_HANG_SECONDS`.")
+RUN_TIME = _metric("ml.run.time", "counter", "s", "A rank's wall time since its job began, by what it was spent on.")
 FINDINGS_ACTIVE = _metric(
     "ml.findings.active",
     "gauge",

@@ -8,12 +8,13 @@ import traceback
 from collections.abc import Iterable
 from itertools import islice
 from operator import methodcaller
-from types import FrameType
+from types import CodeType, FrameType
 
 FRAMES = 50
 THREAD_PREFIX = "otel-framework "
 # Installed packages, the standard library, and code that a library has generated.
 _NOT_THE_USERS = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3|__autograph_generated|/torchinductor_|^<")
+_OURS = re.compile(r"/otel_framework(_[a-z]+)?/(\w+/)*\w+\.py$")
 _TYPED = ("<stdin>", "<string>", "<ipython-input", "<python-input")
 
 
@@ -21,6 +22,12 @@ def written(frames: Iterable[tuple[FrameType, int]]) -> str:
     """The outermost first, as in a traceback."""
     text = "\n".join(f'File "{f.f_code.co_filename}", line {line}, in {f.f_code.co_name}' for f, line in frames)
     return text.encode(errors="backslashreplace").decode()
+
+
+def written_frames(frames: Iterable[tuple[str, object, str]]) -> str:
+    """Of files, lines and functions, the innermost first. Our own are left out."""
+    kept = list(islice((frame for frame in frames if not _OURS.search(frame[0])), FRAMES))
+    return "\n".join(f'File "{file}", line {line}, in {function}' for file, line, function in reversed(kept))
 
 
 def innermost_frame(thread: int | None) -> FrameType | None:
@@ -42,6 +49,11 @@ def users_line() -> str | None:
     outward = traceback.walk_stack(sys._getframe(1))
     own = (each for each in outward if is_users(each[0].f_code.co_filename, str(each[0].f_globals.get("__name__"))))
     return written(islice(own, 1)) or None
+
+
+def lines_from(frame: FrameType | None) -> list[tuple[CodeType, int]]:
+    """The code and line of the frame and of its callers, without ours. Unlike frames, those keep no tensor alive."""
+    return [(each.f_code, line) for each, line in traceback.walk_stack(frame) if not is_ours(each)] if frame else []
 
 
 def of_the_jobs_threads() -> list[dict[str, str]]:

@@ -86,7 +86,12 @@ def line_of_code(function: str, file: str, line: int | str) -> str:
     return f"{function} ({file.rpartition('/')[2]}:{line})"
 
 
+def place(stack: str | None) -> str | None:
+    """The innermost of the user's lines, such as `upload (train.py:12)`."""
+    found = _FRAME.fullmatch(own_frames(stack)[-1]) if stack else None
+    return line_of_code(found[3], found[1], found[2]) if found else None
+
+
 def inside(stack: str | None) -> str:
     """Such as `, inside upload (train.py:12)`."""
-    found = _FRAME.fullmatch(own_frames(stack)[-1]) if stack else None
-    return f", inside {line_of_code(found[3], found[1], found[2])}" if found else ""
+    return f", inside {found}" if (found := place(stack)) else ""

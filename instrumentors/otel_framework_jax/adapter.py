@@ -49,6 +49,10 @@ class Jax(Framework):
         multi_steps.attach(hooks)
         hooks.checkpoint("orbax.checkpoint:Checkpointer.save")
         hooks.checkpoint("orbax.checkpoint:AsyncCheckpointer.save")
+        hooks.startup.load("orbax.checkpoint:Checkpointer.restore")
+        hooks.startup.rendezvous(
+            "jax:distributed.initialize", "jax:_src.distributed.initialize", placement=_given_place
+        )
         hooks.profiler_starts("jax:profiler.start_trace", "jax:_src.profiler.start_trace")
 
     def _jitted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Staged:
@@ -119,6 +123,11 @@ class Jax(Framework):
 
 
 _GRADIENT = Staged(Jax, "gradient", 0, does=Does.BACKWARD)
+
+
+def _given_place(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[object, object]:
+    given = dict(zip(("coordinator_address", "num_processes", "process_id"), args, strict=False)) | kwargs
+    return given.get("process_id"), given.get("num_processes")
 
 
 def _compiled_function(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:

@@ -39,6 +39,8 @@ class Keras(Framework):
         )
         hooks.checkpoint("keras.src.saving.saving_api:save_model")
         hooks.checkpoint("keras.src.saving.saving_api:save_weights")
+        hooks.startup.load("keras.src.saving.saving_lib:_load_model_from_fileobj")
+        hooks.startup.load("keras.src.saving.saving_api:load_weights")
         hooks.loader_worker("keras.src.trainers.data_adapters.py_dataset_adapter:init_pool_generator")
         executions = Executions(hooks, self._on, self.rows)
         accumulating = Accumulating(hooks, self._on, executions.steps)

@@ -67,6 +67,9 @@ class MindSpore(Framework):
             "mindspore:train.serialization.save_checkpoint",
             "mindspore:train.callback._checkpoint.save_checkpoint",
         )
+        hooks.startup.load("mindspore:train.serialization._load_into_param_dict")
+        hooks.startup.launcher("mindspore.parallel.cluster.process_entity._api:_ProcessManager.__init__")
+        hooks.startup.rendezvous("mindspore:communication.init", "mindspore:communication.management.init")
         hooks.profiler_starts("mindspore.profiler.profiler_interface:ProfilerInterface.init")
 
     def _is_more_than_a_model(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -62,6 +62,11 @@ class Paddle(Framework):
         hooks.scaled_update("paddle:amp.GradScaler.minimize")
         hooks.checkpoint("paddle:save", "paddle:framework.save", "paddle:framework.io.save")
         hooks.checkpoint("paddle:jit.save", "paddle:jit.api.save")
+        hooks.startup.load("paddle:load", "paddle:framework.load", "paddle:framework.io.load")
+        hooks.startup.launcher("paddle.distributed.launch.context:Context.__init__")
+        hooks.startup.rendezvous(
+            "paddle:distributed.init_parallel_env", "paddle:distributed.parallel.init_parallel_env"
+        )
         hooks.profiler_starts("paddle.profiler.profiler:Profiler.__init__")
         for name in _COLLECTIVES.split():
             _hook_collective(hooks, name)

@@ -47,6 +47,10 @@ class TensorFlow(Framework):
             hooks.collective(f"{_DISTRIBUTE}.distribute_lib:{method}")
         hooks.checkpoint("tensorflow.python.checkpoint.checkpoint:Checkpoint._write")
         hooks.checkpoint("tensorflow.python.saved_model.save:save_and_return_nodes")
+        hooks.startup.load("tensorflow.python.checkpoint.checkpoint:TrackableSaver.restore")
+        hooks.startup.rendezvous(
+            f"{_DISTRIBUTE}.collective_all_reduce_strategy:CollectiveAllReduceExtended._initialize_multi_worker"
+        )
         hooks.profiler_starts("tensorflow.python.profiler.internal._pywrap_profiler:ProfilerSession.start")
 
     def _staged(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Staged:

@@ -13,7 +13,7 @@ from torch._C import _has_torch_function_unary, _is_tracing
 from torch.compiler import is_compiling
 
 from otel_framework.instrumentor import DebugMode, Framework, Hooks, Placement, Profiler, Role, subclasses
-from otel_framework_torch import by_hand, collectives, profiler, readings
+from otel_framework_torch import by_hand, collectives, flight_recorder, profiler, readings, startup
 from otel_framework_torch.parallelism import Parallelism
 
 
@@ -26,6 +26,7 @@ class Torch(Framework):
     compiling = staticmethod(torch.compiler.is_dynamo_compiling)
     allocators, counters = staticmethod(readings.allocators), staticmethod(readings.counters)
     device_clock = staticmethod(readings.device_clock)
+    process_groups = staticmethod(flight_recorder.process_groups)
 
     def __init__(self) -> None:
         super().__init__()
@@ -56,6 +57,7 @@ class Torch(Framework):
                 f"torch.distributed.checkpoint:{save}", f"torch.distributed.checkpoint:state_dict_saver.{save}"
             )
         hooks.checkpoint("safetensors.torch:save_file")
+        startup.attach(hooks)
         collectives.attach(hooks)
         self._parallelism.attach(hooks)
         profiler.attach(hooks)

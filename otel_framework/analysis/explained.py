@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from otel_framework import wording
-from otel_framework.names import CHECKPOINT, COMPILE, OTHER
+from otel_framework.names import CHECKPOINT, CHECKPOINT_LOAD, COMPILE, OTHER
 from otel_framework.snapshot.process import Snapshot
 from otel_framework.snapshot.steps import REGULAR, WARM_UP
 
@@ -18,7 +18,7 @@ def explanations(ranks: Sequence[Snapshot]) -> list[str]:
             step = min((times.quantile(0.5) for rank in ranks if (times := rank.totals.train.duration)), default=0)
             if max(each.seconds for each in cause.latest) < 3 * step:
                 continue
-        what = {CHECKPOINT: "checkpoints", COMPILE: "compiling"}.get(name, name)
+        what = {CHECKPOINT: "checkpoints", CHECKPOINT_LOAD: "loading checkpoints", COMPILE: "compiling"}.get(name, name)
         what += f" {wording.in_phase(slow.phase)}" * (name == REGULAR)
         what += wording.inside(cause.stack) * (name == REGULAR or slow.phase == OTHER)
         what += f", every {wording.count(cause.every, 'step')}" if cause.every else ""

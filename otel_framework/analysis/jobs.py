@@ -1,12 +1,14 @@
 """Which of a run's processes make up each of its jobs and attempts."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from otel_framework.analysis.families import Family, families
+from otel_framework.analysis.launched import with_launchers_ends, with_ranks
 from otel_framework.runs.reader import Process, Run
-from otel_framework.snapshot.process import Snapshot
+from otel_framework.snapshot.process import EXITED, FINISHED, RUNNING, Snapshot
 
 
 class Job(NamedTuple):
@@ -32,8 +34,12 @@ def latest_job(run: Run) -> Job:
 
 
 def jobs(run: Run) -> Iterator[Job]:
-    """The jobs that trained, the newest first. If none did, only the newest."""
-    everyone, processes = snapshots(run.processes), {id(each.snapshot): each for each in run.processes}
+    """The jobs that trained, or stopped as they started, the newest first. If there is none, only the newest."""
+    everyone = with_launchers_ends(with_ranks(snapshots(run.processes)))
+    processes = {
+        id(own): each if own is each.snapshot else each._replace(snapshot=own)
+        for own, each in zip(everyone, run.processes, strict=True)
+    }
     found = families(everyone)
     by_delegate = {id(_delegate(family)): family for family in found}
     others = {id(each) for parent, children in found for each in (parent, *children)} - by_delegate.keys()
@@ -42,6 +48,14 @@ def jobs(run: Run) -> Iterator[Job]:
         leaders = [parent for parent, _ in own if parent is not None]
         children = [child for family in own for child in family.children]
         yield Job(*([processes[id(each)] for each in part] for part in (ranks, leaders, children)))
+
+
+def attempt_numbers(history: Iterable[Job]) -> list[int]:
+    """Of jobs in order, the oldest first. Jobs that one program has started all have the same number of their own."""
+    numbers = [-1]
+    for job in history:
+        numbers.append(max(job.furthest.attempt, numbers[-1] + 1))
+    return numbers[1:]
 
 
 def _delegate(family: Family) -> Snapshot:
@@ -54,15 +68,19 @@ def _delegate(family: Family) -> Snapshot:
 
 def _ranks(everyone: list[Snapshot]) -> Iterator[list[Snapshot]]:
     """For each job, one process for each rank."""
-    candidates = [each for each in everyone if each.runs_steps] or everyone
-    trained = sorted((each for each in candidates if each.totals.train.steps), key=lambda each: -each.started)
-    latest = trained[0] if trained else max(candidates, key=lambda each: each.started)
+    candidates = _expected_to_train(everyone) or everyone
+    trained = [each for each in candidates if each.totals.train.steps]
+    false_starts = _false_starts(candidates, trained)
+    if not trained and (newest := max(candidates, key=lambda each: each.started)).status in (FINISHED, EXITED):
+        false_starts = [each for each in false_starts if _attempt(each) == _attempt(newest)]
+    trained = sorted(trained + false_starts, key=lambda each: -each.started)
+    latest = trained[0] if trained else max(candidates, key=lambda each: (each.runs_steps, each.started))
     by_name: dict[str, list[Snapshot]] = defaultdict(list)
     for each in candidates:
         by_name[each.job].append(each)
     seen = set[tuple[str, int]]()
-    for newest in trained if trained and latest.runs_steps else [latest]:
-        if not newest.runs_steps:
+    for newest in trained if trained and (latest.runs_steps or latest.may_train) else [latest]:
+        if not (newest.runs_steps or newest.may_train):
             newest = eldest(trained or candidates, newest.started)
         if _attempt(newest) in seen:
             continue
@@ -72,6 +90,33 @@ def _ranks(everyone: list[Snapshot]) -> Iterator[list[Snapshot]]:
         by_rank = {each.rank: each for each in sorted(members, key=_progress)}
         seen |= {_attempt(each) for each in (newest, *by_rank.values())}
         yield [by_rank[rank] for rank in sorted(by_rank)]
+
+
+def _expected_to_train(everyone: list[Snapshot]) -> list[Snapshot]:
+    """Of the processes that have run no step, that is neither a launcher nor a helper of a process that has."""
+    parents = {name for each in everyone if each.runs_steps or each.may_train for name in each.lineage[:-1]}
+    stepping = {each.lineage[-1] for each in everyone if each.runs_steps and each.lineage}
+
+    def is_starting(own: Snapshot) -> bool:
+        is_a_helper = own.world_size == 1 and not stepping.isdisjoint(own.lineage)
+        return own.may_train and parents.isdisjoint(own.lineage[-1:]) and not is_a_helper
+
+    return [each for each in everyone if each.runs_steps or is_starting(each)]
+
+
+def _false_starts(candidates: list[Snapshot], trained: list[Snapshot]) -> list[Snapshot]:
+    """Attempts without a step: those that failed, and one that is still starting. Another program is no attempt."""
+    programs, times = {each.program for each in trained}, defaultdict[tuple[str, int], list[float]](list)
+    for each in trained:
+        times[_attempt(each)] += [each.started, math.inf if each.status == RUNNING else each.last_seen]
+    spans = [(min(moments), max(moments)) for moments in times.values()]
+    return [
+        each
+        for each in candidates
+        if each.may_train and each.status not in (FINISHED, EXITED) and (not programs or each.program in programs)
+        if not (each.totals.train.steps or each.totals.eval.steps or _attempt(each) in times)
+        if not any(start < each.last_seen and each.started < end for start, end in spans)
+    ]
 
 
 def eldest(processes: list[Snapshot], alive_at: float) -> Snapshot:
@@ -84,5 +129,5 @@ def _attempt(process: Snapshot) -> tuple[str, int]:
     return process.job, process.attempt
 
 
-def _progress(process: Snapshot) -> tuple[bool, float]:
-    return bool(process.totals.train.steps), process.started
+def _progress(process: Snapshot) -> tuple[bool, bool, float]:
+    return bool(process.totals.train.steps), process.runs_steps, process.started

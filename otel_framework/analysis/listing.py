@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from otel_framework.analysis.jobs import Job, jobs, snapshots
+from otel_framework.analysis.jobs import Job, attempt_numbers, jobs, snapshots
 from otel_framework.analysis.verdict import decisive, verdict
 from otel_framework.runs.reader import Run
 
@@ -40,7 +40,8 @@ class ListedRun(Struct, frozen=True, kw_only=True):
 
 
 def listed(run: Run, folder: Path) -> ListedRun:
-    attempts = [_attempt(job) for job in jobs(run)][::-1]
+    history = list(jobs(run))[::-1]
+    attempts = [_attempt(job, number) for job, number in zip(history, attempt_numbers(history), strict=True)]
     latest = attempts[-1]
     return ListedRun(
         run_id=run.processes[0].snapshot.run_id,
@@ -68,11 +69,11 @@ def damaged(folder: Path, problem: str) -> ListedRun:
     )
 
 
-def _attempt(job: Job) -> Attempt:
+def _attempt(job: Job, number: int) -> Attempt:
     furthest, own, found = job.furthest, decisive(job), verdict(job)
     steps, kinds = furthest.totals.train.steps, list(dict.fromkeys(finding.kind for finding in found.findings))
     return Attempt(
-        attempt=furthest.attempt,
+        attempt=number,
         program=own.program,
         started=min(each.started for each in snapshots(job.processes)),
         status=own.status,

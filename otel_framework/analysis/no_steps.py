@@ -6,7 +6,14 @@ from otel_framework import wording
 from otel_framework.names import BACKWARD, COMPUTE, FORWARD, OPTIMIZER
 from otel_framework.snapshot.process import RUNNING, Snapshot
 
+STILL_STARTING, ENDED_EARLY = "the job is still starting", "the job ended before its first update"
 NO_FRAMEWORK = "the job imported no supported framework, or its instrumentor is disabled"
+
+
+def is_starting(process: Snapshot) -> bool:
+    """Or was, when it was killed. No model has run, so nothing is wrong with how its steps are found."""
+    calls = (hook.calls for each in process.frameworks for hook in each.hooks if hook.purpose in (FORWARD, COMPUTE))
+    return process.may_train and process.ending is None and not any(calls)
 
 
 def why_no_steps(process: Snapshot) -> str:
@@ -17,7 +24,9 @@ def why_no_steps(process: Snapshot) -> str:
     if process.imported:
         return "the profile has no step marks with times"
     if process.ending is not None and process.ending.exception is not None:
-        return "the job ended before its first update"
+        return ENDED_EARLY
+    if is_starting(process):
+        return STILL_STARTING if process.status == RUNNING else ENDED_EARLY
     if not process.frameworks:
         return NO_FRAMEWORK
     if broken := [hook for hook in hooks if hook.purpose == OPTIMIZER and hook.state == "skipped"]:

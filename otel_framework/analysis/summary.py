@@ -9,14 +9,16 @@ from msgspec import Struct
 
 from otel_framework import wording
 from otel_framework.analysis.explained import explanations
+from otel_framework.analysis.goodput import AttemptTime, Goodput, attempts, goodput
 from otel_framework.analysis.host import HostUse, host_use
-from otel_framework.analysis.jobs import Job, eldest, jobs, latest_job, snapshots
+from otel_framework.analysis.jobs import Job, eldest, jobs, snapshots
+from otel_framework.analysis.launched import was_ended_by_its_launcher
 from otel_framework.analysis.no_steps import why_no_steps
 from otel_framework.analysis.throughput import Steady, WholeJob, steady, whole_job
 from otel_framework.analysis.verdict import decisive, verdict
 from otel_framework.failure import Failure
 from otel_framework.findings import sampled
-from otel_framework.findings.finding import Finding
+from otel_framework.findings.finding import Finding, subject
 from otel_framework.findings.rank_times import RankTime, rank_times
 from otel_framework.names import COMPUTE, DATA
 from otel_framework.position import Position
@@ -24,7 +26,8 @@ from otel_framework.runs.profile import Profile
 from otel_framework.runs.reader import Process, Run
 from otel_framework.snapshot.instrumentation import ApiTotals, ExportStatus
 from otel_framework.snapshot.memory import AllocatorMemory, GpuReading, HostMemory, Memory
-from otel_framework.snapshot.process import DAEMON, FAILED, LOST, Snapshot, Stage
+from otel_framework.snapshot.process import DAEMON, FAILED, LOST, RUNNING, Snapshot
+from otel_framework.snapshot.stage import Stage
 from otel_framework.snapshot.totals import KindTotals, add_stats
 
 NOTABLE_SHARE = 0.1
@@ -128,11 +131,15 @@ class Summary(Struct, frozen=True):
     hotspots: list[sampled.Hotspot]  # the largest share first
     stack_samples: int  # that the hotspots are estimated from
     host: HostUse | None
+    attempts: list[AttemptTime]  # the oldest first
+    goodput: Goodput | None
+    activity: str | None  # what a running job is busy with, outside its training loop
 
 
 def summarize(run: Run, job: Job | None = None) -> Summary:
     """By default, of the run's latest job."""
-    job = job or latest_job(run)
+    history = list(jobs(run))[::-1]
+    job, times = job or history[-1], attempts(history)
     ranks, members, everyone = snapshots(job.ranks), snapshots(job.processes), snapshots(run.processes)
     furthest, leader, found = job.furthest, decisive(job), verdict(job)
     totals, ending, memory = furthest.totals, leader.ending, furthest.memory
@@ -160,7 +167,7 @@ def summarize(run: Run, job: Job | None = None) -> Summary:
         why_no_steps=None if totals.train.steps else why_no_steps(furthest),
         dropped=dict(sum((Counter(each.totals.dropped) for each in everyone), Counter[str]())),
         exports=furthest.exports,
-        notes=[*run.problems, *_notes(furthest), *_others(run, job)],
+        notes=[*run.problems, *_notes(furthest), *_others(run, job, times)],
         apis=furthest.apis,
         calls_file=furthest.calls_file,
         memory=MemoryLayers() if memory == Memory() else MemoryLayers(memory.allocators, memory.host, memory.gpus),
@@ -178,7 +185,19 @@ def summarize(run: Run, job: Job | None = None) -> Summary:
         hotspots=sampled.hotspots(furthest)[:MOST_HOTSPOTS],
         stack_samples=sampled.samples(furthest),
         host=host_use(furthest.resources),
+        attempts=times,
+        goodput=goodput(history, times),
+        activity=_activity(ranks),
     )
+
+
+def _activity(ranks: list[Snapshot]) -> str | None:
+    for rank in ranks:
+        if rank.status == RUNNING and (stall := rank.stall) and stall.activity:
+            where = "before its first step" if stall.stage is Stage.STARTING else "since it left its training loop"
+            busy = f"has been busy for {wording.duration(stall.seconds)} {where}"
+            return f"{subject(rank)} {busy}. It is {stall.activity}{wording.inside(stall.stack)}."
+    return None
 
 
 def _notes(rank: Snapshot) -> list[str]:
@@ -197,9 +216,11 @@ def _notes(rank: Snapshot) -> list[str]:
     return notes
 
 
-def _others(run: Run, job: Job) -> list[str]:
+def _others(run: Run, job: Job, times: list[AttemptTime]) -> list[str]:
     notes = []
-    if earlier := [decisive(each).status for each in jobs(run)][1:]:
+    if ended := [each.rank for each in snapshots(job.ranks) if was_ended_by_its_launcher(each) and not each.imported]:
+        notes.append(f"The launcher ended {wording.ranks(ended)} and then finished, so the last steps may be missing.")
+    if earlier := [each.status for each in times[:-1]]:
         failed = sum(status in (FAILED, LOST) for status in earlier)
         how = f"Of the earlier ones, {failed:,} failed or vanished. " if failed else ""
         notes.append(

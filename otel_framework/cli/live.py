@@ -2,7 +2,6 @@
 
 import os
 import re
-import socket
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +16,7 @@ from otel_framework.profiling.client import Address
 from otel_framework.profiling.options import ProfilerError
 from otel_framework.report import sentences
 from otel_framework.runs import layout
+from otel_framework.runs.deaths import is_on_this_machine
 from otel_framework.runs.reader import Process
 from otel_framework.snapshot.process import RUNNING
 
@@ -66,7 +66,7 @@ def _ranges(chosen: str | None) -> list[range]:
 
 def address_of(process: Process) -> Address:
     rank, control = process.snapshot, process.snapshot.control
-    if rank.host == socket.gethostname() and control.socket:
+    if is_on_this_machine(rank) and control.socket:
         if not os.access(control.socket, os.W_OK):
             raise ProfilerError(
                 "its socket cannot be opened: only the job's owner can, and only from the same container"
@@ -75,7 +75,7 @@ def address_of(process: Process) -> Address:
     if not rank.runs_steps and not control:
         raise ProfilerError("it has not begun to train")
     host = {"0.0.0.0": rank.host, "::": rank.host}.get(control.host or "", control.host)
-    if host is None or control.port is None or (rank.host != socket.gethostname() and host.startswith(("127.", "::1"))):
+    if host is None or control.port is None or (not is_on_this_machine(rank) and host.startswith(("127.", "::1"))):
         raise ProfilerError(
             f"it runs on {rank.host}; run this command there, or start the job with "
             "OTEL_FRAMEWORK_PROFILER_PORT and OTEL_FRAMEWORK_PROFILER_HOST"

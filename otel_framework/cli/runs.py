@@ -11,7 +11,15 @@ from otel_framework import settings
 from otel_framework.findings.registry import check_kinds
 from otel_framework.profiling.options import ProfilerError
 from otel_framework.report.sentences import printable
-from otel_framework.runs.reader import Run, RunError, find_run, read_run, recheck_silent, unread_captures
+from otel_framework.runs.reader import (
+    Run,
+    RunError,
+    find_run,
+    read_run,
+    recheck_silent,
+    unread_captures,
+    with_frozen_stacks,
+)
 
 MANY_PROCESSES = 100
 
@@ -44,7 +52,7 @@ def open_run(name: str | None, *, profiles: bool = True, running_first: bool = F
 
 
 def rechecked(run: Run) -> Run:
-    return ignoring(recheck_silent(run), ignored_kinds())
+    return ignoring(with_frozen_stacks(recheck_silent(run)), ignored_kinds())
 
 
 def ignored_kinds() -> frozenset[str] | None:

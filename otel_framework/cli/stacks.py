@@ -1,17 +1,21 @@
 import json
-import socket
 import subprocess
 from contextlib import suppress
 
 import click
+import psutil
 
 from otel_framework import wording
 from otel_framework.cli.live import address_of, grouped, ranks_option, running_ranks
 from otel_framework.cli.runs import run_argument
+from otel_framework.names import DATA
 from otel_framework.profiling.client import Client, NoAnswer
 from otel_framework.profiling.options import ProfilerError
 from otel_framework.report.sentences import printable
+from otel_framework.runs import stack_dumps
+from otel_framework.runs.deaths import has_a_pid_here
 from otel_framework.runs.reader import Process
+from otel_framework.snapshot.process import Snapshot
 from otel_framework.stacks import THREAD_PREFIX
 
 PY_SPY_SECONDS = 20
@@ -51,17 +55,34 @@ def _indented(text: str) -> str:
 
 
 def _threads(client: Client, process: Process) -> Threads:
+    rank = process.snapshot
     try:
-        return client.stacks(address_of(process))
+        return client.stacks(address_of(process)) + _workers(rank)
     except NoAnswer as error:
-        rank = process.snapshot
-        if rank.host == socket.gethostname() and (threads := _from_outside(rank.pid)):
+        if has_a_pid_here(rank) and (threads := _without_the_gil(rank) or _from_outside(rank.pid)):
             return threads
         last = wording.inside(rank.stall.stack if rank.stall else None).replace(", inside", "; it was last in")
         raise ProfilerError(
             f"it does not answer, so it is stopped, or in native code that holds the GIL{last}. "
             "With py-spy installed and allowed to attach, this command reads such a process from outside"
         ) from error
+
+
+def _workers(rank: Snapshot) -> Threads:
+    """Those of its loader workers that are in the middle of loading, if it waits for them."""
+    if rank.stall is None or rank.stall.phase != DATA:
+        return []
+    workers = rank.stall.workers
+    with suppress(psutil.Error):
+        if has_a_pid_here(rank):
+            children = psutil.Process(rank.pid).children(recursive=True)
+            workers = tuple(filter(None, (stack_dumps.loading_worker(child.pid) for child in children)))
+    return [{"name": f"loader worker {each.pid}", "stack": each.stack} for each in workers]
+
+
+def _without_the_gil(rank: Snapshot) -> Threads:
+    threads = reversed(stack_dumps.parse(stack_dumps.ask(rank.pid) or "").values())
+    return [{"name": f"thread {n}" if n else "MainThread", "stack": stack} for n, stack in enumerate(threads)]
 
 
 def _from_outside(pid: int) -> Threads:

@@ -1,5 +1,6 @@
 """The limits that a container or a scheduler has set, under cgroup v1 or v2."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -58,3 +59,9 @@ def task_limits(root: Path = ROOT) -> Iterator[int]:
     for group, _ in groups("pids", root):
         with suppress(OSError, ValueError):
             yield int((group / "pids.max").read_text())
+
+
+def memory_events(root: Path = ROOT) -> Path | None:
+    """The file in which the process's nearest group counts what the out-of-memory killer has ended."""
+    files = (group / ("memory.events" if v2 else "memory.oom_control") for group, v2 in groups("memory", root))
+    return next(filter(os.path.exists, files), None)

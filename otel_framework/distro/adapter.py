@@ -1,12 +1,14 @@
 """The base class of an instrumentor's adapter, and the adapters that are attached."""
 
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 
 from otel_framework.profiling.driver import Profiler
 from otel_framework.profiling.options import ProfilerError
 from otel_framework.recording.framework import BaseFramework, DebugMode, frameworks
 from otel_framework.recording.hooks import PROFILER, Hooks
+from otel_framework.snapshot.collectives import ProcessGroup
 from otel_framework.snapshot.instrumentation import DebugModeSeen, FrameworkStatus, HookStatus, RecompileCause
 
 
@@ -20,6 +22,10 @@ class Framework(BaseFramework):
     def data_parallel(self) -> int | None:
         """How many different batches the ranks work on in one step, if that is known. It must not block."""
         return None
+
+    def process_groups(self) -> Iterable[ProcessGroup]:
+        """The latest collectives that this rank has issued. Asked off the training thread, in a long stall."""
+        return ()
 
     def profiler(self) -> Profiler | None:
         """A driver of the framework's own profiler, for one capture."""
@@ -61,6 +67,9 @@ class Adapters:
 
     def data_parallel(self) -> int | None:
         return next(filter(None, (framework.data_parallel() for framework, _ in list(self._attached.values()))), None)
+
+    def process_groups(self) -> tuple[ProcessGroup, ...]:
+        return tuple(group for framework, _ in list(self._attached.values()) for group in framework.process_groups())
 
     def statuses(self) -> tuple[FrameworkStatus, ...]:
         modes = list(self._debug_modes.items())

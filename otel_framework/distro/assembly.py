@@ -10,9 +10,7 @@ from otel_framework.pipeline.disk_queue import DiskQueue
 from otel_framework.pipeline.export_queue import Destination, ExportQueue
 from otel_framework.pipeline.spans import SpanBuilder
 from otel_framework.pipeline.worker import Pipeline, Subject
-from otel_framework.runs.layout import folder_name
 from otel_framework.runs.workers import EndedWorkers
-from otel_framework.runs.writer import ProcessFolder
 
 
 def destinations(plan: ExportPlan) -> list[Destination]:
@@ -33,13 +31,8 @@ def ended_workers(context: Context, drop: Callable[[str, int], None]) -> EndedWo
     return EndedWorkers(context.settings.folder_mib * 2**20, drop)
 
 
-def pipeline(subject: Subject, context: Context, to: list[Destination], name: str) -> Pipeline:
-    """`name` is that of the process's folder."""
-    settings, drop, folder, advice = context.settings, subject.aggregator.drop, None, ""
-    if context.runs is not None:
-        path = context.runs / folder_name(subject.identity.run_id) / folder_name(name)
-        folder = ProcessFolder(path, settings.folder_mib * 2**20, drop)
-        advice = ", and `otel-framework send` can deliver the run later"
-    export_queues = [ExportQueue(destination, drop, advice) for destination in to]
+def pipeline(subject: Subject, context: Context, to: list[Destination], disk: DiskQueue) -> Pipeline:
+    advice = ", and `otel-framework send` can deliver the run later" if disk.folder else ""
+    export_queues = [ExportQueue(destination, subject.aggregator.drop, advice) for destination in to]
     spans = SpanBuilder(context.plan.sampler, context.plan.inherited)
-    return Pipeline(subject, spans, DiskQueue(folder, drop), export_queues, settings.metric_interval_ms / 1000)
+    return Pipeline(subject, spans, disk, export_queues, context.settings.metric_interval_ms / 1000)

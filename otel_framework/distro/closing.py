@@ -4,6 +4,9 @@ from otel_framework.distro import exit_report
 from otel_framework.distro.lifecycle import ScriptEnd
 from otel_framework.distro.process import Process
 from otel_framework.recording.framework import frameworks
+from otel_framework.snapshot.process import FAILED
+
+SHORT_SCRIPT_SECONDS = 3  # since it imported its framework
 
 
 def close(process: Process, end: ScriptEnd, export_wait: float, deadline: float) -> None:
@@ -15,7 +18,10 @@ def close(process: Process, end: ScriptEnd, export_wait: float, deadline: float)
     explains = exit_report.explains_no_steps(process)
     if not process.is_started:
         process.user_telemetry.collect_metrics()  # an observable's first measurement starts the pipeline
-    if (explains and frameworks) or process.stats.has_work() or exit_report.leads_children(process):
+    if _ended_in_startup(process, end):
+        process.watch.may_train = True
+        process.ensure_started()
+    if (explains and frameworks) or process.stats.has_work() or exit_report.leads_children(process, end):
         process.ensure_started()
     if process.is_started or process.recorder.runs_steps:
         process.start()  # the last try, if the others have failed
@@ -30,5 +36,20 @@ def close(process: Process, end: ScriptEnd, export_wait: float, deadline: float)
         process.control.close()
         pipeline.disk.put_log()
         pipeline.disk.flush()
+    elif process.folder is not None or process.may_train:
+        process.watch.early.withdraw()
+        process.control.close()
+        if (disk := process.watch.disk) is not None:
+            disk.flush(deadline)
     if context.settings.summary:
         exit_report.report(process, explains=explains)
+
+
+def _ended_in_startup(process: Process, end: ScriptEnd) -> bool:
+    """Other ranks may be waiting for one that has left, and a launcher's exception would not say why one failed."""
+    if process.recorder.runs_steps:
+        return False
+    if end.ending.status == FAILED:
+        return process.is_expected_as_a_rank or (process.may_train and not process.is_root)
+    is_short = end.at - (process.recorder.startup.imported or end.at) < SHORT_SCRIPT_SECONDS * 1e9
+    return process.is_expected_as_a_rank and not is_short

@@ -12,11 +12,12 @@ from otel_framework import diagnostics
 from otel_framework.analysis.families import is_under
 from otel_framework.analysis.jobs import Job, jobs, latest_job, snapshots
 from otel_framework.analysis.summary import Summary, summarize
+from otel_framework.distro.lifecycle import ScriptEnd
 from otel_framework.distro.process import Process
 from otel_framework.pipeline.background import call_within
 from otel_framework.report.exit_summary import exit_summary, nothing_recorded
 from otel_framework.runs import layout, reader
-from otel_framework.snapshot.process import PROGRAM, RUNNING, Snapshot
+from otel_framework.snapshot.process import FINISHED, PROGRAM, RUNNING, Snapshot
 
 RANKS_READ_AT_EXIT = 64  # more would hold up the exit
 READ_SECONDS = 5  # for a run folder that may have stalled
@@ -27,8 +28,8 @@ def explains_no_steps(process: Process) -> bool:
     return process.is_root and not process.recorder.runs_steps and not _children_recorded(process)
 
 
-def leads_children(process: Process) -> bool:
-    """Whether its children trained as parts of its job, so that how it ends is how the job ends.
+def leads_children(process: Process, end: ScriptEnd) -> bool:
+    """Whether its children trained as parts of its job, or it has ended its ranks, so that its end is the job's.
 
     Asked only so that a process that has recorded nothing records its end.
     """
@@ -40,6 +41,8 @@ def leads_children(process: Process) -> bool:
     if not (below := [each for each in _relatives(process) if identifier.lineage[-1] in each.snapshot.lineage]):
         return False
     job = latest_job(reader.Run(None, below, []))
+    if end.ending.status == FINISHED and any(each.lost for each in snapshots(job.ranks)):
+        return True
     is_a_part = job.furthest.runs_steps and job.furthest.world_size == 1
     return is_a_part and all(each.started_as != PROGRAM for each in snapshots(job.leaders))
 
@@ -56,7 +59,7 @@ def report(process: Process, *, explains: bool) -> None:
     if any(_is_a_live_parent(each, snapshot) for each in snapshots(relatives)):
         return
     if snapshot.world_size > 1:
-        if explains or process.recorder.runs_steps:
+        if explains or process.recorder.runs_steps or process.may_train:
             diagnostics.say(exit_summary(_of_all_ranks(own, folder), folder and folder.parent))
         return
     run = reader.Run(folder and folder.parent, [own, *relatives], [])

@@ -38,12 +38,23 @@ def local_rank() -> int | None:
     return next((rank for *_, name in _places() if (rank := _number(name)) is not None), None)
 
 
-def attempt() -> int:
-    return (_number("TORCHELASTIC_RESTART_COUNT") or 0) + (_number("SLURM_RESTART_COUNT") or 0)
+def rank_variables() -> str:
+    """A digest. A process that has the same as its parent has only inherited its rank."""
+    names = (*(name for place in (*_PLACES, _SLURM_PLACE) for name in place), "TF_CONFIG")
+    return digest([os.environ.get(name) for name in names])
+
+
+def restarts() -> int:
+    return restarts_in_place() + (_number("SLURM_RESTART_COUNT") or 0)
+
+
+def restarts_in_place() -> int:
+    """By a launcher that has stayed alive meanwhile."""
+    return _number("TORCHELASTIC_RESTART_COUNT") or 0
 
 
 def may_restart() -> bool:
-    return (_number("TORCHELASTIC_MAX_RESTARTS") or 0) > (_number("TORCHELASTIC_RESTART_COUNT") or 0)
+    return (_number("TORCHELASTIC_MAX_RESTARTS") or 0) > restarts_in_place()
 
 
 def named_run() -> str | None:

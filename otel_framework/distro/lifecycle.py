@@ -10,7 +10,8 @@ import time
 from typing import NamedTuple
 
 from otel_framework.recording.recorder import Recorder
-from otel_framework.snapshot.process import Ending, Stage
+from otel_framework.snapshot.process import Ending
+from otel_framework.snapshot.stage import Stage
 
 
 class ScriptEnd(NamedTuple):

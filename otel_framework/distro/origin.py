@@ -5,26 +5,29 @@ import os
 import platform
 import socket
 import sys
+import time
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
-from otel_framework import diagnostics, names
+from otel_framework import clock, diagnostics, names
 from otel_framework.distro import launchers
 from otel_framework.distro.launchers import digest
 from otel_framework.pipeline.background import call_within
 from otel_framework.pipeline.identity import HashedResource, Identity
 from otel_framework.recording.framework import BaseFramework, Placement
-from otel_framework.runs.layout import fresh_run_id
+from otel_framework.recording.startup import Startup
+from otel_framework.runs.layout import folder_name, fresh_run_id
 from otel_framework.snapshot.process import DAEMON, PROGRAM, WORKER
 from otel_framework.version import __version__
 
 _HANDED_DOWN = "_OTEL_FRAMEWORK_ORIGIN"
 _STORE_KEY = "otel_framework/run"
-STORE_SECONDS = 2
+STORE_SECONDS, FOLDER_SECONDS = 2, 1
 NEAREST_ANCESTORS = 8  # besides the first; a job may execute itself any number of times
 
 
@@ -37,6 +40,8 @@ class Origin:
     reported: list[str]  # bad settings that have had their warning
     temporary: str = "/tmp"  # likewise fixed, whatever a child's TMPDIR is
     lineage: Sequence[str] = ()  # an id for each instrumented process so far, and last for this one
+    launched: float = 0.0  # when the first process began, in seconds since the epoch
+    rank_variables: str = ""  # those of the process that handed this down
 
     @classmethod
     def inherited(cls) -> "Origin | None":
@@ -51,16 +56,20 @@ class Origin:
         launch = launchers.launch()  # its ranks may each have been instrumented apart
         generated = launch.name if launch and (launch.unique or _several(launchers.placement())) else fresh_run_id()
         temporary = os.path.abspath(os.environ.get("TMPDIR") or cls.temporary)
-        return cls(generated, os.getcwd(), [], temporary, _descend(()))
+        return cls(generated, os.getcwd(), [], temporary, _descend(()), time.time() - clock.process_age())
 
     def hand_down(self) -> None:
-        os.environ[_HANDED_DOWN] = json.dumps(asdict(self))
+        os.environ[_HANDED_DOWN] = json.dumps(asdict(replace(self, rank_variables=launchers.rank_variables())))
 
 
 class Identifier:
     """Made at start-up, and asked at the first record: by then a spawned rank knows its number."""
 
-    def __init__(self, origin: Origin, chosen_id: str) -> None:
+    def __init__(self, origin: Origin, chosen_id: str, runs: Path | None) -> None:
+        self.launched = origin.launched or time.time()
+        self.was_given_a_rank = _several(launchers.placement()) and origin.rank_variables != launchers.rank_variables()
+        self.previous_end: float | None = None  # of the attempt before this one
+        self._attempt, self._attempt_of, self._runs = 0, "", runs
         self._generated, self._named = origin.generated_id, chosen_id or launchers.named_run()
         self._agreed: list[str] = []  # a run's id and a job's, from the first rank to offer them
         self._may_agree = True
@@ -80,6 +89,7 @@ class Identifier:
         self._may_agree &= not (_several(launchers.placement()) or any(each.placement() for each in frameworks))
         self.lineage, self._forked_from, self._pid = _descend(self.lineage), self._pid, os.getpid()
         self.parents_place, self._place = self._place or self.parents_place, None
+        self.was_given_a_rank = False
 
     def works_for(self) -> int | None:
         """The pid of the process that forked this one, or started it with `multiprocessing`."""
@@ -126,14 +136,29 @@ class Identifier:
         parent = None if launchers.spans_machines() else multiprocessing and multiprocessing.parent_process()
         return digest((launchers.launch(), parent and parent.pid))
 
-    def identify(self, instance: uuid.UUID, frameworks: list[BaseFramework], *, is_rank: bool) -> Identity:
-        known = next(filter(None, (framework.placement() for framework in frameworks)), None)
+    def _find_attempt(self) -> int:
+        """An id that was generated for this job cannot have been used before."""
+        launch, restarts = launchers.launch(), launchers.restarts()
+        if self.run_id != self._attempt_of:
+            self._attempt_of, self._attempt, self.previous_end = self.run_id, restarts, None
+            if self._runs is not None and (restarts or self._named or (launch and self.run_id == launch.name)):
+                from otel_framework.distro.attempts import find_attempt
+
+                look = partial(find_attempt, self._runs / folder_name(self.run_id), self.launched, restarts)
+                self._attempt, self.previous_end = call_within(FOLDER_SECONDS, "attempt", look) or (restarts, None)
+        return self._attempt
+
+    def identify(
+        self, instance: uuid.UUID, frameworks: list[BaseFramework], startup: Startup, *, is_rank: bool
+    ) -> Identity:
+        known = next(filter(None, (framework.placement() for framework in frameworks)), startup.placement)
         place, launch = known or launchers.placement(), launchers.launch()
-        if is_rank and self._may_agree and _several(place) and not (launch and launch.unique):
+        if (is_rank or startup.has_joined) and self._may_agree and _several(place) and not (launch and launch.unique):
             self._agree(frameworks, instance)
         rank, world_size = place or Placement(0, 1)
         self._place = Placement(rank, world_size) if is_rank else None
-        self.run_id, attempt, program = self._run_id(place), launchers.attempt(), _program()
+        self.run_id = self._run_id(place)
+        attempt, program = self._find_attempt(), _program()
         defaults: dict[str, str | int] = {
             "service.instance.id": str(instance),
             "host.name": socket.gethostname(),

@@ -26,29 +26,36 @@ from otel_framework.distro.sampling import Sampling
 from otel_framework.failure import Failure
 from otel_framework.pipeline import metrics
 from otel_framework.pipeline.aggregator import StepAggregator
-from otel_framework.pipeline.background import start_thread
+from otel_framework.pipeline.background import call_within, start_thread
 from otel_framework.pipeline.identity import Identity
 from otel_framework.pipeline.unstored import UnstoredItems
 from otel_framework.pipeline.user_telemetry import UserTelemetry
-from otel_framework.pipeline.watchdog import Watchdog
 from otel_framework.position import Position
 from otel_framework.recording import recorder
 from otel_framework.recording.framework import frameworks
 from otel_framework.recording.markers import end_abandoned_blocks
 from otel_framework.snapshot.memory import Memory
-from otel_framework.snapshot.process import FAILED, INTERRUPTED, Snapshot, Stage
+from otel_framework.snapshot.process import FAILED, INTERRUPTED, Snapshot
 from otel_framework.snapshot.resources import Resources
+from otel_framework.snapshot.run_time import RunTime
+from otel_framework.snapshot.stage import Stage
 from otel_framework.snapshot.totals import Stats, Totals
 from otel_framework.stats._publishing import Publisher
 
 if TYPE_CHECKING:
     from otel_framework.distro.readings import Readings
+    from otel_framework.distro.watch import Watch
+    from otel_framework.pipeline.disk_queue import DiskQueue
     from otel_framework.pipeline.export_queue import Destination
+    from otel_framework.pipeline.kept_steps import KeptStep
     from otel_framework.pipeline.metric_sources import MetricSource
     from otel_framework.pipeline.worker import Pipeline
+    from otel_framework.recording.step import OutsideSteps
     from otel_framework.runs.workers import EndedWorkers
+    from otel_framework.snapshot.steps import Stall
 
 HOUSEKEEPING_SECONDS = 4.0
+FAILURE_READ_SECONDS = 1.0
 
 
 class Process:
@@ -58,13 +65,17 @@ class Process:
         """The root is the first instrumented process of a job. `on_start` is called at the first record."""
         self.context, self.is_root, self._on_start = context, is_root, on_start
         self.pid, self.instance, self._began = os.getpid(), uuid.uuid4(), clock.uptime()
-        self._parent = os.getppid()
+        self._parent, self._since_launch = os.getppid(), max(0, time.time() - context.identifier.launched)
         self._starter = Starter(self._start_what_is_due, lambda: self.lifecycle.script_end is not None)
         self.aggregator = StepAggregator(context.settings.steps)
         self.unstored = UnstoredItems(context.temp_folder.workers_folder, self.aggregator.drop)
         self.user_telemetry = UserTelemetry(self.aggregator.drop, context.metric_readers, self.unstored.add)
         self.recorder = recorder.Recorder(self.aggregator, self._starter.run, self.start, self._resolve_identity)
         self.recorder.eager = bool(context.settings.apis)
+        self.recorder.on_loader_worker = self._start_as_loader_worker
+        startup = self.recorder.startup
+        startup.on_rank, startup.on_joined = lambda: self.watch.expect_a_rank(), self._joined
+        startup.on_launcher = lambda: self.watch.turn_out_a_launcher()
         self.sampling = Sampling(context, self.recorder, self.aggregator)
         self.lifecycle: Lifecycle = Lifecycle(self.recorder)
         self.stats = Publisher(
@@ -82,14 +93,14 @@ class Process:
         self.pipeline: Pipeline | None = None
         self.is_started = False  # something has been recorded; `pipeline` says whether starting has succeeded
         self._is_rank = False
-        self._watchdog = Watchdog(self.recorder, self.aggregator, context.settings.hang_seconds, self._request_export)
+        self._watch: Watch | None = None
         self.readings: Readings | None = None
         self._workers: EndedWorkers | None = None
         self._destinations: list[Destination] | None = None
         self._stats: Stats = {}
         self._housekeeping_due = 0.0
         self._last_position: Position | None = None
-        self._lock = threading.RLock()
+        self._lock, self._identity_lock = threading.RLock(), threading.RLock()
 
     @property
     def started(self) -> float:
@@ -97,16 +108,66 @@ class Process:
 
     @property
     def folder(self) -> Path | None:
-        return self.pipeline.disk.folder.path if self.pipeline and self.pipeline.disk.folder else None
+        disk = self._watch and self._watch.disk
+        return disk.folder.path if disk and disk.folder else None
+
+    @property
+    def watch(self) -> "Watch":
+        if self._watch is None:
+            from otel_framework.distro.watch import Watch
+
+            self._watch = Watch(self.context, self.recorder, self.aggregator, self._hang_changed, self._early_snapshot)
+        return self._watch
+
+    @property
+    def may_train(self) -> bool:
+        return self._watch is not None and self._watch.may_train
+
+    @property
+    def is_expected_as_a_rank(self) -> bool:
+        if self._watch is None:
+            return self.context.identifier.was_given_a_rank
+        return not self._watch.is_launcher and (self._watch.early.is_rank or self.context.identifier.was_given_a_rank)
 
     @property
     def logs_events(self) -> bool:
-        return self.recorder.runs_steps or self.is_root
+        return self.recorder.runs_steps or self.is_root or (self.may_train and self.is_expected_as_a_rank)
 
     # Starting
 
+    def note_import(self) -> None:
+        """The job has imported a framework."""
+        startup = self.recorder.startup
+        startup.imported = startup.imported or time.perf_counter_ns()
+        self.watch.after_an_import(is_root=self.is_root)
+
+    def _joined(self) -> None:
+        self._resolve_identity()
+        self.watch.early.hurry()
+
+    def _start_as_loader_worker(self) -> Callable[[], None] | None:
+        parent = getattr(sys.modules.get("multiprocessing.process"), "_parent_process", None)
+        if parent is None or threading.current_thread() is not threading.main_thread():
+            return None  # some frameworks run the same loop in a thread
+        self.watch.responder.start()
+        return self.sampling.start_as_worker(parent.pid)
+
+    def _early_snapshot(self) -> "tuple[Snapshot, DiskQueue]":
+        watch = self.watch
+        self._resolve_identity()
+        watch.evidence.read()
+        if watch.watchdog.hung:
+            self.ensure_started()  # to export the finding; a job that stands still is importing nothing
+        elif not self.is_started:
+            self.control.keep_listening()
+        return replace(self.snapshot(Totals()), memory=watch.early_memory()), self._open_folder()
+
+    def _open_folder(self) -> "DiskQueue":
+        with self._lock:
+            return self.watch.open_folder(self.identity, self.pid, self.instance.hex)
+
     def ensure_started(self) -> None:
-        """Until its first record, a process has no thread and no folder."""
+        """Until its first record, a process exports nothing."""
         if not self.is_started:
             self.start()
 
@@ -126,6 +187,7 @@ class Process:
         if self._destinations is None:
             from otel_framework.distro import assembly
 
+            self._watch = self.watch
             self._load_readings()
             self.sampling.prepare()
             self._destinations = assembly.destinations(self.context.plan)
@@ -136,8 +198,8 @@ class Process:
         self._resolve_identity()
         self._on_start()
         self._workers = assembly.ended_workers(self.context, self.aggregator.drop)
-        name = f"{socket.gethostname()}-{self.pid}-{self.instance.hex[:4]}"
-        pipeline = assembly.pipeline(self, self.context, self._destinations or [], name)
+        self.watch.early.hand_over()
+        pipeline = assembly.pipeline(self, self.context, self._destinations or [], self._open_folder())
         pipeline.start()
         self.pipeline = pipeline
 
@@ -148,7 +210,7 @@ class Process:
         return self.readings
 
     def _start_as_rank(self) -> None:
-        self._watchdog.start()
+        self.watch.start()
         self.sampling.start()
         with guard("opening the control channel"):
             self.control.open()
@@ -163,13 +225,13 @@ class Process:
         return self.identity
 
     def _resolve_identity(self) -> None:
-        with guard("identifying the process"):
-            attached, is_rank = list(frameworks.values()), self.recorder.runs_steps
-            self.identity = self.context.identifier.identify(self.instance, attached, is_rank=is_rank)
+        with guard("identifying the process"), self._identity_lock:
+            attached, startup, is_rank = list(frameworks.values()), self.recorder.startup, self.recorder.runs_steps
+            self.identity = self.context.identifier.identify(self.instance, attached, startup, is_rank=is_rank)
 
     def _own_readings(self) -> "Readings | None":
         """A worker takes none, since its parent includes it."""
-        if self.readings is None or not (self.recorder.runs_steps or self.is_root):
+        if self.readings is None or not self.logs_events:
             return None
         period = self.context.settings.metric_interval_ms / 1000
         with self._lock:
@@ -179,13 +241,22 @@ class Process:
     def _reports(self, device: str) -> bool:
         return self.context.temp_folder.claims(self.identity, device)
 
-    def _request_export(self) -> None:
+    def _hang_changed(self) -> None:
+        self.watch.early.hurry()
         if self.pipeline is not None:
             self.pipeline.request_export()
 
     def flush(self, seconds: float) -> bool:
         """Whether all that has been recorded was stored and sent in that time."""
         return self.pipeline.flush(time.monotonic() + seconds) if self.pipeline else not self.is_started
+
+    def forked(self) -> None:
+        """Called in the child, which has a process of its own."""
+        self.control.forked()
+        if self.readings is not None:
+            self.readings.forked()
+        if self._watch is not None:
+            self._watch.responder.forked()
 
     # Ending
 
@@ -207,7 +278,11 @@ class Process:
         recorder.activate(None)
         self._last_position = self.recorder.finish(end.ending.exception, end.at)
         self.aggregator.end_of_steps(failed=end.ending.status == FAILED)
-        self._watchdog.stop(broken_off=end.ending.status in (FAILED, INTERRUPTED))
+        if (watch := self._watch) is not None:
+            watch.watchdog.stop(broken_off=end.ending.status in (FAILED, INTERRUPTED))
+            watch.trace_startup(failure=end.ending.exception)
+            if end.ending.status == FAILED:
+                call_within(FAILURE_READ_SECONDS, "exit", watch.evidence.read_after_a_failure)
 
     def read_before_exit(self) -> None:
         with guard("reading memory"), suppress(OSError, ImportError):  # `start` warns of those
@@ -223,8 +298,13 @@ class Process:
     def tick(self) -> None:
         self.context.end_watch.find_main_frame()
         self.recorder.drain()
+        self.watch.trace_startup()
+
+    def open_trace(self, stall: "Stall") -> "KeptStep | OutsideSteps | None":
+        return self.watch.open_trace(stall)
 
     def take_readings(self) -> None:
+        self.watch.evidence.read()
         self.context.adapters.read_devices()
         self.sampling.collect_from_workers()
         if readings := self._own_readings():
@@ -275,7 +355,21 @@ class Process:
         since_boot = other.started - (other.booted or 0)  # an earlier job in the run may have had this pid
         return (other.parent, other.boot_id) == (self.pid, clock.boot_id()) and since_boot > self._began
 
+    def _run_time(self) -> RunTime:
+        """A launcher's start is part of its first ranks' start-up. A restart's wait for the ranks is downtime."""
+        identifier, startup = self.context.identifier, self.recorder.startup
+        began_the_job = (self.is_root or self.is_expected_as_a_rank) and not launchers.restarts_in_place()
+        launcher_s = self._since_launch * began_the_job
+        start = self.started - launcher_s
+        return replace(
+            self.aggregator.run_time(startup.began, time.perf_counter_ns()),
+            launcher_s=launcher_s,
+            downtime_s=max(0, start - (identifier.previous_end or start)),
+            loaded=startup.has_loaded,
+        )
+
     def snapshot(self, totals: Totals) -> Snapshot:
+        watch = self.watch
         identity, api_calls, slow = self.identity, self.context.api_calls, self.aggregator.slow_step_report()
         multiprocessing, booted = sys.modules.get("multiprocessing.process"), clock.booted()
         starter = getattr(multiprocessing, "_parent_process", None)  # a fork server may stand in between
@@ -293,14 +387,23 @@ class Process:
             started_as=self.context.identifier.started_as(),
             data_parallel=self.context.adapters.data_parallel(),
             runs_steps=self.recorder.runs_steps,
+            may_train=watch.may_train,
+            spawn_index=self.recorder.startup.spawn_index,
+            restarts=launchers.restarts(),
             may_restart=launchers.may_restart(),
             started=booted + self._began,
             updated=booted + clock.uptime(),
             boot_id=clock.boot_id(),
             booted=booted,
+            pid_namespace=clock.pid_namespace(),
+            thread=watch.watchdog.thread,
             stage=self.lifecycle.stage,
             position=self._last_position or self.recorder.position(),
-            stall=self._watchdog.stall,
+            stall=watch.evidence.stall,
+            process_groups=watch.evidence.process_groups,
+            notes_signals=watch.notes_signals,
+            oom_kills=watch.evidence.oom_kills,
+            run_time=self._run_time(),
             ending=self.lifecycle.ending,
             totals=replace(totals, stats=self._stats),
             step_times=self.aggregator.step_times(),
@@ -317,7 +420,7 @@ class Process:
             frameworks=self.context.adapters.statuses(),
             control=self.control.address,
             calls_file=str(api_calls.file.path) if api_calls and api_calls.file else None,
-            hang_seconds=self._watchdog.hang_seconds,
+            hang_seconds=watch.watchdog.hang_seconds,
             ignored=tuple(sorted(self.context.settings.ignore or ())),
             warnings=tuple(diagnostics.warned.values()),
         )

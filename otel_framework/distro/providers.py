@@ -18,6 +18,7 @@ from opentelemetry.util._once import Once
 from otel_framework import diagnostics, names
 from otel_framework.otlp.endpoint import LOGS, TRACES
 from otel_framework.pipeline.ids import PrivateIds
+from otel_framework.pipeline.unfinished import open_user_spans
 from otel_framework.recording import recorder
 
 
@@ -37,6 +38,8 @@ class _Spans(SpanProcessor):
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         try:
+            if span.context.trace_flags.sampled:
+                open_user_spans[span.context.span_id] = span
             position = recorder.active.position() if recorder.active else None
             if position is not None and names.STEP_NUMBER not in (span.attributes or ()):
                 span.set_attributes({names.STEP_NUMBER: position.number, names.STEP_KIND: position.kind})
@@ -45,6 +48,7 @@ class _Spans(SpanProcessor):
 
     def on_end(self, span: ReadableSpan) -> None:
         if span.context.trace_flags.sampled:
+            open_user_spans.pop(span.context.span_id, None)
             self._receiver.put(TRACES, span)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -22,8 +21,6 @@ class Sampling:
         self._sampler: Sampler | None = None
         self._workers: WorkerSamples | None = None
         self._is_running = False
-        if context.settings.sampling:
-            recorder.on_loader_worker = self._start_as_worker
 
     def prepare(self) -> None:
         """The imports, which no step's time should include, and which forked workers then need not repeat."""
@@ -37,15 +34,15 @@ class Sampling:
             self._is_running = True
             self._sampler.start()
 
-    def _start_as_worker(self) -> Callable[[], None] | None:
-        parent = getattr(sys.modules.get("multiprocessing.process"), "_parent_process", None)
-        if parent is None or self._is_running or threading.current_thread() is not threading.main_thread():
-            return None  # some frameworks run the same loop in a thread
+    def start_as_worker(self, parent: int) -> Callable[[], None] | None:
+        """What it returns is to be called as the worker's loop ends."""
+        if self._is_running or not self._context.settings.sampling:
+            return None
         from otel_framework.sampling.sampler import Sampler
         from otel_framework.sampling.workers import WorkerThread
 
         with suppress(OSError):
-            worker = WorkerThread(self._context.temp_folder.samples_folder(parent.pid))
+            worker = WorkerThread(self._context.temp_folder.samples_folder(parent))
             self._sampler = Sampler(worker, dense_seconds=0)  # workers may be started anew in each epoch
             self.start()
             return worker.write

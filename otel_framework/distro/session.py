@@ -63,7 +63,7 @@ class Session:
             inherited = Origin.inherited()
             origin, plan = inherited or Origin.new(), read_plan()
             runs = None if chosen.folder is None else Path(origin.directory, chosen.folder)
-            identifier, self._providers = Identifier(origin, chosen.run_id), Providers(self)
+            identifier, self._providers = Identifier(origin, chosen.run_id, runs), Providers(self)
             api_calls = None
             if chosen.apis:
                 from otel_framework.distro.api_calls import ApiCalls
@@ -128,6 +128,7 @@ class Session:
             context.api_calls.attach(framework, hooks, operations)
         else:
             framework.attach(hooks)
+        self.process.note_import()
 
     def detach(self, framework: Framework) -> None:
         self.context.adapters.remove(framework)
@@ -155,9 +156,7 @@ class Session:
             context, parent = self.context, self.process
             self.process = type(parent)(context, self._watch_for_the_end, is_root=False)
             self._parents.append(parent)  # its device marks must not be freed here, where the device is out of reach
-            parent.control.forked()
-            if parent.readings is not None:
-                parent.readings.forked()
+            parent.forked()
             if parent.pipeline is not None:
                 # Loader workers come and go every epoch. The parent speaks for them, and waits for them.
                 diagnostics.leave_to_parent("export", "disk", "disk stall")
@@ -174,7 +173,7 @@ class Session:
 
     def _hard_exit(self, status: int) -> None:
         process = self.process
-        if process.pid == os.getpid() and (process.is_started or process.stats.has_work()):
+        if process.pid == os.getpid() and (process.is_started or process.may_train or process.stats.has_work()):
             process.lifecycle.end_script(self.context.end_watch.by_status(status))
             self._close(HANDLER_EXIT_SECONDS if diagnostics.in_a_signal_handler() else math.inf)
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from otel_framework.names import CHECKPOINT, COLLECTIVE, COMPILE, COMPUTE, OTHER
+from otel_framework.names import CHECKPOINT, CHECKPOINT_LOAD, COLLECTIVE, COMPILE, COMPUTE, OTHER
 from otel_framework.snapshot.process import Snapshot
 
 WAITS = (COLLECTIVE, COMPUTE)  # a compiled step holds its own collectives
-UNEVEN_BY_DESIGN = (CHECKPOINT, COMPILE)  # often only one rank does these
+UNEVEN_BY_DESIGN = (CHECKPOINT, CHECKPOINT_LOAD, COMPILE)  # often only one rank does these
 
 
 class RankTime(Struct, frozen=True):

@@ -15,10 +15,12 @@ from otel_framework.pipeline.aggregates import Aggregates, KindAggregate
 from otel_framework.pipeline.histogram import PHASE_BOUNDS, Histogram
 from otel_framework.pipeline.keep import KeepRule
 from otel_framework.pipeline.kept_steps import KeptSteps
+from otel_framework.pipeline.run_time import TimeAccount
 from otel_framework.pipeline.slow_steps import SlowStepClassifier, SlowStepReport
 from otel_framework.pipeline.stack_table import Stack, StackTable
 from otel_framework.pipeline.time_series import StepTimeSeries
 from otel_framework.recording.step import ApiCall, PhaseKey, Sample, Span, Step
+from otel_framework.snapshot.run_time import RunTime
 from otel_framework.snapshot.samples import LOADERS, StackProfile
 from otel_framework.snapshot.steps import StepTimes
 
@@ -38,6 +40,7 @@ class StepAggregator:
         self._dropped: Counter[str] = Counter()
         self._stacks = {name: StackTable() for name in (TRAIN, EVAL, LOADERS)}
         self._profiles: dict[str, StackProfile] = {}
+        self.time_account = TimeAccount()
         self.kept = KeptSteps(keep, self.drop, self._lock)
 
     def count(self, kind: str, number: int, steps: int, samples: int) -> None:
@@ -56,7 +59,15 @@ class StepAggregator:
             stack = self.slow_steps.close(step, rule.usual, aggregate.usual_phases)
             if step.counted:
                 self._add(aggregate, step, duration)
+                self.time_account.add_step(step)
             self.kept.offer(step, rule.reason(step, duration), stack)
+
+    def note_checkpoint(self, open_steps: int) -> None:
+        self.time_account.saved_steps = self._aggregates[TRAIN].steps + open_steps
+
+    def run_time(self, began: int, now: int) -> RunTime:
+        with self._lock:
+            return self.time_account.run_time(self._aggregates, self.slow_steps.stalled(), began, now)
 
     def add_sample(self, sample: Sample, step: Step) -> None:
         with self._lock:
@@ -178,6 +189,8 @@ class StepAggregator:
                 histogram.flush()
 
     def outside_steps(self, spans: list[Span], calls: Sequence[ApiCall] = (), dropped_calls: int = 0) -> None:
+        with self._lock:
+            self.time_account.add_outside(spans, self._aggregates[TRAIN].steps)
         self.kept.outside_steps(spans, calls, dropped_calls)
 
     def end_of_steps(self, *, failed: bool = False) -> None:

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 SLICE_SECONDS = 0.0005
 
-our_thread_ids: set[int] = set()
+our_thread_ids: dict[int, int] = {}  # the kernel's, by Python's
 os.register_at_fork(after_in_child=our_thread_ids.clear)
 
 
@@ -49,10 +49,10 @@ def start_thread(name: str, work: Callable[[], None]) -> threading.Thread | None
     """None if Python refuses, as 3.12.0 to 3.12.2 do in an exit handler."""
 
     def run() -> None:
-        our_thread_ids.add(threading.get_ident())
+        our_thread_ids[threading.get_ident()] = threading.get_native_id()
         with guard(f"running the {name} thread"), suppress_instrumentation():
             work()
-        our_thread_ids.discard(threading.get_ident())
+        our_thread_ids.pop(threading.get_ident(), None)
 
     _hide_our_threads()
     thread = _OurThread(target=run, name=THREAD_PREFIX + name, daemon=True)

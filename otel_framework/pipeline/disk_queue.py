@@ -1,16 +1,22 @@
 """The run folder as a destination with a queue of its own, so that a stalled disk holds up neither OTLP nor the job."""
 
+from __future__ import annotations
+
 import math
 import threading
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from otel_framework import diagnostics
-from otel_framework.pipeline.encoding import Batch
 from otel_framework.pipeline.task_queue import TaskQueue
 from otel_framework.runs.writer import ProcessFolder
 from otel_framework.snapshot.process import Snapshot
+
+if TYPE_CHECKING:  # it imports protobuf, which a process that is only starting must not
+    from otel_framework.pipeline.encoding import Batch
 
 QUEUE_BYTES = 4 * 2**20  # for each file
 HANDOVER_SECONDS = 0.5  # after which the other files stop waiting for one
@@ -23,17 +29,23 @@ class DiskQueue:
         self.folder = folder
         self.deadline = math.inf  # past which no write is waited for
         self.exiting = False  # a full queue is then waited for, since the job no longer minds
+        self.on_snapshot: Callable[[Path, Snapshot], None] = lambda *_: None  # called on the disk's thread
         self._drop = drop
         self._tasks = TaskQueue("disk", HANDOVER_SECONDS, QUEUE_BYTES)
         self._lock = threading.Lock()
         self._unwritten: Counter[str] = Counter()  # items, by key
         self._metrics: list[Batch] = []
         self._stored_metrics = self._metrics
+        self._has_unfinished = False
 
     @property
     def is_up_to_date(self) -> bool:
         """Whether the folder has the latest snapshot."""
         return self.folder is not None and not self.folder.failing and _SNAPSHOT not in self._tasks.stalled(0)
+
+    @property
+    def has_stalled(self) -> bool:
+        return bool(self._tasks.stalled(STALL_SECONDS))
 
     def put(self, batch: Batch, *, event: bool, done: Callable[[], None] | None) -> None:
         """`done` is called once the batch has been written, or has failed to be."""
@@ -66,6 +78,16 @@ class DiskQueue:
         self.put_log()
         self._warn_of_a_stall()
 
+    def put_unfinished(self, spans: list[Batch]) -> None:
+        """They take the place of those before."""
+        if self.folder is not None and (spans or self._has_unfinished):
+            self._has_unfinished = bool(spans)
+            self._tasks.put_latest("unfinished", partial(self.folder.replace_unfinished, [b.line() for b in spans]))
+
+    def delete_folder(self) -> None:
+        if self.folder is not None:
+            self._tasks.put_latest(_SNAPSHOT, self.folder.delete)
+
     def put_log(self) -> None:
         if (folder := self.folder) is not None and diagnostics.has_log():
             self._tasks.put_latest(_LOG, lambda: folder.append_log(diagnostics.take_log()))
@@ -91,6 +113,7 @@ class DiskQueue:
         if metrics is not self._stored_metrics and folder.replace_latest_metrics([batch.line() for batch in metrics]):
             self._stored_metrics = metrics
         folder.replace_snapshot(snapshot)
+        self.on_snapshot(folder.path, snapshot)
 
     def _count_unwritten(self, key: str, items: int) -> None:
         with self._lock:

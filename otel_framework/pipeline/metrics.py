@@ -77,10 +77,14 @@ def step_metrics(aggregates: Aggregates, since: int, more: Iterable[names.Measur
     return points.scopes()
 
 
+def has_begun(snapshot: Snapshot) -> bool:
+    """Until its first step, a rank may yet learn its run's id, and would leave a series behind."""
+    return bool(snapshot.totals.train.steps or snapshot.totals.eval.steps)
+
+
 def status(snapshot: Snapshot, active_findings: Mapping[str, int]) -> list[names.Measurement]:
     found = [names.Measurement(names.FINDINGS_ACTIVE, n, {names.FINDING_KIND: k}) for k, n in active_findings.items()]
-    # Not before its first step, since a rank may yet learn its run's id, and would leave a series behind.
-    if snapshot.totals.train.steps or snapshot.totals.eval.steps or "hang" in active_findings:
+    if has_begun(snapshot) or "hang" in active_findings:
         running = snapshot.ending is None
         flags = {names.ACTIVE: running, names.HUNG: running and bool(active_findings.get("hang"))}
         found += [names.Measurement(metric, int(flag), {}) for metric, flag in flags.items()]

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from otel_framework.names import CHECKPOINT, COLLECTIVE, COMPILE, DATA, OTHER, TRAIN
+from otel_framework.names import CHECKPOINT, CHECKPOINT_LOAD, COLLECTIVE, COMPILE, DATA, OTHER, TRAIN
 from otel_framework.pipeline.keep import SLOW_FACTOR
+from otel_framework.pipeline.run_time import category
 from otel_framework.recording.step import PhaseKey, Step
 from otel_framework.snapshot.steps import PROFILING, REGULAR, WARM_UP, ExplainedSteps, SlowStep
 
@@ -47,6 +48,7 @@ class SlowStepClassifier:
         self._earlier: dict[str, deque[float]] = {}  # seconds that each cause has taken
         self._lately: deque[SlowStep] = deque(maxlen=EARLIER)
         self._seen: Counter[str] = Counter()
+        self._forgotten: dict[str, float] = {}  # the excess of the steps that were not among the worst
         self._before: Step | None = None
         self._usual_gap = 0
         self._pending: tuple[SlowStep, str] | None = None  # classified once it is known what follows it
@@ -88,7 +90,7 @@ class SlowStepClassifier:
             stack, phase = self._sampled(before.end, until)
             times = (usual + gap) / 1e9, (usual + usual_gap) / 1e9
             cause = PROFILING if before.profiler_delayed else _cause(phase, False, False)
-            self._pending = SlowStep(before.kind, before.number, *times, phase, stack), cause
+            self._pending = SlowStep(before.kind, before.number, *times, phase, stack, between=True), cause
             self._classify("")
 
     def _classify(self, occasion: str) -> None:
@@ -105,7 +107,12 @@ class SlowStepClassifier:
         if cause:
             self._explain(cause, slow)
         elif not self._is_regular(slow):
-            self.unexplained = sorted([*self.unexplained, slow], key=lambda each: -each.excess_s)[:REMEMBERED]
+            ordered = sorted([*self.unexplained, slow], key=lambda each: -each.excess_s)
+            self.unexplained, self._forgotten = ordered[:REMEMBERED], _add_excess(self._forgotten, ordered[REMEMBERED:])
+
+    def stalled(self) -> dict[str, float]:
+        """The seconds by which steps were slow for no known cause, by the category of time that holds them."""
+        return _add_excess(self._forgotten, self.unexplained)
 
     def report(self) -> SlowStepReport:
         explained, between = tuple(self._explained.values()), None if self.concurrent else self.between_ns / 1e9
@@ -156,12 +163,20 @@ class SlowStepClassifier:
         return self._earlier.setdefault(cause, deque(maxlen=EARLIER))
 
 
+def _add_excess(seconds: dict[str, float], steps: list[SlowStep]) -> dict[str, float]:
+    seconds = dict(seconds)
+    for slow in steps:
+        name = OTHER if slow.between else category(slow.kind, slow.phase)
+        seconds[name] = seconds.get(name, 0) + slow.excess_s
+    return seconds
+
+
 def _is_slow(duration: int, usual: int) -> bool:
     return duration > max(SLOW_FACTOR * usual, usual + MARGIN_NS)
 
 
 def _cause(phase: str, restarts: bool, follows_another_kind: bool) -> str:
-    if phase in (CHECKPOINT, COMPILE):
+    if phase in (CHECKPOINT, CHECKPOINT_LOAD, COMPILE):
         return phase
     if phase == DATA and restarts:
         return NEW_PASS

@@ -7,20 +7,24 @@ import threading
 from collections.abc import Callable
 from time import perf_counter_ns
 
+from otel_framework import stacks
 from otel_framework.diagnostics import guard
-from otel_framework.names import COMPILE
+from otel_framework.names import COMPILE, STARTUP
+from otel_framework.pipeline.activity import MOVING, Activity
 from otel_framework.pipeline.aggregator import StepAggregator
 from otel_framework.pipeline.background import start_thread
 from otel_framework.pipeline.slow_steps import StackSample
-from otel_framework.recording.recorder import Recorder
+from otel_framework.pipeline.source_loops import share_a_loop
+from otel_framework.recording.recorder import Recorder, ThreadPosition
+from otel_framework.snapshot.stage import Stage
 from otel_framework.snapshot.steps import Stall
-from otel_framework.stacks import stack_of
 
 PERIOD_SECONDS = 0.25
 OVERDUE_NS, OVERDUE_FACTOR = 2 * 10**8, 2
 SAMPLE_SPACING = 20  # a sample each time that the wait has grown by a twentieth
-LEAST_HANG_SECONDS = 120
+LEAST_HANG_SECONDS, STARTUP_HANG_SECONDS = 120, 600
 COMPILE_FACTOR = 10
+WORK_CHECK_SHARE = 0.25  # of the limit; the costlier signs of activity are looked for only after that long without any
 
 
 class Watchdog:
@@ -34,12 +38,18 @@ class Watchdog:
     ) -> None:
         """`on_change` is called as a hang begins or ends. `clock` is the one that the hooks read."""
         self.stall: Stall | None = None
+        self.stalled_since = 0  # tells one stall from the next
         self.hang_seconds = hang_seconds or LEAST_HANG_SECONDS
+        self.watches_startup = False  # also outside any phase; a worker or a notebook may be idle there for good
+        self.thread = threading.main_thread().ident  # the one that is watched
         self._recorder, self._aggregator, self._chosen = recorder, aggregator, hang_seconds
         self._on_change, self._clock = on_change, clock
         self._progress: tuple[int, ...] = ()
-        self._progressed = self._checked = self._sampled = clock()
+        self._progressed = self._checked = self._sampled = self._active = clock()
         self._stack = ""
+        self._stage: Stage | None = None
+        self._activity = Activity()
+        self._doing: str | None = None
         self._hang: Stall | None = None  # outlasts the unwinding of an exception, which looks like progress
         self._stopped = threading.Event()
         self._thread: threading.Thread | None = None
@@ -49,10 +59,13 @@ class Watchdog:
     def hung(self) -> bool:
         return self.stall is not None and self.stall.hung
 
-    def start(self) -> None:
+    def start(self, also: Callable[[], None]) -> None:
+        """`also` is called with each look, and must not block."""
+
         def run() -> None:
             while not self._stopped.wait(PERIOD_SECONDS):
                 with guard("watching the loop"):
+                    also()
                     self.check()
 
         self._thread = self._thread or start_thread("watchdog", run)
@@ -76,28 +89,68 @@ class Watchdog:
     def _find_stall(self) -> Stall | None:
         recorder, now = self._recorder, self._clock()
         unwatched, self._checked = now - self._checked, now
+        self.thread = recorder.step_thread or self.thread
         # Steps are counted in batches, and bringing a busy loop up to date would cost more than all the rest.
         if self._has_progressed(now) or (now - self._progressed < 10**9 and now - recorder.latest_entry() < OVERDUE_NS):
             return None
-        found = recorder.thread_position()
+        in_training = recorder.thread_position()
+        found = in_training or self._startup_position(now)
         if self._has_progressed(now) or found is None:
             return None
         at, (usual, longest) = found.position, self._aggregator.usual_and_longest()
+        least = LEAST_HANG_SECONDS if in_training else STARTUP_HANG_SECONDS
+        self.hang_seconds, self.thread = self._chosen or max(least, 10 * usual / 1e9, 2 * longest / 1e9), found.thread
+        limit = self.hang_seconds * 1e9
+        if at.phase == COMPILE and not self._chosen:
+            limit = max(limit, COMPILE_FACTOR * (self.hang_seconds if in_training else LEAST_HANG_SECONDS) * 1e9)
         quiet = now - found.latest_entry
         overdue = max(quiet, now - self._progressed)
         if overdue < max(OVERDUE_NS, OVERDUE_FACTOR * usual) and quiet < self.hang_seconds * 1e9:
             return None
+        if self.stalled_since != found.latest_entry:
+            self.stalled_since = self._active = found.latest_entry
+            self._activity, self._doing = Activity(), None
         if (since := now - self._sampled) > min(overdue, self.hang_seconds * 1e9) / SAMPLE_SPACING:
-            self._sampled, self._stack = now, stack_of(found.thread)
+            self._sampled, self._stack = now, stacks.stack_of(found.thread)
+            self._stage = self._stage_after(found) if in_training else Stage.STARTING
             self._aggregator.slow_steps.samples.append(StackSample(now, min(since, overdue), self._stack, at.phase))
-        self.hang_seconds = self._chosen or max(LEAST_HANG_SECONDS, 10 * usual / 1e9, 2 * longest / 1e9)
-        limit = self.hang_seconds * (COMPILE_FACTOR if at.phase == COMPILE and not self._chosen else 1)
+            if self._stage is not None:
+                self._look_for_activity(now, limit)
+        idle = now - self._active
         # After a SIGSTOP or a suspend, the loop has not had its turn yet.
-        hung = quiet > limit * 1e9 and (self.hung or unwatched < limit * 1e9)
-        return Stall(hung, quiet / 1e9, at.kind, at.number, at.phase, self._stack or None)
+        hung = idle > limit and (self.hung or unwatched < limit)
+        seconds, doing = (idle, None) if hung else (quiet, self._doing)
+        place = at.kind, at.number, at.phase, self._stack or None
+        return Stall(hung, seconds / 1e9, *place, self._stage, doing, found.operation)
+
+    def _startup_position(self, now: int) -> ThreadPosition | None:
+        if self._recorder.latest_kind is not None:
+            return None
+        found = self._recorder.startup_position()
+        if found.position.phase != STARTUP:
+            return found
+        if not (self.watches_startup and threading.main_thread().is_alive()):
+            return None
+        self._recorder.startup.add_sample(now, stacks.stack_of(found.thread))
+        return found
+
+    def _stage_after(self, found: ThreadPosition) -> Stage | None:
+        """Nothing says which step is the last. But the stack shows whether the loop around the steps has been left."""
+        loop, step_lines = found.loop, self._recorder.step_lines
+        if loop is None or loop.declared or not loop.has_counted or (loop.draft is not None and loop.draft.trains):
+            return None
+        in_the_loop = loop.running and share_a_loop(stacks.lines_from(stacks.innermost_frame(found.thread)), step_lines)
+        return None if in_the_loop else Stage.AFTER_LAST_STEP
+
+    def _look_for_activity(self, now: int, limit: float) -> None:
+        doing = MOVING if self._activity.has_moved(self._stack) else None
+        if doing is None and now - self._active > WORK_CHECK_SHARE * limit:
+            doing = self._activity.work()
+        if doing is not None:
+            self._active, self._doing = now, doing
 
     def _has_progressed(self, now: int) -> bool:
         before, self._progress = self._progress, self._recorder.progress()
         if before != self._progress:
-            self._progressed, self._hang = now, None
+            self._progressed, self._hang, self._stage = now, None, None
         return before != self._progress

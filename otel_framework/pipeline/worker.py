@@ -18,7 +18,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 from otel_framework.diagnostics import guard, warn_once, warned
 from otel_framework.otlp.endpoint import LOGS, METRICS, TRACES
-from otel_framework.pipeline import metrics
+from otel_framework.pipeline import metrics, unfinished
 from otel_framework.pipeline.aggregator import StepAggregator
 from otel_framework.pipeline.background import Pacer, is_our_thread, start_thread
 from otel_framework.pipeline.disk_queue import DiskQueue
@@ -28,13 +28,16 @@ from otel_framework.pipeline.export_queue import ExportQueue
 from otel_framework.pipeline.identity import Identity
 from otel_framework.pipeline.kept_steps import KeptStep
 from otel_framework.pipeline.metric_sources import STALL_SECONDS, MetricSource, MetricSources
+from otel_framework.pipeline.run_time import RunTimeCounter
 from otel_framework.pipeline.spans import SpanBuilder
 from otel_framework.pipeline.user_telemetry import UserTelemetry
 from otel_framework.recording.step import OutsideSteps
-from otel_framework.snapshot.process import Snapshot
+from otel_framework.snapshot.process import FINISHED, Snapshot
+from otel_framework.snapshot.steps import Stall
 from otel_framework.snapshot.totals import Totals
 
 TICK_SECONDS = 1.5  # a killed job may lack only its last two seconds
+FIRST_TICK_SECONDS, TICK_SPACING = 0.25, 3  # at first, a tick each time that the run has grown by a third
 BUSY_SECONDS = 0.25  # between looks at the queues of spans, while they keep filling
 DISK_TURN_SECONDS = 0.02  # two busy threads of ours would keep the GIL from the job between them
 DRAIN_SECONDS = 0.1  # for each queue, before the totals get their turn
@@ -56,6 +59,9 @@ class Subject(Protocol):
 
     def snapshot(self, totals: Totals) -> Snapshot:
         """It must not block."""
+
+    def open_trace(self, stall: Stall) -> KeptStep | OutsideSteps | None:
+        """The step or the start-up that has stalled, as far as it has got."""
 
     def take_readings(self) -> None: ...
 
@@ -85,7 +91,9 @@ class Pipeline:
         self._stored_versions, self._drained = (-1, -1), 0
         self._thread: threading.Thread | None = None
         self._flush_requests: deque[SimpleQueue[bool]] = deque()  # each is told whether it got all metrics
-        self._tick_due, self._deadline = 0.0, math.inf
+        self._tick_due, self._deadline, self._began = 0.0, math.inf, time.monotonic()
+        self._run_time, self._was_hung = RunTimeCounter(), False
+        self._unfinished: tuple[object, float] = ([], 0)  # which spans are stored, and when their ends are due again
         # A backend needs two points for a rate, even of a short job.
         self._export_due = time.monotonic() + (min(metric_interval, TICK_SECONDS) if export_queues else metric_interval)
 
@@ -158,7 +166,7 @@ class Pipeline:
         flushes = [self._flush_requests.popleft() for _ in range(len(self._flush_requests))]
         export, self._export_requested = bool(flushes) or self._export_requested or now >= self._export_due, False
         if export or now >= self._tick_due:
-            self._tick_due = now + TICK_SECONDS
+            self._tick_due = now + min(TICK_SECONDS, max(FIRST_TICK_SECONDS, (now - self._began) / TICK_SPACING))
             if export:
                 self._export_due = now + self._metric_interval
             self._spans.follow_wall_clock()
@@ -189,8 +197,10 @@ class Pipeline:
         own, latest = [], None
         if export or (self.disk.folder is not None and versions != self._stored_versions):
             status = metrics.status(snapshot, self._events.active_findings) if export else []
+            status += self._run_time.measurements(snapshot) if export and metrics.has_begun(snapshot) else []
             own = list(self._encode_metrics(metrics.step_metrics(aggregates, self._since, status)))
             latest, self._stored_versions = own + self._sources.latest(), versions
+        self._store_unfinished(snapshot)
         self.disk.put_snapshot(snapshot, latest)
         self.disk.flush(time.monotonic() + DISK_TURN_SECONDS)
         for batch in own + self._sources.take_unexported() if export else ():
@@ -199,6 +209,36 @@ class Pipeline:
             message = f"reading {name} has taken over {STALL_SECONDS:.0f} s; everything else is still recorded"
             if name not in warned:
                 self.disk.put_task(name, partial(warn_once, name, message))
+
+    def _store_unfinished(self, snapshot: Snapshot) -> None:
+        """The run folder has the latest of them. A backend gets them as a hang begins, and after a failure."""
+        stall, ending, identity = snapshot.stall, snapshot.ending, self._subject.identity
+        if ending is not None:
+            left_open = unfinished.user_spans(identity.resource, 0) if ending.status != FINISHED else []
+            for batch in self._encode(TRACES, left_open):
+                self._publish(batch)
+            self.disk.put_unfinished([])
+            return
+        spans = unfinished.user_spans(identity.resource, unfinished.LEAST_SECONDS)
+        hung, now = stall is not None and stall.hung, time.monotonic()
+        stalled = stall if stall and stall.seconds >= unfinished.LEAST_SECONDS else None
+        which = [
+            *(span.context.span_id for span in spans),
+            *([(stalled.number, stalled.phase, hung)] if stalled else ()),
+        ]
+        if which != self._unfinished[0] or (which and now >= self._unfinished[1]):
+            if stalled and (trace := self._subject.open_trace(stalled)):
+                spans += unfinished.with_marks(list(self._spans.build(trace, identity)))
+            encoded = list(self._encode(TRACES, spans))
+            self.disk.put_unfinished(encoded)
+            shortest = min(
+                ((span.end_time or 0) - (span.start_time or 0) for span in spans if not span.parent), default=0
+            )
+            self._unfinished = which, now + shortest / 1e9 / 10
+            for queue in self.export_queues if hung and not self._was_hung else ():
+                for batch in encoded if queue.destination.signal == TRACES else ():
+                    queue.put(batch, None)
+        self._was_hung = hung
 
     def _with_exports(self, snapshot: Snapshot) -> Snapshot:
         return replace(snapshot, exports=tuple(queue.status() for queue in self.export_queues))

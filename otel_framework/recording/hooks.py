@@ -23,6 +23,7 @@ from otel_framework.recording.patching import Patches
 from otel_framework.recording.recompiles import GUARD, Cause
 from otel_framework.recording.recorder import bound_buffer, current_buffer, local
 from otel_framework.recording.staging import Describe, Staging
+from otel_framework.recording.startup_hooks import StartupHooks
 from otel_framework.recording.step import Collective
 from otel_framework.recording.timeline import BITS, SUPPRESSES
 from otel_framework.recording.wrapping import EntrySpec, Hook, Leave, announcing, around, wrap
@@ -38,6 +39,7 @@ class Hooks:
         self.patches = Patches()
         self.inside_forward: Callable[[Any], Any] | None = None  # wraps a model's call, where layers are traced
         self.by_hand = ByHand(framework)
+        self.startup = StartupHooks(framework, self.patches)
         self._staging = Staging(framework, step_functions)
 
     # Phases

@@ -6,7 +6,7 @@ docs/steps.md states the rules as users meet them.
 from collections import deque
 
 from otel_framework.failure import Failure
-from otel_framework.names import BACKWARD, COMPILE, COMPUTE, DATA, EVAL, FORWARD, OPTIMIZER, TRAIN
+from otel_framework.names import BACKWARD, CHECKPOINT, COMPILE, COMPUTE, DATA, EVAL, FORWARD, OPTIMIZER, TRAIN
 from otel_framework.recording.framework import Does, Mode
 from otel_framework.recording.step import Collective, Step, StepDraft
 from otel_framework.recording.step_counter import StepCounter
@@ -298,6 +298,8 @@ class Inference(Timeline):
     def end_phase(self, frame: Frame, failure: Failure | None) -> None:
         self.pop(frame, failure)
         draft = self.draft
+        if frame.phase == CHECKPOINT and failure is None:
+            self.counter.sink.note_checkpoint(int(self.declared and draft is not None and draft.kind == TRAIN))
         idle = draft is not None and not draft.worked and not self.stack and self.last is None
         if not idle or draft is None:
             return

@@ -37,6 +37,9 @@ class StepSink(Protocol):
 
     def close(self, step: Step) -> None: ...
 
+    def note_checkpoint(self, open_steps: int) -> None:
+        """One has been saved. It holds the training steps that are counted, and so many that are not yet."""
+
     def add_sample(self, sample: Sample, step: Step) -> None:
         """The sample fell inside this step, which is over."""
 

@@ -5,13 +5,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from otel_framework.failure import Failure
-from otel_framework.names import COMPILE, COMPUTE, OTHER, TRAIN
+from otel_framework.names import COMPILE, COMPUTE, OTHER, STARTUP, TRAIN
 from otel_framework.position import Position
 from otel_framework.recording.accumulation import TracedCalls
 from otel_framework.recording.event_buffer import EventBuffer
 from otel_framework.recording.framework import Role, frameworks
 from otel_framework.recording.interfaces import StepSink
 from otel_framework.recording.loop import Loop
+from otel_framework.recording.startup import Startup
+from otel_framework.recording.step import Collective, Step
 from otel_framework.recording.step_counter import StepCounter
 from otel_framework.recording.thread_buffers import ThreadBuffers, current_task
 from otel_framework.recording.timeline import BITS, EVERYTHING, IN_BACKWARD
@@ -22,6 +24,13 @@ class ThreadPosition(NamedTuple):
     position: Position
     thread: int | None
     latest_entry: int
+    loop: Loop | None
+
+    @property
+    def operation(self) -> str | None:
+        """Of the collective that the thread is in."""
+        targets = [frame.target for frame in self.loop.stack[-1:]] if self.loop else []
+        return next((target.name for target in targets if isinstance(target, Collective)), None)
 
 
 def _phase(loop: Loop) -> str:
@@ -40,6 +49,7 @@ class Recorder(StepCounter):
         super().__init__(sink, start, resolve_identity)
         # Called as this process turns out to be a loader's worker. What it returns is called as that work ends.
         self.on_loader_worker: Callable[[], Callable[[], None] | None] = lambda: None
+        self.startup = Startup()
         self._prepare = prepare
         self._buffers: dict[EventBuffer, threading.Thread] = {}
 
@@ -83,11 +93,33 @@ class Recorder(StepCounter):
             return found
         number = self.next_number[kind] - 1
         threads = [
-            ThreadPosition(Position(kind, number, _phase(buffer.loop)), thread.ident, buffer.latest_entry())
+            ThreadPosition(
+                Position(kind, number, _phase(buffer.loop)), thread.ident, buffer.latest_entry(), buffer.loop
+            )
             for buffer, thread in list(self._buffers.items())
             if buffer.loop.has_counted and buffer.latest_entry() != buffer.loop.finished_at and thread.is_alive()
         ]
         return max(threads, key=lambda each: each.latest_entry, default=None)
+
+    def startup_position(self) -> ThreadPosition:
+        """Before the first step: in a stage of start-up, in a phase such as the first fetch, or in the main thread."""
+        latest = max(self.latest_entry(), self.startup.latest)
+        if (stage := self.startup.open) is not None:
+            return ThreadPosition(Position(TRAIN, 0, stage.name), stage.thread, latest, None)
+        for buffer, thread in list(self._buffers.items()):
+            if buffer.loop.stack:
+                return ThreadPosition(Position(TRAIN, 0, _phase(buffer.loop)), thread.ident, latest, buffer.loop)
+        return ThreadPosition(Position(TRAIN, 0, STARTUP), threading.main_thread().ident, latest, None)
+
+    def open_step(self, until: int) -> Step | None:
+        """The step in progress, as if it and its open phases had ended then."""
+        if (found := self._in_a_step()) is None or (loop := found.loop) is None:
+            return None
+        draft, at = loop.draft if loop.draft and loop.draft.worked else loop.last, found.position
+        if draft is None or (draft.counted and draft.number != at.number):  # it is in a compiled call
+            return Step(at.kind, at.number, found.latest_entry, until, counted=False)
+        spans = [(each.phase, each.start, until, depth, each.target, None) for depth, each in enumerate(loop.stack[:])]
+        return Step(at.kind, at.number, draft.start, until, spans=draft.spans + spans, framework=draft.framework)
 
     def _in_a_step(self) -> ThreadPosition | None:
         found, newest, own = None, -1, local.buffers and local.buffers.peek()
@@ -99,12 +131,12 @@ class Recorder(StepCounter):
                 kind = self.latest_kind or TRAIN
                 phase = COMPILE if buffer.suppressed_hooks & BITS[COMPILE] else COMPUTE
                 return ThreadPosition(
-                    Position(kind, self.next_number[kind], phase), thread.ident, buffer.latest_entry()
+                    Position(kind, self.next_number[kind], phase), thread.ident, buffer.latest_entry(), loop
                 )
             step, where = loop.draft or loop.last, loop.position()
             if step is None or where is None or not (mine or self._runs_steps(loop)):
                 continue
-            here = ThreadPosition(Position(*where, _phase(loop)), thread.ident, buffer.latest_entry())
+            here = ThreadPosition(Position(*where, _phase(loop)), thread.ident, buffer.latest_entry(), loop)
             if mine:
                 return here
             if step.end > newest:

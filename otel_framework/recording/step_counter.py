@@ -1,10 +1,12 @@
 """What the loops of one process share: the numbering of steps, and where the steps go."""
 
 import math
+import sys
 import threading
 from collections.abc import Callable
+from types import CodeType
 
-from otel_framework import diagnostics
+from otel_framework import diagnostics, stacks
 from otel_framework.failure import Failure
 from otel_framework.names import EVAL, TRAIN, Attributes
 from otel_framework.recording.interfaces import MemoryReader, StepBoundaryTask, StepSink
@@ -24,6 +26,8 @@ class StepCounter:
         self.latest_kind: str | None = None
         self.latest_framework: str | None = None
         self.failed: StepDraft | None = None  # the latest step that an exception ended
+        self.step_lines: list[tuple[CodeType, int]] = []  # the stack at the end of a recent step
+        self.step_thread: int | None = None
         self.next_number = {TRAIN: 0, EVAL: 0}
         self.boundary_task: StepBoundaryTask | None = None
         # Called on the training thread after each update, until it returns False. It may slow the steps.
@@ -70,6 +74,7 @@ class StepCounter:
         with self._lock:
             self._counted[step.kind] += step.steps
         if live and (self.sink.until_watched(step.kind, step.number) <= 1 or self.until_trend() <= 0):
+            self.step_lines, self.step_thread = stacks.lines_from(sys._getframe(1)), threading.get_ident()
             trained = self._counted[TRAIN] if step.kind == TRAIN else None
             if trained:
                 self._trend_due = trained + 1 + trained // TREND_SPACING

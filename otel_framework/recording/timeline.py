@@ -6,7 +6,17 @@ from collections.abc import Callable
 from operator import itemgetter
 
 from otel_framework.failure import Failure
-from otel_framework.names import BACKWARD, CHECKPOINT, COLLECTIVE, COMPILE, COMPUTE, DATA, FORWARD, OPTIMIZER
+from otel_framework.names import (
+    BACKWARD,
+    CHECKPOINT,
+    CHECKPOINT_LOAD,
+    COLLECTIVE,
+    COMPILE,
+    COMPUTE,
+    DATA,
+    FORWARD,
+    OPTIMIZER,
+)
 from otel_framework.recording.device_time import DeviceTimer
 from otel_framework.recording.framework import Does
 from otel_framework.recording.step import (
@@ -46,6 +56,7 @@ SUPPRESSES = {
     OPTIMIZER: BITS[OPTIMIZER] | BITS[COMPUTE],
     COMPUTE: EVERYTHING & ~BITS[COMPILE],
     CHECKPOINT: EVERYTHING & ~BITS[COMPILE],
+    CHECKPOINT_LOAD: EVERYTHING & ~BITS[COMPILE],
     COLLECTIVE: EVERYTHING & ~BITS[COMPILE],
     COMPILE: EVERYTHING,
 }

@@ -6,12 +6,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from otel_framework import wording
+from otel_framework.analysis.no_steps import ENDED_EARLY, STILL_STARTING
 from otel_framework.analysis.summary import PhaseTime, StatTotal, Summary, Timing
 from otel_framework.analysis.throughput import Steady
 from otel_framework.findings.finding import Finding
 from otel_framework.findings.registry import looks_for
+from otel_framework.report import goodput
 from otel_framework.snapshot.instrumentation import ApiTotals, ArgumentTotals, ExportStatus
-from otel_framework.snapshot.process import EXITED, FAILED, FINISHED, INTERRUPTED, LOST, RUNNING, Stage
+from otel_framework.snapshot.process import EXITED, FAILED, FINISHED, INTERRUPTED, LOST, RUNNING
+from otel_framework.snapshot.stage import Stage
 
 NOTABLE_SHARE, NOTABLE_SECONDS = 0.05, 0.1  # less warm-up is not shown apart
 PROCESS_HEADINGS = ("process", "steps", "samples", "steps/s", "status")
@@ -33,15 +36,18 @@ def outcome(summary: Summary) -> str:
     at = f" at {where.kind} step {where.number:,}" if where else ""
     if summary.imported:
         return "imported"
-    if status == RUNNING and any(finding.kind == "hang" for finding in summary.findings):
+    if status == RUNNING and any(finding.kind in ("hang", "collective_mismatch") for finding in summary.findings):
         return "running, but hung"
     if status == RUNNING and summary.stage is Stage.AFTER_LAST_STEP:
         return "running, after its last step"
+    if status == RUNNING and summary.activity and summary.steps:
+        return "running, outside its training loop"
     if status == RUNNING and summary.stage is Stage.STARTING and not where:
         return "running, before its first step"
-    if status in (RUNNING, LOST):
-        at += f" ({where.phase})" if where else ""
-        return f"running{at}" if status == RUNNING else f"lost{at}: killed, or its machine went away"
+    if status == RUNNING:
+        return f"running{at}" + (f" ({where.phase})" if where else "")
+    if status == LOST:
+        return goodput.ending(summary.attempts[-1]) if summary.attempts[-1].status == LOST else LOST
     if status == FAILED:
         return f"failed with exit status {summary.exit_code}"
     if status == EXITED:
@@ -173,7 +179,8 @@ def grouped(findings: list[Finding]) -> list[tuple[Finding, str]]:
     groups: dict[object, list[Finding]] = {}
     for finding in findings:
         about = map((finding.evidence or {}).get, ("resource", "mode"))
-        alike = finding.kind, finding.step, finding.phase, finding.stack, finding.pid is None, *about
+        step = None if finding.kind == "hang" and finding.stack else finding.step
+        alike = finding.kind, step, finding.phase, finding.stack, finding.pid is None, *about
         groups.setdefault(alike, []).append(finding)
     return [(first, f"The same is true of {_named(rest)}." if rest else "") for first, *rest in groups.values()]
 
@@ -190,8 +197,9 @@ def all_is_well(summary: Summary) -> str:
     if summary.imported:
         return "A profile is too short for most findings. Its tables are below."
     well = summary.status in (FINISHED, RUNNING, EXITED)
+    scope = " in this attempt" * bool(summary.attempts[1:]) if well else " in the steps that were recorded"
     checked = f" Checked for {_listed(summary.checked)}." if summary.checked else ""
-    return f"No problem found{'' if well else ' in the steps that were recorded'}.{checked}"
+    return f"No problem found{scope}.{checked}"
 
 
 def unchecked(summary: Summary, *, reasons: bool = True) -> str | None:
@@ -213,7 +221,8 @@ def _listed(kinds: Iterable[str], joint: str = "and") -> str:
 
 def no_steps(summary: Summary) -> str:
     reason = f"No training step was seen: {summary.why_no_steps}."
-    return reason if summary.exception or summary.imported else f"{reason}\n{MARK_STEPS}"
+    is_explained = summary.exception or summary.imported or summary.why_no_steps in (STILL_STARTING, ENDED_EARLY)
+    return reason if is_explained else f"{reason}\n{MARK_STEPS}"
 
 
 def caveats(summary: Summary) -> list[str]:

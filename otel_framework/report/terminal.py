@@ -11,7 +11,7 @@ from otel_framework import wording
 from otel_framework.analysis.summary import Summary, Timing
 from otel_framework.findings.sampled import LEAST_SAMPLES, Hotspot
 from otel_framework.names import COMPUTE
-from otel_framework.report import host, hotspots, memory, profiles, sentences
+from otel_framework.report import goodput, host, hotspots, memory, profiles, sentences
 from otel_framework.runs.profile import Profile
 from otel_framework.snapshot.process import EXITED, FINISHED, RUNNING
 
@@ -38,6 +38,8 @@ def show_summary(console: Console, summary: Summary, run: Path) -> None:
     )
     console.print(plain(f"{sentences.counts(summary)}; {wording.duration(summary.elapsed_s)} since the start\n"))
     _show_verdict(console, summary)
+    if summary.attempts[1:]:
+        _show_attempts(console, summary)
     if summary.train:
         _show_timing(console, "Training", summary.train, sentences.throughput(summary))
     if summary.eval:
@@ -50,6 +52,7 @@ def show_summary(console: Console, summary: Summary, run: Path) -> None:
         _show_processes(console, summary)
     if summary.by_rank[1:]:
         _show_ranks(console, summary)
+    _show_goodput(console, summary)
     _show_rows(console, "Memory", memory.rows(summary.memory))
     _show_rows(console, "Host", host.rows(summary.host))
     _show_stats(console, summary)
@@ -118,12 +121,39 @@ def _show_verdict(console: Console, summary: Summary) -> None:
             console.print(Padding.indent(plain(line), 2))
     if len(groups) > FINDINGS_SHOWN:
         console.print(f"{len(groups) - FINDINGS_SHOWN:,} more findings are in --json.")
+    if summary.activity:
+        console.print(plain(summary.activity, "cyan"))
     if summary.why_no_steps:
         console.print(plain(sentences.no_steps(summary), "yellow"))
     elif not summary.findings:
         console.print(plain(sentences.all_is_well(summary), "green"))
     if unchecked := sentences.unchecked(summary):
         console.print(plain(unchecked, "dim"))
+
+
+def _show_attempts(console: Console, summary: Summary) -> None:
+    rows = goodput.rows(summary)
+    which = (
+        f"the latest {len(rows)} of {len(summary.attempts):,}; --json has all" if summary.attempts[len(rows) :] else ""
+    )
+    console.print(plain("\nAttempts" + ": " * bool(which), "bold") + plain(which))
+    figures = (Column(heading, justify="right", no_wrap=True) for heading in goodput.HEADINGS[:-1])
+    ending = Column(goodput.HEADINGS[-1], overflow="fold")
+    table = Table(*figures, ending, box=None, header_style="dim", padding=(0, 0, 0, 2))
+    for row in rows:
+        table.add_row(*map(plain, row))
+    console.print(table)
+
+
+def _show_goodput(console: Console, summary: Summary) -> None:
+    if (whole := summary.goodput) is None or not any(each.steps for each in summary.attempts):
+        return
+    console.print(plain("\nGoodput: ", "bold") + plain(goodput.headline(summary, whole)))
+    parts = (
+        f"{name} {wording.duration(time)} ({wording.share(share)})" for name, time, share in goodput.categories(whole)
+    )
+    for line in filter(None, (", ".join(parts), goodput.advice(whole))):
+        console.print(Padding.indent(plain(line), 2))
 
 
 def _show_processes(console: Console, summary: Summary) -> None:

@@ -19,7 +19,7 @@ RANKS = 8
 GAP = 0.05  # of a step: a longer time between phases gets a row
 SLIVER = 0.002  # of a step: a shorter operator or kernel gets none
 DETAIL_CHARS = 200
-_NOTABLE = ("failed", "profiled", "before_failure", "slow", "last", "first")
+_NOTABLE = ("unfinished", "failed", "profiled", "before_failure", "slow", "last", "first")
 
 
 class Row(NamedTuple):
@@ -105,4 +105,4 @@ def _detail(span: StoredSpan) -> str:
         parts.append(wording.size(int(size)))
     if on_device := known.get(names.DEVICE_DURATION.name):
         parts.append(f"{wording.duration(on_device)} on the device")
-    return ", ".join(filter(None, parts))
+    return ", ".join(filter(None, [*parts, known.get(names.UNFINISHED) and "unfinished"]))

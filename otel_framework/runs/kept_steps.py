@@ -37,7 +37,7 @@ def kept_steps(folder: Path) -> Iterator[KeptStep]:
     profiled: dict[str, list[StoredSpan]] = defaultdict(list)  # by parent
     for span in _own_spans(layout.all_profile_spans(folder)):
         profiled[span.parent].append(span)
-    for span in _own_spans(layout.segments(folder, "traces")):
+    for span in _own_spans([*layout.segments(folder, "traces"), folder / layout.UNFINISHED_FILE]):
         if not span.parent:
             yield from _step(together, profiled)
             together = []

@@ -4,7 +4,9 @@ import json
 import os
 import socket
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -12,10 +14,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from otel_framework import clock, wording
-from otel_framework.runs import layout
+from otel_framework.runs import deaths, layout, stack_dumps
 from otel_framework.runs.profile import Profile
 from otel_framework.runs.stored_metrics import parse_totals
+from otel_framework.runs.writer import replace_file
 from otel_framework.snapshot.codec import from_json
+from otel_framework.snapshot.death import Freeze
 from otel_framework.snapshot.process import FORMAT, RUNNING, Snapshot
 from otel_framework.snapshot.totals import Totals
 
@@ -57,7 +61,7 @@ def _as_of_now(snapshot: Snapshot) -> Snapshot:
     if snapshot.ending is not None:
         return snapshot
     silent = time.time() - snapshot.updated
-    alive = is_alive(snapshot) if snapshot.host == socket.gethostname() else silent < SILENT_SECONDS
+    alive = is_alive(snapshot) if deaths.has_a_pid_here(snapshot) else silent < SILENT_SECONDS
     return replace(snapshot, lost=not alive, silent_s=silent)
 
 
@@ -149,7 +153,50 @@ def read_run(folder: Path, track: Callable[[list[Path]], Iterable[Path]] = iter,
         problems.append(_missing(lacking))
     if not processes:
         raise RunError(problems[0] if problems else f"no run in {folder}")
-    return Run(folder, [each._replace(snapshot=now) for each, now in zip(processes, snapshots, strict=True)], problems)
+    processes = [each._replace(snapshot=now) for each, now in zip(processes, snapshots, strict=True)]
+    return Run(folder, _with_deaths(processes), problems)
+
+
+def _with_deaths(processes: list[Process]) -> list[Process]:
+    by_host: dict[str, list[Snapshot]] = defaultdict(list)
+    seen_at: dict[tuple[str, int], float] = defaultdict(float)
+    for each, *_ in processes:
+        by_host[each.host].append(each)
+        seen_at[each.job, each.attempt] = max(seen_at[each.job, each.attempt], each.updated)
+
+    def explained(process: Process) -> Process:
+        own, folder = process.snapshot, process.folder
+        if own.ending is not None or folder is None:
+            return process
+        if own.lost:
+            own = replace(own, death=deaths.death_of(own, folder, by_host[own.host], seen_at[own.job, own.attempt]))
+        return process._replace(snapshot=replace(own, freeze=deaths.freeze_of(own, folder)))
+
+    return list(map(explained, processes))
+
+
+def with_frozen_stacks(run: Run) -> Run:
+    """Ask the processes on this machine that have fallen silent for their stacks, and store those for other readers."""
+
+    def is_frozen(own: Snapshot) -> bool:
+        overdue = own.hang_seconds is not None and own.silent_s > own.hang_seconds + deaths.LAG_SECONDS
+        is_known = own.freeze is not None and own.freeze.seconds > own.silent_s / 2
+        return overdue and not is_known and own.status == RUNNING and deaths.has_a_pid_here(own)
+
+    def asked(process: Process) -> Process:
+        own = process.snapshot
+        if not is_frozen(own) or not (dump := stack_dumps.ask(own.pid)):
+            return process
+        with suppress(OSError):
+            if process.folder is not None:
+                replace_file(process.folder / layout.FREEZE_FILE, dump.encode())
+        freeze = Freeze(own.silent_s, stack_dumps.parse(dump).get(own.thread or 0))
+        return process._replace(snapshot=replace(own, freeze=freeze))
+
+    if not any(is_frozen(each.snapshot) for each in run.processes):
+        return run
+    with ThreadPoolExecutor(16) as pool:
+        return run._replace(processes=list(pool.map(asked, run.processes)))
 
 
 def _by_one_clock(snapshots: list[Snapshot]) -> Iterable[Snapshot]:
@@ -175,7 +222,7 @@ def recheck_silent(run: Run) -> Run:
 
     def doubtful(process: Process) -> bool:
         snapshot = process.snapshot
-        return snapshot.lost and snapshot.host != socket.gethostname() and snapshot.silent_s < LARGEST_SKEW_SECONDS
+        return snapshot.lost and not deaths.has_a_pid_here(snapshot) and snapshot.silent_s < LARGEST_SKEW_SECONDS
 
     def checked(process: Process) -> Process:
         if process.folder is not None and doubtful(process):

@@ -33,6 +33,7 @@ def files(run: Run, signal: str) -> list[Path]:
         found += layout.segments(process.folder, signal)
         if signal == TRACES:
             found += layout.all_profile_spans(process.folder)
+            found += process.folder.glob(layout.UNFINISHED_FILE)
         if signal == LOGS:
             found += process.folder.glob(layout.EVENTS_FILE)
         if signal == METRICS and not _history_is_complete(process.folder):

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -67,7 +68,7 @@ class ProcessFolder:
         self.path = path
         self.failing = False
         self._limit_bytes, self._drop = limit_bytes, drop
-        self._events_bytes = 0
+        self._events_bytes, self._made_the_top = 0, False
         self._segments = {signal: deque([_Segment(0)]) for signal in SHARES}
 
     def append(self, signal: str, line: bytes, items: int) -> None:
@@ -99,6 +100,21 @@ class ProcessFolder:
 
     def replace_latest_metrics(self, lines: list[bytes]) -> bool:
         return self._replace(layout.LATEST_METRICS_FILE, b"".join(lines))
+
+    def replace_unfinished(self, lines: list[bytes]) -> None:
+        if lines:
+            self._replace(layout.UNFINISHED_FILE, b"".join(lines))
+            return
+        with self._disk():
+            (self.path / layout.UNFINISHED_FILE).unlink(missing_ok=True)
+
+    def delete(self) -> None:
+        """With the folders above it, if nothing else is in them."""
+        shutil.rmtree(self.path, ignore_errors=True)
+        with suppress(OSError):
+            self.path.parent.rmdir()
+            if self._made_the_top:
+                self.path.parents[1].rmdir()
 
     def replace_snapshot(self, snapshot: Snapshot) -> None:
         if (run := layout.folder_name(snapshot.run_id)) != self.path.parent.name:
@@ -149,6 +165,7 @@ class ProcessFolder:
 
     def _create(self) -> Path:
         if not self.path.exists():  # also if someone has deleted it to clear a disk
+            self._made_the_top |= not self.path.parents[1].exists()
             self.path.mkdir(parents=True, exist_ok=True)
         return self.path
 

@@ -36,7 +36,7 @@ class TimedReader:
         self._lateness += (time / 1e9 - moment - self._lateness) / LATENESS_PARTS
         switches = _switches_of_other_threads() - switches
         often = switches > LEAST_SWITCHES + COMPETING_SWITCHES * (time / 1e9 - began)
-        self._competing = self._competing + 1 if often and len({*capture.thread_ids()} - our_thread_ids) > 1 else 0
+        self._competing = self._competing + 1 if often and len({*capture.thread_ids()} - {*our_thread_ids}) > 1 else 0
         self._gentle = GENTLE_SAMPLES if self._competing >= COMPETING_SAMPLES else max(0, self._gentle - 1)
         self.lost = switches * SWITCH_SECONDS if self._gentle and self._competing else 0
         return time, stacks

@@ -1,16 +1,19 @@
 """The snapshot of one process."""
 
 from collections.abc import Mapping
-from enum import Enum
 
 from msgspec import Struct, field
 
 from otel_framework.failure import Failure
 from otel_framework.position import Position
+from otel_framework.snapshot.collectives import ProcessGroup
+from otel_framework.snapshot.death import Death, Freeze, OomKills
 from otel_framework.snapshot.instrumentation import ApiTotals, ControlAddress, ExportStatus, FrameworkStatus
 from otel_framework.snapshot.memory import Memory
 from otel_framework.snapshot.resources import Resources
+from otel_framework.snapshot.run_time import RunTime
 from otel_framework.snapshot.samples import StackProfile
+from otel_framework.snapshot.stage import Stage
 from otel_framework.snapshot.steps import ExplainedSteps, SlowStep, Stall, StepTimes
 from otel_framework.snapshot.totals import Stats, Totals
 
@@ -18,16 +21,7 @@ FORMAT = 1
 RUNNING, FINISHED, FAILED, INTERRUPTED, EXITED, LOST = "running", "finished", "failed", "interrupted", "exited", "lost"
 # A worker is forked, or started by `multiprocessing`. A daemon is a worker that its parent may kill, as a Pool does.
 PROGRAM, WORKER, DAEMON = "program", "worker", "daemon"
-READER_FIELDS = ("lost", "silent_s")
-
-
-class Stage(Enum):
-    """How far a process is through its life. `distro.lifecycle` says when it moves from one to the next."""
-
-    STARTING = "starting"
-    STEPPING = "stepping"
-    AFTER_LAST_STEP = "after_last_step"
-    ENDED = "ended"
+READER_FIELDS = ("lost", "silent_s", "death", "freeze")
 
 
 class Ending(Struct, frozen=True):
@@ -54,6 +48,9 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     started_as: str = PROGRAM
     data_parallel: int | None = None  # how many different batches the ranks work on in one step
     runs_steps: bool = False  # False for a loader worker or a launcher, which is no rank
+    may_train: bool = False  # it was watched from its start, as a process that is expected to run steps
+    spawn_index: int | None = None  # its number among the ranks that its parent started, before it knows its rank
+    restarts: int | None = None  # the part of `attempt` that its launcher has counted
     may_restart: bool = False
     imported: str | None = None  # the file that it was made from
 
@@ -62,13 +59,19 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     updated: float
     boot_id: str | None = None
     booted: float | None = None  # by the same setting of the clock as the other times
+    pid_namespace: int | None = None
+    thread: int | None = None  # Python's id of the thread that is watched
     stage: Stage | None = None
     position: Position | None = None
     stall: Stall | None = field(default=None, name="standstill")
+    process_groups: tuple[ProcessGroup, ...] = ()  # read only in a long stall, and after a failure
     ending: Ending | None = None
+    notes_signals: bool = False  # SIGTERM and a native crash would each leave a note, since the job handles neither
+    oom_kills: OomKills | None = None
 
     # What it has measured
     totals: Totals = Totals()
+    run_time: RunTime | None = None
     step_times: StepTimes | None = field(default=None, name="course")
     slow_steps: tuple[SlowStep, ...] = ()  # the worst of those that nothing explains
     explained: tuple[ExplainedSteps, ...] = ()
@@ -94,6 +97,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     # Only a reader can know these. It fills them in, so that a detector needs no clock. They are not stored.
     lost: bool = False  # the process is gone, and left no ending
     silent_s: float = 0.0  # since `updated`
+    death: Death | None = None  # if it is lost
+    freeze: Freeze | None = None
 
     @property
     def status(self) -> str:
@@ -106,4 +111,6 @@ class Snapshot(Struct, frozen=True, kw_only=True):
 
     @property
     def last_seen(self) -> float:
-        return self.ending.time if self.ending else self.updated
+        if self.ending:
+            return self.ending.time
+        return max(self.updated + (self.freeze.seconds if self.freeze else 0), (self.death and self.death.time) or 0)

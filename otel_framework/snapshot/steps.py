@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from otel_framework.snapshot.stage import Stage
+
 WARM_UP, REGULAR, PROFILING = "warm-up", "regular work", "profiling"  # some of the causes that explain a slow step
 
 
@@ -12,6 +14,7 @@ class SlowStep(Struct, frozen=True):
     usual_s: float  # 0 during warm-up
     phase: str  # the one that grew the most
     stack: str | None
+    between: bool = False  # the delay came after a marked step, and so is in no step's time
 
     @property
     def excess_s(self) -> float:
@@ -29,15 +32,26 @@ class ExplainedSteps(Struct, frozen=True):
     stack: str | None = None  # of the latest
 
 
+class WorkerStack(Struct, frozen=True):
+    """A loader's worker process that is in the middle of loading."""
+
+    pid: int
+    stack: str
+
+
 class Stall(Struct, frozen=True):
-    """A step that is overdue."""
+    """A step that is overdue, or a long time outside the training loop."""
 
     hung: bool
-    seconds: float  # since a phase last began or ended
+    seconds: float  # since a phase last began or ended or, in a hang, since the last activity
     kind: str
     number: int
     phase: str
     stack: str | None
+    stage: Stage | None = None  # before the first step, or after the loop has been left; None inside the loop
+    activity: str | None = None  # outside the loop: what shows that it is busy, to follow "It is"
+    operation: str | None = None  # of the collective that it is in
+    workers: tuple[WorkerStack, ...] = ()
 
 
 class StepTimes(Struct, frozen=True):

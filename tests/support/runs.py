@@ -16,8 +16,10 @@ from otel_framework.pipeline.metrics import step_metrics
 from otel_framework.pipeline.spans import SpanBuilder
 from otel_framework.recording.step import StepDraft
 from otel_framework.runs.writer import ProcessFolder
+from otel_framework.snapshot.collectives import IssuedCollective, ProcessGroup
 from otel_framework.snapshot.memory import HostMemory, Memory
 from otel_framework.snapshot.process import Ending, Snapshot
+from otel_framework.snapshot.steps import Stall
 from support.samples import MadeUpSampler, as_work
 
 USUAL = {"data": 0.002, "forward": 0.03, "backward": 0.06, "collective": 0.004, "optimizer": 0.01}
@@ -118,3 +120,19 @@ def told(summary):
 
 def vanished(seconds_ago=60):
     return {"ending": None, "updated": time.time() - seconds_ago, "memory": Memory(host=HostMemory(2**33))}
+
+
+def stack_in(function, line=1):
+    return f'File "/job/train.py", line 90, in main\nFile "/job/train.py", line {line}, in {function}'
+
+
+def waiting_in(operation, sequence=50, phase="collective", tensors=None, group="0", ranks=None, done=False):
+    """A running rank that has hung, after it issued that collective."""
+    before = [IssuedCollective(number, "all_reduce", True) for number in range(sequence - 3, sequence)]
+    issued = (*before, IssuedCollective(sequence, operation, done, tensors, stack_in(f"call_{operation}")))
+    return {
+        "ending": None,
+        "updated": time.time() + 3600,  # so that it is still running, however long the test takes
+        "stall": Stall(True, 200, "train", 20, phase, stack_in("wait")),
+        "process_groups": (ProcessGroup(group, "default_pg" if group == "0" else "mesh", ranks, issued),),
+    }

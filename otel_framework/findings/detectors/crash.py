@@ -1,18 +1,52 @@
-"""A rank that died, and which rank began it."""
+"""A rank that died, of what, and which rank began it."""
 
+import re
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from otel_framework import wording
-from otel_framework.findings.detectors import hang
+from otel_framework.failure import Failure
+from otel_framework.findings.detectors import collective_mismatch, hang
 from otel_framework.findings.finding import Detector, Finding, at_once, subject
+from otel_framework.findings.mismatch import find_mismatch
+from otel_framework.findings.stalls import stall_of, stalled_ranks
 from otel_framework.findings.stopped_ranks import SNAPSHOT_LAG_SECONDS, Cause, cause_of, stopped_ranks
 from otel_framework.names import TRAIN
+from otel_framework.position import Position
+from otel_framework.snapshot.death import KILLED, MACHINE_LOST, NATIVE_CRASH, OUT_OF_MEMORY, TERMINATED, UNKNOWN, Death
 from otel_framework.snapshot.memory import Memory
 from otel_framework.snapshot.process import LOST, PROGRAM, Snapshot
+from otel_framework.snapshot.stage import Stage
 
 KIND = "crash"
 OUT_OF_MEMORY_ADVICE = "Use smaller batches with accumulation, activation checkpointing or a narrower dtype."
-VANISHED_ADVICE = "If nobody stopped the job, look for the out-of-memory killer (dmesg), a time limit or a pre-emption."
+SIZES_ADVICE = " It was in a collective, and gloo aborts when the ranks pass tensors of different sizes."
+DEATHS = {
+    TERMINATED: (
+        "was ended by SIGTERM",
+        "A scheduler sends SIGTERM for a pre-emption or a time limit, and so do `kill` and a launcher that is stopped. "
+        "To lose less work, save a checkpoint in a handler of that signal.",
+    ),
+    NATIVE_CRASH: (
+        "crashed in native code",
+        "Look at the library that the last line of the stack calls, and at the end of the job's stderr.",
+    ),
+    OUT_OF_MEMORY: (
+        "was ended by the out-of-memory killer",
+        "Give the job more host memory, or use fewer loader workers, less prefetching or smaller caches.",
+    ),
+    KILLED: (
+        "was killed without warning",
+        "Look in the scheduler's log for a time limit, a pre-emption or a `kill -9`.",
+    ),
+    MACHINE_LOST: ("vanished with its machine", "Look for a pre-emption, a restart or a fault of that machine."),
+    UNKNOWN: (
+        "vanished",
+        "It was killed, or its machine went away or lost the folder. Run `otel-framework summary` on that machine.",
+    ),
+}
+_WORKER_DIED = re.compile(r"worker \(pid|workers? exit(ed)? unexpectedly", re.I)
 
 
 def find(ranks: Sequence[Snapshot]) -> list[Finding]:
@@ -20,42 +54,93 @@ def find(ranks: Sequence[Snapshot]) -> list[Finding]:
         return []
     first, *others = stopped
     # Where a hung job was killed or timed out, the hang is the finding.
-    is_hang = hang.KIND not in first.ignored and hang.stall_of(first) and hang.find(ranks)
-    if is_hang and cause_of(first) is not Cause.OWN_ERROR:
+    is_hang = hang.KIND not in first.ignored and stall_of(first) and stalled_ranks(ranks)
+    is_mismatch = collective_mismatch.KIND not in first.ignored and find_mismatch(ranks)
+    if (is_hang or is_mismatch) and cause_of(first) is not Cause.OWN_ERROR:
         return []
     crashes = [_crash(first, others), *(_crash(rank, []) for rank in others if cause_of(rank) is Cause.OWN_ERROR)]
     return list(filter(None, crashes))
 
 
 def _crash(rank: Snapshot, others: list[Snapshot]) -> Finding | None:
-    kind, number, phase = TRAIN, None, None
-    if at := rank.position:
-        kind, number, phase = at.kind, at.number, None if rank.ending else at.phase
-    elif rank.totals.train.steps and not rank.ending:
-        number = rank.totals.train.steps - 1
-    during = "" if number is None else f" in {kind} step {number}"
-    who, advice, stack, evidence = subject(rank), None, None, None
-    error = rank.ending and rank.ending.exception
+    error, at = rank.ending and rank.ending.exception, rank.position
+    during = f" in {at.kind} step {at.number}" if at else " before its first step" * _was_starting(rank)
+    finding = Finding(KIND, "", rank=rank.rank, step=at.number if at else None)
     if rank.ending is None:
-        evidence = {"status": LOST, "resident": rank.memory.host.resident}
-        message, advice = f"{who} vanished{during}{_holding(rank.memory)}.", VANISHED_ADVICE
-        soon = {each.rank for each in others if not each.ending and each.updated - rank.updated < SNAPSHOT_LAG_SECONDS}
-        if soon:
-            message += f" So did {wording.ranks(soon)}, too soon after to tell which was first."
-            others = [each for each in others if each.rank not in soon]
+        finding = _death(rank, rank.death or Death(UNKNOWN))
+        if together := _died_together(rank, others):
+            message = (
+                f"{finding.message} The same ended {wording.ranks(together)}, too soon after to tell which was first."
+            )
+            finding, others = replace(finding, message=message), [each for each in others if each.rank not in together]
     elif error:
-        message, stack = f"{who} died{during} of {error}", error.stack
-        advice = OUT_OF_MEMORY_ADVICE if error.out_of_memory else None
+        message = f"{subject(rank)} died{during} of {error}"
+        finding = replace(finding, message=message, stack=error.stack, advice=_advice(error, rank))
     elif rank.world_size > 1 or rank.started_as != PROGRAM:
-        message = f"{who} exited with status {rank.ending.exit_code}{during}."
+        finding = replace(finding, message=f"{subject(rank)} exited with status {rank.ending.exit_code}{during}.")
     else:
         return None
-    if others:
-        message += f"\nAlso stopped: {wording.ranks(each.rank for each in others)}."
-        raised = [(each.rank, each.ending.exception) for each in others if each.ending and each.ending.exception]
-        if raised and not error:
-            message += f" Rank {raised[0][0]} raised {raised[0][1]!s:.200}"
-    return Finding(KIND, message, advice, rank.rank, number, phase, stack, evidence)
+    if not others:
+        return finding
+    message = f"{finding.message}\nAlso stopped: {wording.ranks(each.rank for each in others)}."
+    raised = [(each.rank, each.ending.exception) for each in others if each.ending and each.ending.exception]
+    if raised and not error:
+        message += f" Rank {raised[0][0]} raised {raised[0][1]!s:.200}"
+    return replace(finding, message=message)
+
+
+def _was_starting(rank: Snapshot) -> bool:
+    return rank.may_train and not (rank.position or rank.totals.train.steps or rank.totals.eval.steps)
+
+
+def _died_together(first: Snapshot, others: list[Snapshot]) -> set[int]:
+    cause = first.death and first.death.cause
+    alike = (each for each in others if not each.ending and (each.death and each.death.cause) == cause)
+    return {each.rank for each in alike if each.last_seen - first.last_seen < SNAPSHOT_LAG_SECONDS}
+
+
+def _advice(error: Failure, rank: Snapshot) -> str | None:
+    if not _WORKER_DIED.search(error.message):
+        return OUT_OF_MEMORY_ADVICE if error.out_of_memory else None
+    if (kills := rank.oom_kills) and kills.count > kills.at_start:
+        return "The out-of-memory killer has ended a process in this cgroup. Use fewer workers, or give it more memory."
+    if "Bus error" in error.message:
+        return "A loader's worker ran out of shared memory. Make /dev/shm larger, as with Docker's --shm-size."
+    return "A loader's worker process died. Run with no workers, so that the fault shows in the job's own stack."
+
+
+def _death(rank: Snapshot, death: Death) -> Finding:
+    """The job may have made many steps since its last snapshot, so the step in that is not the one that failed."""
+    (how, advice), stall, steps = DEATHS[death.cause], rank.stall, rank.totals.train.steps
+    seen = rank.position or (Position(TRAIN, steps - 1, "") if steps else None)
+    # Runs without a stage are of the first release, which named the step of any stall.
+    stood_still = stall and (stall.stack == death.stack if death.stack else rank.stage is None)
+    at = seen if stood_still and stall and stall.stage is None else None
+    message = subject(rank) + f", on {rank.host}," * (rank.world_size > 1 or death.cause == MACHINE_LOST) + f" {how}"
+    message += f" ({death.signal})" if death.signal else ""
+    if seen is not None:
+        message += f" {'in' if at else 'in or after'} {seen.kind} step {seen.number:,}"
+    elif rank.stage is Stage.STARTING and stood_still:
+        message += " before its first step"
+    message += f"{wording.inside(death.stack)}."
+    if stall and stall.stack and not death.stack:
+        message += f" It was last seen{wording.inside(stall.stack)[1:]}."
+    if death.cause in (OUT_OF_MEMORY, KILLED, UNKNOWN) and not death.memory_ruled_out:
+        message += _holding(rank.memory)
+    if death.cause == KILLED and not death.memory_ruled_out:
+        advice += " Nothing here says whether it was the out-of-memory killer; `dmesg` on its machine does."
+    if death.cause == KILLED and not rank.notes_signals:
+        message += " It had handlers of its own for SIGTERM or native crashes, so those would look the same."
+    if death.signal == "Aborted" and any(name in (death.stack or "") for name in ("/distributed/", "_run_backward")):
+        advice += SIZES_ADVICE * (rank.world_size > 1)
+    evidence = {
+        "status": LOST,
+        "cause": death.cause,
+        "resident": rank.memory.host.resident,
+        "last_seen_step": seen.number if seen else None,
+    }
+    step, phase = (at.number, at.phase) if at else (None, None)
+    return Finding(KIND, message, advice, rank.rank, step, phase, death.stack, evidence)
 
 
 def _holding(memory: Memory) -> str:
@@ -63,13 +148,13 @@ def _holding(memory: Memory) -> str:
     if host.resident:
         limit = f" of the {wording.size(host.limit)} available" if host.limit else ""
         held.append(f"{wording.size(host.resident + (host.workers or 0))}{limit} on the host")
-    return f", holding {' and '.join(held)}" if held else ""
+    return f" It held {' and '.join(held)}." if held else ""
 
 
 DETECTOR = Detector(
     KIND,
     10,
-    "An exception ended a rank, or the rank vanished. See [Crashes](#crashes).",
+    "An exception or a signal ended a rank, or the rank vanished. See [Deaths](hangs.md#deaths).",
     find,
     is_confirmed=at_once,
     looks_for="crashes",

@@ -1,15 +1,17 @@
 """A job that has stopped making progress, and which rank the others wait for."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from otel_framework import wording
+from otel_framework.findings.detectors import collective_mismatch
 from otel_framework.findings.finding import Detector, Finding, at_once, subject
-from otel_framework.findings.rank_times import WAITS
-from otel_framework.findings.stopped_ranks import SNAPSHOT_LAG_SECONDS
-from otel_framework.names import COLLECTIVE, COMPUTE, OTHER, TRAIN
-from otel_framework.position import Position
+from otel_framework.findings.mismatch import find_mismatch
+from otel_framework.findings.stalls import is_frozen, stalled_ranks, waits_for_ranks
+from otel_framework.names import COMPUTE, DATA, OTHER, RENDEZVOUS, STARTUP
 from otel_framework.settings import LARGEST
 from otel_framework.snapshot.process import RUNNING, Snapshot
+from otel_framework.snapshot.stage import Stage
 from otel_framework.snapshot.steps import Stall
 
 KIND = "hang"
@@ -17,51 +19,77 @@ STUCK_ADVICE = "Look at what the last line of the stack waits for, and give that
 ALL_WAIT_ADVICE = (
     "Every rank is waiting. Check that all ranks make the same collective calls, then check the network and the GPUs."
 )
-
-
-def stall_of(rank: Snapshot) -> Stall | None:
-    """A process that is stopped, or whose native code holds the GIL, cannot report its own hang. It falls silent."""
-    if rank.hang_seconds and rank.silent_s > rank.hang_seconds + SNAPSHOT_LAG_SECONDS and rank.status == RUNNING:
-        at = rank.position or Position(TRAIN, max(0, rank.totals.train.steps - 1), OTHER)
-        return Stall(True, rank.silent_s, at.kind, at.number, OTHER, None)
-    return rank.stall
+RENDEZVOUS_ADVICE = "Check that all ranks have the same address, port and world size, and can reach that address."
+GIL_ADVICE = "Look at the native call on the last line of the stack. No other Python thread can run until it returns."
 
 
 def find(ranks: Sequence[Snapshot]) -> list[Finding]:
-    stalled = [(stall, rank) for rank in ranks if (stall := stall_of(rank))]
-    hung_in = [stall.phase for stall, _ in stalled if stall.hung]
-    in_a_wait = {rank.rank for stall, rank in stalled if stall.phase in WAITS}
-    one_works = any(rank.status == RUNNING and rank.rank not in in_a_wait for rank in ranks)
-    # Ranks may wait long for one that is busy, as when it evaluates alone.
-    if not hung_in or (one_works and all(phase in WAITS for phase in hung_in)):
+    if not (stalled := stalled_ranks(ranks)):
         return []
-    stalled.sort(key=lambda pair: (pair[0].phase == COLLECTIVE, pair[0].phase == COMPUTE, pair[0].number))
-    waiting = [rank.rank for stall, rank in stalled if stall.phase == COLLECTIVE]
-    late = [rank.rank for stall, rank in stalled if stall.phase != COLLECTIVE]
-    awaited = late or set(range(ranks[0].world_size)).difference(waiting)
-    waiters = wording.ranks(waiting) if waiting else ""
+    if collective_mismatch.KIND not in ranks[0].ignored and find_mismatch(ranks):
+        return []
+    waiting = {rank.rank for stall, rank in stalled if waits_for_ranks(stall, rank)}
+    alike = Counter(stall.stack for stall, _ in stalled)
+
+    def order(pair: tuple[Stall, Snapshot]) -> tuple[int, ...]:
+        stall, rank = pair
+        return rank.rank in waiting, stall.phase == COMPUTE, alike[stall.stack], stall.number
+
+    late = {rank.rank for _, rank in stalled} - waiting
+    awaited = late or set(range(ranks[0].world_size)) - waiting
     # With one rank's snapshot alone, as inside a job, nothing says which of the others is late.
-    laggards = "" if not awaited else wording.ranks(awaited) if ranks[1:] else "other ranks"
-    return [_hang(stall, rank, waiters, laggards) for stall, rank in stalled]
+    laggards = "" if not awaited else wording.ranks(awaited) + _fate(awaited, ranks) if ranks[1:] else "other ranks"
+    joining = any(stall.phase == RENDEZVOUS for stall, _ in stalled)
+    waiters = f"{'rendezvous' if joining else 'collective'} that {wording.ranks(waiting)} entered" if waiting else ""
+    return [_hang(stall, rank, waiters, laggards) for stall, rank in sorted(stalled, key=order)]
+
+
+def _fate(awaited: set[int], ranks: Sequence[Snapshot]) -> str:
+    known = [rank for rank in ranks if rank.rank in awaited]
+    if not known:
+        return ", of which this folder has no record"
+    return ", which had ended" if len(known) == len(awaited) and all(rank.status != RUNNING for rank in known) else ""
 
 
 def _hang(stall: Stall, rank: Snapshot, waiters: str, laggards: str) -> Finding:
-    who = subject(rank) + f", on {rank.host}," * (rank.world_size > 1)
+    who, frozen = subject(rank) + f", on {rank.host}," * (rank.world_size > 1), is_frozen(rank)
     message = (
         f"{who} {'has' if rank.status == RUNNING else 'had'} made no progress for {wording.duration(stall.seconds)}, "
-        f"in {stall.kind} step {stall.number:,}, {wording.in_phase(stall.phase)}{wording.inside(stall.stack)}."
+        f"{_where(stall, frozen)}{wording.inside(stall.stack)}."
     )
     advice: str | None = STUCK_ADVICE
+    stack, evidence = stall.stack, dict[str, str | float | None](seconds=stall.seconds)
     if stall.stack is None:
         message += " Its Python threads are not running: the process is stopped, or native code holds the GIL."
-        advice = f"Run `py-spy dump --native --pid {rank.pid}` to see where it is."
-    if stall.phase != COLLECTIVE:
-        message += f" It has not reached the collective that {waiters} entered." if waiters else ""
+        advice = f"Run `otel-framework summary` or `py-spy dump --native --pid {rank.pid}` on {rank.host}."
+        advice = advice if rank.status == RUNNING else None
+    elif frozen:
+        message, advice = f"{message} Its Python threads are not running, so native code holds the GIL.", GIL_ADVICE
+    elif stall.workers:
+        places = Counter(worker.stack for worker in stall.workers)
+        worker = min(stall.workers, key=lambda each: places[each.stack])
+        message += f" It waits for loader worker {worker.pid}, which is stuck{wording.inside(worker.stack)[1:]}."
+        if others := len(stall.workers) - 1:
+            message += f" {wording.count(others, 'other worker')} also had not finished a batch."
+        stack, evidence = worker.stack, evidence | {"worker": worker.pid, "waiting_stack": stall.stack}
+    if not waits_for_ranks(stall, rank):
+        message += f" It has not reached the {waiters}." if waiters else ""
     elif laggards:
         message, advice = f"{message} It waits for {laggards}.", None
     else:
-        advice = ALL_WAIT_ADVICE
-    return Finding(KIND, message, advice, rank.rank, stall.number, stall.phase, stall.stack, {"seconds": stall.seconds})
+        advice = RENDEZVOUS_ADVICE if stall.phase == RENDEZVOUS else ALL_WAIT_ADVICE
+    step = None if frozen or stall.stage is Stage.STARTING else stall.number
+    return Finding(KIND, message, advice, rank.rank, step, None if frozen else stall.phase, stack, evidence)
+
+
+def _where(stall: Stall, frozen: bool) -> str:
+    step, phase = f"{stall.kind} step {stall.number:,}", f", {wording.in_phase(stall.phase)}"
+    if stall.stage is Stage.STARTING:
+        stages = {STARTUP: "", DATA: ", waiting for its first batch", RENDEZVOUS: ", in the rendezvous"}
+        return "before its first step" + stages.get(stall.phase, phase)
+    if frozen:
+        return f"in or after {step}"
+    return f"after {step}{phase * (stall.phase != OTHER)}" if stall.stage else f"in {step}{phase}"
 
 
 def why_unchecked(ranks: Sequence[Snapshot]) -> str | None:
@@ -69,13 +97,13 @@ def why_unchecked(ranks: Sequence[Snapshot]) -> str | None:
         return "a profile does not say how its job ended"
     if all((rank.hang_seconds or 0) >= LARGEST for rank in ranks):
         return "OTEL_FRAMEWORK_HANG_SECONDS sets no limit"
-    return None if any(rank.runs_steps for rank in ranks) else "no step began"
+    return None if any(rank.runs_steps or rank.may_train for rank in ranks) else "no step began"
 
 
 DETECTOR = Detector(
     KIND,
     20,
-    "No phase has begun or ended for `OTEL_FRAMEWORK_HANG_SECONDS`. See [Hangs](#hangs).",
+    "No phase has begun or ended for `OTEL_FRAMEWORK_HANG_SECONDS`. See [Hangs](hangs.md#hangs).",
     find,
     is_confirmed=at_once,
     looks_for="hangs",

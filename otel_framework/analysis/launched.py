@@ -1,0 +1,61 @@
+"""What only a rank's relatives can tell: its number before it knows that, and that its launcher ended it on purpose."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from otel_framework.findings.stalls import stall_of
+from otel_framework.snapshot.death import KILLED, TERMINATED, UNKNOWN
+from otel_framework.snapshot.process import FAILED, FINISHED, PROGRAM, Ending, Snapshot
+from otel_framework.snapshot.stage import Stage
+
+
+def with_ranks(everyone: Sequence[Snapshot]) -> list[Snapshot]:
+    """A spawned process learns its rank at the rendezvous. Until then, a sibling that has got there shows it."""
+    placed = {_parent(each): each for each in everyone if each.spawn_index is not None and each.world_size > 1}
+
+    def ranked(own: Snapshot) -> Snapshot:
+        sibling = placed.get(_parent(own)) if own.world_size == 1 and not own.runs_steps else None
+        if sibling is None or own.spawn_index is None or sibling.spawn_index is None:
+            return own
+        rank = sibling.rank - sibling.spawn_index + own.spawn_index
+        return replace(own, rank=rank, world_size=sibling.world_size, job=sibling.job)
+
+    return list(map(ranked, everyone))
+
+
+def _parent(process: Snapshot) -> tuple[str, int | None]:
+    return process.host, process.parent
+
+
+def with_launchers_ends(everyone: Sequence[Snapshot]) -> list[Snapshot]:
+    """A rank has finished if its launcher has, and it was among the launcher's last ranks and showed no trouble."""
+    launchers = {each.lineage[-1]: each for each in everyone if each.lineage and not each.runs_steps}
+    latest_start: dict[str, float] = defaultdict(float)
+    for each in everyone:
+        for ancestor in each.lineage[:-1] if each.runs_steps else ():
+            latest_start[ancestor] = max(latest_start[ancestor], each.started)
+    troubled = {(each.job, each.attempt) for each in everyone if _is_troubled(each)}
+
+    def ended(own: Snapshot) -> Snapshot:
+        is_done = Stage.AFTER_LAST_STEP in (own.stage, own.stall and own.stall.stage) and own.started_as == PROGRAM
+        if not (own.lost and own.totals.train.steps and (own.world_size > 1 or is_done)):
+            return own
+        name = next((name for name in reversed(own.lineage[:-1]) if name in launchers), None)
+        if name is None or (own.job, own.attempt) in troubled or latest_start[name] > own.last_seen:
+            return own
+        if launchers[name].status != FINISHED or launchers[name].last_seen < own.last_seen:
+            return own
+        return replace(own, ending=Ending(FINISHED, own.last_seen), lost=False, death=None, stall=None, freeze=None)
+
+    return list(map(ended, everyone))
+
+
+def _is_troubled(rank: Snapshot) -> bool:
+    crashed = rank.death is not None and rank.death.cause not in (TERMINATED, KILLED, UNKNOWN)
+    return crashed or rank.status == FAILED or ((stall := stall_of(rank)) is not None and stall.hung)
+
+
+def was_ended_by_its_launcher(rank: Snapshot) -> bool:
+    return rank.ending is not None and rank.ending.status == FINISHED and rank.ending.exit_code is None

@@ -1,0 +1,59 @@
+"""What is read only once a process has stood still for half of the limit, or has failed: the cause may be elsewhere."""
+
+from msgspec.structs import replace
+
+from otel_framework.devices import cgroups, host
+from otel_framework.distro.adapter import Adapters
+from otel_framework.names import DATA
+from otel_framework.pipeline.watchdog import Watchdog
+from otel_framework.runs import deaths, stack_dumps
+from otel_framework.snapshot.collectives import ProcessGroup
+from otel_framework.snapshot.death import OomKills
+from otel_framework.snapshot.steps import Stall, WorkerStack
+
+WORKERS_ASKED = 64
+
+
+class StallEvidence:
+    def __init__(self, watchdog: Watchdog, adapters: Adapters) -> None:
+        self.oom_kills: OomKills | None = None
+        self._watchdog, self._adapters = watchdog, adapters
+        self._events = cgroups.memory_events()
+        self._read_for: tuple[int, bool] | None = None
+        self._groups: tuple[ProcessGroup, ...] = ()
+        self._workers: tuple[WorkerStack, ...] = ()
+        self._failed = False
+
+    def read(self) -> bool:
+        """It may block. True if there is something new on a stall."""
+        if self._events and (found := deaths.oom_kills(self._events)):
+            self.oom_kills = OomKills(
+                str(self._events), *found, self.oom_kills.at_start if self.oom_kills else found[1]
+            )
+        watchdog, stall = self._watchdog, self._watchdog.stall
+        if stall is None or stall.seconds < watchdog.hang_seconds / 2 or stall.activity:
+            return False
+        if self._read_for == (which := (watchdog.stalled_since, stall.hung)):
+            return False
+        self._groups = self._adapters.process_groups()
+        pids = host.worker_pids()[:WORKERS_ASKED] if stall.phase == DATA else []
+        self._workers, self._read_for = tuple(filter(None, map(stack_dumps.loading_worker, pids))), which
+        return True
+
+    def read_after_a_failure(self) -> None:
+        """A collective that has timed out is no longer pending, so what was read in the hang says more."""
+        if not self._is_current:
+            self._groups, self._failed = self._adapters.process_groups(), True
+
+    @property
+    def _is_current(self) -> bool:
+        return bool(self._watchdog.stall and self._read_for and self._read_for[0] == self._watchdog.stalled_since)
+
+    @property
+    def stall(self) -> Stall | None:
+        stall = self._watchdog.stall
+        return replace(stall, workers=self._workers) if stall and self._is_current else stall
+
+    @property
+    def process_groups(self) -> tuple[ProcessGroup, ...]:
+        return self._groups if self._failed or self._is_current else ()

@@ -1,0 +1,133 @@
+"""Watches one process for a hang or a death, from the moment that it imports a framework."""
+
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter_ns
+
+from otel_framework.devices.host import Host
+from otel_framework.distro import attempts
+from otel_framework.distro.context import Context
+from otel_framework.distro.early_record import EarlyRecord, is_interactive, runs_the_users_program
+from otel_framework.distro.stall_evidence import StallEvidence
+from otel_framework.failure import Failure
+from otel_framework.pipeline.aggregator import StepAggregator
+from otel_framework.pipeline.disk_queue import DiskQueue
+from otel_framework.pipeline.identity import Identity
+from otel_framework.pipeline.kept_steps import KeptStep
+from otel_framework.pipeline.run_time import first_batch_ns
+from otel_framework.pipeline.signal_log import signal_log
+from otel_framework.pipeline.stack_responder import StackResponder
+from otel_framework.pipeline.watchdog import Watchdog
+from otel_framework.recording.recorder import Recorder
+from otel_framework.recording.step import OutsideSteps
+from otel_framework.runs import layout
+from otel_framework.runs.writer import ProcessFolder
+from otel_framework.snapshot.memory import HostMemory, Memory
+from otel_framework.snapshot.process import PROGRAM, Snapshot
+from otel_framework.snapshot.stage import Stage
+from otel_framework.snapshot.steps import Stall
+
+
+class Watch:
+    def __init__(
+        self,
+        context: Context,
+        recorder: Recorder,
+        aggregator: StepAggregator,
+        on_hang: Callable[[], None],
+        early_snapshot: Callable[[], tuple[Snapshot, DiskQueue]],
+    ) -> None:
+        """`on_hang` is called as a hang begins or ends."""
+        self.watchdog = Watchdog(recorder, aggregator, context.settings.hang_seconds, on_hang)
+        self.evidence = StallEvidence(self.watchdog, context.adapters)
+        self.early = EarlyRecord(early_snapshot, self.turn_out_a_launcher)
+        self.responder = StackResponder()
+        self.disk: DiskQueue | None = None
+        self.may_train = self.is_launcher = False
+        self._context, self._recorder, self._aggregator = context, recorder, aggregator
+        self._has_traced_startup = False
+
+    # Starting
+
+    def after_an_import(self, *, is_root: bool) -> None:
+        identifier = self._context.identifier
+        is_a_program = is_root or (identifier.started_as() == PROGRAM and runs_the_users_program())
+        if identifier.was_given_a_rank:
+            self.expect_a_rank()
+        elif is_a_program and not is_interactive():
+            self._watch_startup()
+
+    def expect_a_rank(self) -> None:
+        was_watched, self.early.is_rank = self.may_train, True
+        self._watch_startup()
+        if was_watched:
+            self.early.hurry()
+
+    def _watch_startup(self) -> None:
+        if not self.is_launcher:
+            self.may_train = self.watchdog.watches_startup = True
+            self.start()
+            self.early.start()
+
+    def turn_out_a_launcher(self) -> None:
+        """It waits for its children, which speak for themselves."""
+        if not self._recorder.runs_steps:
+            self.is_launcher, self.may_train, self.watchdog.watches_startup = True, False, False
+            self.early.withdraw()
+
+    def start(self) -> None:
+        signal_log.install()
+        self.responder.start()
+        self.watchdog.start(also=self._check_the_signal_log)
+
+    def _check_the_signal_log(self) -> None:
+        signal_log.check()
+        if self.disk is not None and self.disk.has_stalled:  # a write to it would hold up a SIGTERM
+            signal_log.write_to(None)
+
+    def open_folder(self, identity: Identity, pid: int, instance: str) -> DiskQueue:
+        if self.disk is None:
+            settings, drop, folder = self._context.settings, self._aggregator.drop, None
+            if (runs := self._context.runs) is not None:
+                name = f"{socket.gethostname()}-{pid}-{instance[:4]}{attempts.folder_suffix(identity.attempt)}"
+                path = runs / layout.folder_name(identity.run_id) / layout.folder_name(name)
+                folder = ProcessFolder(path, settings.folder_mib * 2**20, drop)
+            self.disk = DiskQueue(folder, drop)
+            self.disk.on_snapshot = self._keep_the_signal_log
+        return self.disk
+
+    def _keep_the_signal_log(self, folder: Path, snapshot: Snapshot) -> None:
+        if snapshot.ending is not None:
+            signal_log.close()
+        elif snapshot.runs_steps or snapshot.may_train:
+            signal_log.write_to(folder / layout.SIGNALS_FILE)
+
+    # For the snapshot, and the traces
+
+    @property
+    def notes_signals(self) -> bool:
+        return signal_log.is_complete
+
+    @staticmethod
+    def early_memory() -> Memory:
+        return Memory(host=HostMemory(Host().resident()))
+
+    def trace_startup(self, *, failure: Failure | None = None) -> None:
+        """Once the first step is over, or if the process fails before that."""
+        startup, first = self._recorder.startup, self._aggregator.time_account.first_step
+        if self._has_traced_startup or startup.imported is None or not (first or (failure and self.may_train)):
+            return
+        self._has_traced_startup = True
+        if first is None:
+            self._aggregator.kept.outside_steps(startup.spans(perf_counter_ns(), failure=failure), (), 0)
+        elif self.may_train:
+            self._aggregator.kept.outside_steps(startup.spans(first.start + first_batch_ns(first), first.start), (), 0)
+
+    def open_trace(self, stall: Stall) -> KeptStep | OutsideSteps | None:
+        if self._context.settings.steps == "none" or stall.stage is Stage.AFTER_LAST_STEP:
+            return None
+        if stall.stage is Stage.STARTING:
+            return OutsideSteps(self._recorder.startup.spans(perf_counter_ns()), ()) if self.may_train else None
+        step = self._recorder.open_step(perf_counter_ns())
+        return step and KeptStep(step, "unfinished", stall.stack)

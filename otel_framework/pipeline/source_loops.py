@@ -1,0 +1,60 @@
+"""Finds the loops of a function in its bytecode, since the source may be on a disk that has stalled."""
+
+import dis
+import sys
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import takewhile
+from types import CodeType
+from typing import NamedTuple
+
+Line = tuple[CodeType, int]
+_JUMPS = frozenset(dis.hasjabs + dis.hasjrel)
+_WAITS = ("sleep", "wait", "sched_yield", "get_nowait")
+
+
+class _Loop(NamedTuple):
+    lines: range
+    is_for: bool
+
+
+class _Outline(NamedTuple):
+    loops: list[_Loop]  # the shortest first
+    working: frozenset[int]  # the lines that call something, and neither test its result nor sleep
+
+
+def share_a_loop(one: Iterable[Line], other: Iterable[Line]) -> bool:
+    """Whether two stacks pass through the body of one loop."""
+    lines = {id(code): line for code, line in other}
+    both = ((code, line, lines[id(code)]) for code, line in one if id(code) in lines)
+    return any(a in loop.lines and b in loop.lines for code, a, b in both for loop in _outline(code).loops)
+
+
+def spins(stack: Iterable[Line]) -> bool:
+    """Whether the innermost loop is a `while`, and is at its test, at a sleep or at a line that calls nothing."""
+    for code, line in stack:
+        outline = _outline(code)
+        if loop := next((each for each in outline.loops if line in each.lines), None):
+            return not loop.is_for and line not in outline.working
+    return False
+
+
+@lru_cache(maxsize=256)
+def _outline(code: CodeType) -> _Outline:
+    line_at = {offset: line for start, end, line in code.co_lines() for offset in range(start, end, 2) if line}
+    # From Python 3.12, exception handlers come last, and their jumps back are no loops.
+    last = "PUSH_EXC_INFO" if sys.version_info >= (3, 12) else None
+    instructions = list(takewhile(lambda each: each.opname != last, dis.get_instructions(code)))
+    loops = []
+    calling, waiting = set[int](), set[int]()
+    for each in instructions:
+        line = line_at.get(each.offset, 0)
+        if each.opcode in _JUMPS and each.argval <= each.offset and "NO_INTERRUPT" not in each.opname:
+            lines = [line_at[offset] for offset in range(each.argval, each.offset + 1, 2) if offset in line_at] or [0]
+            heads = (dis.opname[unit] for unit in code.co_code[each.argval :: 2] if unit != dis.EXTENDED_ARG)
+            loops.append(_Loop(range(min(lines), max(lines) + 1), next(heads) == "FOR_ITER"))
+        if each.opname.startswith("CALL"):
+            calling.add(line)
+        elif each.opname.startswith("POP_JUMP") or (each.opname.startswith("LOAD") and each.argval in _WAITS):
+            waiting.add(line)
+    return _Outline(sorted(loops, key=lambda loop: len(loop.lines)), frozenset(calling - waiting))

@@ -1,0 +1,41 @@
+"""Lets another process on this machine read our stacks, even while native code holds the GIL.
+
+The signals of `runs.stack_dumps` go to one thread of ours, so they interrupt nothing of the job's.
+"""
+
+import faulthandler
+import os
+import signal
+import threading
+
+from otel_framework.descriptors import FileId, file_id, move_high
+from otel_framework.pipeline.background import start_thread
+from otel_framework.runs.stack_dumps import ASK, FORCE, MEMORY_FILE
+
+_register = faulthandler.register  # before `signal_log` wraps it
+
+
+class StackResponder:
+    def __init__(self) -> None:
+        self._thread: threading.Thread | None = None
+        self._file: tuple[int, FileId | None] | None = None
+
+    def start(self) -> None:
+        if self._thread is None and hasattr(os, "memfd_create") and signal.getsignal(FORCE) == signal.SIG_DFL:
+            self._thread = start_thread("stacks", self._run)
+
+    def forked(self) -> None:
+        if self._file is not None and file_id(self._file[0]) == self._file[1]:
+            os.close(self._file[0])
+
+    def _run(self) -> None:
+        try:
+            descriptor = move_high(os.memfd_create(f"{MEMORY_FILE}{threading.get_native_id()}"))
+        except OSError:  # no descriptor is free, or a sandbox forbids the call
+            return
+        self._file = descriptor, file_id(descriptor)
+        _register(FORCE, descriptor, all_threads=True)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [FORCE])
+        while signal.sigwait([ASK]):
+            if file_id(descriptor) == self._file[1]:
+                faulthandler.dump_traceback(descriptor, all_threads=True)

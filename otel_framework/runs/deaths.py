@@ -1,0 +1,99 @@
+"""Works out why a process is gone, from what it left in its folder and from what outlived it."""
+
+import re
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from otel_framework import clock
+from otel_framework.runs import layout, stack_dumps
+from otel_framework.snapshot import death
+from otel_framework.snapshot.death import Death, Freeze
+from otel_framework.snapshot.process import Snapshot
+
+LAG_SECONDS = 2  # by which a process's last snapshot may precede its death
+OUTLIVED_SECONDS = 5
+_FATAL = re.compile(r"^Fatal Python error: (.{1,80})", re.M)
+_CURRENT = re.compile(r"^Current thread (0x[0-9a-f]+)", re.M)
+
+
+def is_on_this_machine(snapshot: Snapshot) -> bool:
+    """Machines and containers often share a name."""
+    return snapshot.host == socket.gethostname() and snapshot.boot_id in (None, clock.boot_id())
+
+
+def has_a_pid_here(snapshot: Snapshot) -> bool:
+    return is_on_this_machine(snapshot) and snapshot.pid_namespace in (None, clock.pid_namespace())
+
+
+def oom_kills(file: Path) -> tuple[int, int] | None:
+    """The inode of a cgroup's file of events, and its count."""
+    with suppress(OSError), file.open() as opened:
+        if found := re.search(r"^oom_kill (\d+)", opened.read(4096), re.M):
+            return file.stat().st_ino, int(found[1])
+    return None
+
+
+def death_of(lost: Snapshot, folder: Path, neighbours: Sequence[Snapshot], job_seen_at: float) -> Death:
+    """`neighbours` are the run's processes on its host. `job_seen_at` is the last sign of any rank of its job."""
+    if written := _read(folder / layout.SIGNALS_FILE, lost.updated - LAG_SECONDS):
+        dump, time = written
+        threads = stack_dumps.parse(dump)
+        if fatal := _FATAL.search(dump):
+            current = int(found[1], 16) if (found := _CURRENT.search(dump)) else None
+            return Death(death.NATIVE_CRASH, time, threads.get(current or 0) or threads.get(lost.thread or 0), fatal[1])
+        return Death(death.TERMINATED, time, threads.get(0))
+    same_boot = [each for each in neighbours if each.boot_id == lost.boot_id and each is not lost]
+    if by_memory := _killed_for_memory(lost, same_boot):
+        return Death(death.OUT_OF_MEMORY)
+    outlived = any(each.updated > lost.updated + OUTLIVED_SECONDS or _ended_after(each, lost) for each in same_boot)
+    if outlived or (is_on_this_machine(lost) and lost.boot_id):
+        return Death(death.KILLED, memory_ruled_out=by_memory is False)
+    booted_since = [each.booted or 0 for each in neighbours if each.boot_id != lost.boot_id]
+    booted_since += [clock.booted()] * (lost.host == socket.gethostname() and lost.boot_id is not None)
+    together = sum(each.lost and abs(each.updated - lost.updated) < LAG_SECONDS for each in same_boot)
+    others_lived = job_seen_at > lost.updated + OUTLIVED_SECONDS
+    if any(booted > lost.updated for booted in booted_since) or (others_lived and together and lost.notes_signals):
+        return Death(death.MACHINE_LOST)
+    return Death(death.UNKNOWN)
+
+
+def _ended_after(other: Snapshot, lost: Snapshot) -> bool:
+    return other.ending is not None and other.ending.time > lost.updated + LAG_SECONDS
+
+
+def _killed_for_memory(lost: Snapshot, same_boot: Sequence[Snapshot]) -> bool | None:
+    """By the first count after its death. None if there is none."""
+    if (own := lost.oom_kills) is None:
+        return None
+    later = [
+        (each.updated, each.oom_kills.count)
+        for each in same_boot
+        if each.oom_kills and each.oom_kills.inode == own.inode and each.updated > lost.updated
+    ]
+    for updated, count in sorted(later):
+        if count > own.count or updated > lost.updated + LAG_SECONDS:
+            return count > own.count
+    is_a_cgroup = own.file.startswith("/sys/fs/cgroup/") and Path(own.file).name.startswith("memory.")
+    now = oom_kills(Path(own.file)) if is_a_cgroup and is_on_this_machine(lost) else None
+    return now[1] > own.count if now and now[0] == own.inode else None
+
+
+def freeze_of(snapshot: Snapshot, folder: Path) -> Freeze | None:
+    """The latest sign that the process was alive after its last snapshot."""
+    if (died := snapshot.death) is not None and died.cause == death.TERMINATED and died.time is not None:
+        return Freeze(max(0, died.time - snapshot.updated), died.stack)
+    if written := _read(folder / layout.FREEZE_FILE, snapshot.updated):
+        threads = stack_dumps.parse(written[0])
+        return Freeze(written[1] - snapshot.updated, threads.get(snapshot.thread or 0))
+    return None
+
+
+def _read(file: Path, since: float) -> tuple[str, float] | None:
+    """Its text and when it was written, if that was since then."""
+    with suppress(OSError):
+        if (found := file.stat()).st_size and found.st_mtime > since:
+            with file.open(errors="replace") as opened:
+                return opened.read(stack_dumps.DUMP_BYTES), found.st_mtime
+    return None
