@@ -16,7 +16,7 @@ groups:
       - record: rank:ml_own_work_seconds:mean10m
         expr: |
           sum by (ml_run_id, ml_rank, host_name, instance) (
-            rank:ml_phase_seconds:increase10m{ml_phase!~"collective|compute|checkpoint|compile"}
+            rank:ml_phase_seconds:increase10m{ml_phase!~"collective|compute|checkpoint|checkpoint_load|compile"}
           ) / on (instance) group_left increase(ml_steps_total{ml_step_kind="train"}[10m])
 
       # Fires only if no rank is making steps: the others may wait a long time while one rank evaluates alone.

@@ -176,7 +176,8 @@ class Settings:
         _time_limit,
         "",
         "How long without progress counts as a hang, in seconds or as a time such as `5m`. `none` sets no limit. "
-        "The default is the longest of 120 s, ten usual steps and twice the longest step so far.",
+        "The default is the longest of 120 s, ten usual steps and twice the longest step so far, "
+        "and 10 minutes before the first step.",
     )
     ignore: frozenset[str] | None = _setting(
         "OTEL_FRAMEWORK_IGNORE",
