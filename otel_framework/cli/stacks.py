@@ -81,7 +81,7 @@ def _workers(rank: Snapshot) -> Threads:
 
 
 def _without_the_gil(rank: Snapshot) -> Threads:
-    threads = reversed(stack_dumps.parse(stack_dumps.ask(rank.pid) or "").values())
+    threads = reversed(stack_dumps.threads_of(rank.pid).values())
     return [{"name": f"thread {n}" if n else "MainThread", "stack": stack} for n, stack in enumerate(threads)]
 
 

@@ -20,7 +20,7 @@ def folder_suffix(attempt: int) -> str:
     return f".{attempt}" if attempt else ""
 
 
-def find_attempt(run: Path, launched: float, restarts: int) -> Attempt:
+def find_attempt(run: Path, launched: float, restarts: int, job: str, rank: int) -> Attempt:
     """`launched` is when this job's first process began, and `restarts` is its launcher's count."""
     numbers: dict[str, int] = {}
     with suppress(OSError):
@@ -34,7 +34,9 @@ def find_attempt(run: Path, launched: float, restarts: int) -> Attempt:
     if not others:
         return Attempt(restarts)
     newest = max(others, key=lambda each: (each.attempt, each.last_seen))
-    if newest.last_seen < launched:
+    # A rank that starts late may find that the few before it have already ended.
+    is_late = len(numbers) <= FOLDERS_READ and all(each.job == job and each.rank != rank for each in others)
+    if newest.last_seen < launched and not is_late:
         return Attempt(max(restarts, newest.attempt + 1), newest.last_seen)
     number = newest.attempt + max(0, restarts - (newest.restarts or 0))
     return Attempt(number, max((each.last_seen for each in others if each.attempt < number), default=None))

@@ -136,7 +136,7 @@ class Identifier:
         parent = None if launchers.spans_machines() else multiprocessing and multiprocessing.parent_process()
         return digest((launchers.launch(), parent and parent.pid))
 
-    def _find_attempt(self) -> int:
+    def _find_attempt(self, job: str, rank: int) -> int:
         """An id that was generated for this job cannot have been used before."""
         launch, restarts = launchers.launch(), launchers.restarts()
         if self.run_id != self._attempt_of:
@@ -144,7 +144,7 @@ class Identifier:
             if self._runs is not None and (restarts or self._named or (launch and self.run_id == launch.name)):
                 from otel_framework.distro.attempts import find_attempt
 
-                look = partial(find_attempt, self._runs / folder_name(self.run_id), self.launched, restarts)
+                look = partial(find_attempt, self._runs / folder_name(self.run_id), self.launched, restarts, job, rank)
                 self._attempt, self.previous_end = call_within(FOLDER_SECONDS, "attempt", look) or (restarts, None)
         return self._attempt
 
@@ -158,7 +158,8 @@ class Identifier:
         rank, world_size = place or Placement(0, 1)
         self._place = Placement(rank, world_size) if is_rank else None
         self.run_id = self._run_id(place)
-        attempt, program = self._find_attempt(), _program()
+        job = digest(instance) if world_size == 1 else self._shared_job()
+        attempt, program = self._find_attempt(job, rank), _program()
         defaults: dict[str, str | int] = {
             "service.instance.id": str(instance),
             "host.name": socket.gethostname(),
@@ -177,7 +178,6 @@ class Identifier:
         if (local_rank := 0 if world_size == 1 else launchers.local_rank()) is not None:
             ours[names.LOCAL_RANK] = local_rank
         resource = self.base.merge(Resource(defaults)).merge(self._users).merge(Resource(ours))
-        job = digest(instance) if world_size == 1 else self._shared_job()
         return Identity(self.run_id, job, attempt, rank, world_size, program, HashedResource(resource))
 
 

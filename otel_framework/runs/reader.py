@@ -185,12 +185,18 @@ def with_frozen_stacks(run: Run) -> Run:
 
     def asked(process: Process) -> Process:
         own = process.snapshot
-        if not is_frozen(own) or not (dump := stack_dumps.ask(own.pid)):
+        if not is_frozen(own) or not (answer := stack_dumps.ask(own.pid)):
             return process
+        if answer.runs_python:
+            age = wording.duration(own.silent_s)
+            run.problems.append(
+                f"Process {own.pid} runs, but has stored nothing for {age}, so its figures are that old."
+            )
+            return process._replace(snapshot=replace(own, silent_s=0))
         with suppress(OSError):
             if process.folder is not None:
-                replace_file(process.folder / layout.FREEZE_FILE, dump.encode())
-        freeze = Freeze(own.silent_s, stack_dumps.parse(dump).get(own.thread or 0))
+                replace_file(process.folder / layout.FREEZE_FILE, answer.dump.encode())
+        freeze = Freeze(own.silent_s, stack_dumps.parse(answer.dump).get(own.thread or 0))
         return process._replace(snapshot=replace(own, freeze=freeze))
 
     if not any(is_frozen(each.snapshot) for each in run.processes):

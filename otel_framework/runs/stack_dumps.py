@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from otel_framework import stacks, wording
 from otel_framework.snapshot.steps import WorkerStack
@@ -46,8 +47,13 @@ def _is_our_thread(frames: list[tuple[str, str, str]]) -> bool:
     return any(file.endswith("otel_framework/pipeline/background.py") for file, *_ in frames[-4:])
 
 
-def ask(pid: int) -> str | None:
-    """A dump of all threads. None if the process is stopped, or is none of ours.
+class Answer(NamedTuple):
+    dump: str  # of all threads
+    runs_python: bool
+
+
+def ask(pid: int) -> Answer | None:
+    """None if the process is stopped, or is none of ours.
 
     The first signal is answered by a Python thread. The second is answered without the GIL, which is safe only while
     no Python code runs, so it is sent only if the first got no answer.
@@ -60,7 +66,7 @@ def ask(pid: int) -> str | None:
                     if _is_stopped(pid) or ctypes.CDLL(None).tgkill(pid, thread, number):
                         return None
                     if answer := _answer(opened.fileno()):
-                        return answer
+                        return Answer(answer, number == ASK)
     return None
 
 
@@ -87,9 +93,13 @@ def _answer(descriptor: int) -> str:
     return dump.decode(errors="replace")
 
 
+def threads_of(pid: int) -> dict[int, str]:
+    return parse(answer.dump) if (answer := ask(pid)) else {}
+
+
 def loading_worker(pid: int) -> WorkerStack | None:
     """None if the worker is waiting for work."""
-    if not (threads := parse(ask(pid) or "")):
+    if not (threads := threads_of(pid)):
         return None
     stack = _BOOTSTRAP.sub("", list(threads.values())[-1])  # the oldest thread; before that frame come its parent's
     waits_for_work = "multiprocessing/queues.py" in stack and wording.own_frames(stack) == stack.splitlines()

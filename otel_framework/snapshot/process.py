@@ -66,7 +66,9 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     stall: Stall | None = field(default=None, name="standstill")
     process_groups: tuple[ProcessGroup, ...] = ()  # read only in a long stall, and after a failure
     ending: Ending | None = None
-    notes_signals: bool = False  # SIGTERM and a native crash would each leave a note, since the job handles neither
+    notes_signals: bool | None = (
+        None  # SIGTERM and a native crash would each leave a note, since the job handles neither
+    )
     oom_kills: OomKills | None = None
 
     # What it has measured

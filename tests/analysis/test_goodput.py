@@ -128,5 +128,13 @@ def test_a_process_divides_its_own_time():
     aggregator = aggregator_of(steps)
     began = aggregator.time_account.first_step.start - 3 * 10**9
     assert aggregator.run_time(began, 0).seconds == pytest.approx(
-        {"startup": 8, "compile": 20, "training": 16.75, "data": 5.25, "stalled": 9, "checkpoint": 0.5, "evaluation": 0.5}
+        {
+            "startup": 8,
+            "compile": 20,
+            "training": 16.75,
+            "data": 5.25,
+            "stalled": 9,
+            "checkpoint": 0.5,
+            "evaluation": 0.5,
+        }
     )

@@ -32,7 +32,9 @@ def test_a_rank_that_waits_in_another_group_never_came(judge):
 
 
 def test_a_rank_that_is_stuck_in_its_own_code_is_a_hang_though_the_others_block_elsewhere(judge):
-    late = waiting_in("all_reduce", 49, done=True) | {"stall": Stall(True, 200, "train", 20, "other", stack_in("upload"))}
+    late = waiting_in("all_reduce", 49, done=True) | {
+        "stall": Stall(True, 200, "train", 20, "other", stack_in("upload"))
+    }
     summary = judge(lockstep(3, 20), lambda rank: late if rank == 2 else waiting_in("all_reduce", phase="other"))
     assert [each[:2] for each in told(summary)] == [("hang", 2), ("hang", 0), ("hang", 1)]
     assert "It waits for rank 2." in summary.findings[1].message
@@ -62,4 +64,7 @@ def test_like_stacks_are_grouped_and_the_odd_one_comes_first(judge):
         return {"ending": None, "stall": Stall(True, 200, "train", 20 + rank % 2, "other", stack)}
 
     groups = grouped(judge(lockstep(16, 20), state).findings)
-    assert [(first.rank, others) for first, others in groups] == [(11, ""), (0, "The same is true of ranks 1-10, 12-15.")]
+    assert [(first.rank, others) for first, others in groups] == [
+        (11, ""),
+        (0, "The same is true of ranks 1-10, 12-15."),
+    ]

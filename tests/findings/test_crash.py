@@ -21,7 +21,11 @@ PEER = "[gloo/transport/tcp/pair.cc:544] Connection closed by peer"
     [
         ([vanished(61), failed(PEER, 70), failed("bad batch", 60)], "failed", "bad batch\nAlso stopped: ranks 0-1."),
         ([vanished(61), vanished(61), failed("Connection reset by peer", 60, "OSError")], "failed", "of OSError"),
-        ([failed(PEER, 61), failed(PEER, 61), vanished()], "lost", "vanished in or after train step 19. It held 8 GiB"),
+        (
+            [failed(PEER, 61), failed(PEER, 61), vanished()],
+            "lost",
+            "vanished in or after train step 19. It was killed without warning",
+        ),
         ([vanished(50), vanished(59), vanished()], "lost", "The same ended rank 1, too soon after"),
     ],
 )

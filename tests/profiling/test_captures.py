@@ -168,10 +168,12 @@ def test_stacks_of_a_stuck_job_and_of_one_that_holds_the_gil(job):
     running.stdin.write("\n")
     running.stdin.flush()
     running.stdout.readline()
+    assert "in holding_the_gil" in job.cli("stacks", PATH="").stdout
+    running.send_signal(signal.SIGSTOP)
     without = job.begin([BIN / "otel-framework", "stacks"], {"PATH": ""})
     if os.geteuid() == 0:  # or Yama may not let py-spy attach
         assert "in holding_the_gil" in job.cli("stacks", PATH=BIN).stdout
-    assert "holds the GIL" in job.finish(without, code=1).stderr
+    assert "it is stopped" in job.finish(without, code=1).stderr
     running.send_signal(signal.SIGKILL)
 
 

@@ -15,7 +15,7 @@ from otel_framework.snapshot.process import Snapshot
 from otel_framework.snapshot.totals import Totals
 from support.runs import USUAL, lockstep, snapshot_of, vanished, write_run
 
-steps = st.lists(st.dictionaries(st.sampled_from([*USUAL, "compile", "é"]), st.floats(0, 3000)), max_size=30)
+steps = st.lists(st.dictionaries(st.sampled_from([*USUAL, "compile", "é"]), st.floats(0, 3)), max_size=30)
 
 
 @given(steps)

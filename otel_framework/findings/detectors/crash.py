@@ -22,6 +22,7 @@ from otel_framework.snapshot.stage import Stage
 KIND = "crash"
 OUT_OF_MEMORY_ADVICE = "Use smaller batches with accumulation, activation checkpointing or a narrower dtype."
 SIZES_ADVICE = " It was in a collective, and gloo aborts when the ranks pass tensors of different sizes."
+HANDLERS_REMARK = " The job has its own handlers for SIGTERM or native crashes, so those would look the same."
 DEATHS = {
     TERMINATED: (
         "was ended by SIGTERM",
@@ -37,7 +38,7 @@ DEATHS = {
         "Give the job more host memory, or use fewer loader workers, less prefetching or smaller caches.",
     ),
     KILLED: (
-        "was killed without warning",
+        "vanished",
         "Look in the scheduler's log for a time limit, a pre-emption or a `kill -9`.",
     ),
     MACHINE_LOST: ("vanished with its machine", "Look for a pre-emption, a restart or a fault of that machine."),
@@ -123,14 +124,15 @@ def _death(rank: Snapshot, death: Death) -> Finding:
     elif rank.stage is Stage.STARTING and stood_still:
         message += " before its first step"
     message += f"{wording.inside(death.stack)}."
+    if death.cause == KILLED:
+        message += " It was killed without warning, as by SIGKILL."
+        message += HANDLERS_REMARK * (rank.notes_signals is False)
     if stall and stall.stack and not death.stack:
         message += f" It was last seen{wording.inside(stall.stack)[1:]}."
     if death.cause in (OUT_OF_MEMORY, KILLED, UNKNOWN) and not death.memory_ruled_out:
         message += _holding(rank.memory)
     if death.cause == KILLED and not death.memory_ruled_out:
         advice += " Nothing here says whether it was the out-of-memory killer; `dmesg` on its machine does."
-    if death.cause == KILLED and not rank.notes_signals:
-        message += " It had handlers of its own for SIGTERM or native crashes, so those would look the same."
     if death.signal == "Aborted" and any(name in (death.stack or "") for name in ("/distributed/", "_run_backward")):
         advice += SIZES_ADVICE * (rank.world_size > 1)
     evidence = {

@@ -64,7 +64,10 @@ def _hang(stall: Stall, rank: Snapshot, waiters: str, laggards: str) -> Finding:
         advice = f"Run `otel-framework summary` or `py-spy dump --native --pid {rank.pid}` on {rank.host}."
         advice = advice if rank.status == RUNNING else None
     elif frozen:
-        message, advice = f"{message} Its Python threads are not running, so native code holds the GIL.", GIL_ADVICE
+        message, advice = (
+            f"{message} Its Python threads are not running, as when native code holds the GIL.",
+            GIL_ADVICE,
+        )
     elif stall.workers:
         places = Counter(worker.stack for worker in stall.workers)
         worker = min(stall.workers, key=lambda each: places[each.stack])

@@ -289,7 +289,7 @@ def loader_keeps_its_manners():
     raise AssertionError("the worker's error was lost")
 
 
-@scenario(train=[STEP, f"{STEP} checkpoint checkpoint"], loose=[])
+@scenario(train=[STEP, f"{STEP} checkpoint checkpoint checkpoint_load checkpoint_load"], loose=[])
 def checkpoints():
     import pickle
 
