@@ -1,6 +1,5 @@
 """What outlived a process says how it died, in made-up runs."""
 
-import os
 import socket
 import time
 
@@ -56,7 +55,7 @@ def test_one_rank_on_another_machine_has_no_known_cause(tmp_path):
 
 
 @pytest.mark.parametrize("other", [{"boot_id": "another"}, {"boot_id": clock.boot_id(), "pid_namespace": 1}])
-@pytest.mark.parametrize(("pid", "silent", "status"), [(os.getpid(), 31, "lost"), (2**22 + 1, 1, "running")])
+@pytest.mark.parametrize(("pid", "silent", "status"), [(1, 31, "lost"), (2**22 + 1, 1, "running")])
 def test_a_pid_means_nothing_on_another_machine_or_container_of_the_same_name(tmp_path, other, pid, silent, status):
     state = vanished(silent) | other | {"host": socket.gethostname(), "pid": pid}
     assert summarize(read_run(write_run(tmp_path / "run", lockstep(1, 20), lambda rank: state))).status == status
