@@ -58,6 +58,14 @@ CASES = {
     "problems:worker_killed:1": [("crash", 0, ..., None, ..., "A loader's worker process died")],
     "problems:preempted:1": [("crash", 0, None, None, "main", "ended by SIGTERM")],
     "problems:long_export:1": [],
+    "problems:nan:1": [("non_finite", 0, 60, None, None, "affected are body.0.weight")],
+    "problems:no_zero_grad:1": [("stale_gradients", 0, 1, None, None, "AdamW")],
+    "problems:replaced_head:1": [("untrained_parameters", 0, 0, None, None, "head.weight, head.bias")],
+    "problems:zero_lr:1": [("zero_learning_rate", 0, 3, None, None, "since step 3")],
+    "problems:eval_mode:1": [("wrong_mode", 0, 100, None, None, "Since step 100")],
+    "problems:same_data:2": [("repeated_data", 0, 0, None, None, "Ranks 0-1")],
+    "problems:same_order:2": [("repeated_data", rank, 100, None, None, "set_epoch") for rank in range(2)],
+    "problems:bypassed_ddp:2": [("ranks_diverged", 0, 0, None, None, "gradients are not exchanged")],
 }
 
 

@@ -16,6 +16,10 @@ from otel_framework.distro.adapter import Framework
 from otel_framework.names import Measurement, Metric
 from otel_framework.profiling.driver import Profiler
 from otel_framework.profiling.options import Options
+from otel_framework.recording import readings as reading
+from otel_framework.recording.readings import BadParameters, Later, TokenModel, derive
+from otel_framework.recording.signals import Probe, Signals
+from otel_framework.snapshot.learning import UNWRAPPED
 from otel_framework.recording.accumulation import Accumulation
 from otel_framework.recording.batches import batch_size
 from otel_framework.recording.framework import Allocator, DebugMode, DeviceClock, Does, Mode, Placement, Role
@@ -26,12 +30,21 @@ from otel_framework.recording.staging import Staged
 from otel_framework.recording.weight_watch import WeightWatch, Written
 from otel_framework.recording.wrapping import Hook
 from otel_framework.snapshot.collectives import IssuedCollective, ProcessGroup
-from otel_framework.stacks import users_line, written_frames
+from otel_framework.stacks import is_users_frame, users_line, written_frames
 
 __all__ = [
     "Accumulation",
     "Allocator",
     "Argument",
+    "BadParameters",
+    "Later",
+    "Probe",
+    "Signals",
+    "TokenModel",
+    "UNWRAPPED",
+    "derive",
+    "reading",
+    "is_users_frame",
     "DebugMode",
     "DeviceClock",
     "Does",

@@ -52,8 +52,8 @@ STEP_KIND = _attribute("ml.step.kind", "metrics, your spans", "`train` or `eval`
 STEP_KEPT = _attribute(
     "ml.step.kept",
     "step spans",
-    "Why the step was kept: `failed`, `profiled`, `before_failure`, `first`, `slow`, `periodic`, `last`, `all` "
-    "or `unfinished`.",
+    "Why the step was kept: `failed`, `non_finite`, `profiled`, `before_failure`, `first`, `slow`, `periodic`, "
+    "`last`, `all` or `unfinished`.",
 )
 UNFINISHED = _attribute(
     "ml.span.unfinished", "our spans, your spans", "True if the span was still open when its process hung or died."
@@ -77,6 +77,11 @@ PHASE_TARGET = _attribute(
     "The model's or optimizer's class, the compiled function, or the collective operation. "
     "In the start-up trace, your line that ran the longest.",
 )
+OPTIMIZER_NAME = _attribute(
+    "ml.optimizer", "`ml.learning_rate`", "The optimizer's class, with a number if the job has several of that class."
+)
+STEP_TOKENS = _attribute("ml.step.tokens", "step spans", "Tokens in the step. Absent where unknown.")
+STEP_SKIPPED = _attribute("ml.step.skipped", "step spans", "True if the loss scaler skipped the step's update.")
 COLLECTIVE_SIZE = _attribute(
     "ml.collective.size", "`collective` spans", "Bytes in the collective's largest tensor or list of tensors."
 )
@@ -172,6 +177,18 @@ DEVICE_DURATION = _metric(
 )
 RECOMPILE_DURATION = _metric(
     "ml.recompile.duration", "histogram", "s", "Time that a step spent compiling what an earlier step had compiled."
+)
+LOSS = _metric("ml.loss", "gauge", "", "The sum of what the latest training step gave to `backward`, unscaled.")
+LEARNING_RATE = _metric("ml.learning_rate", "gauge", "", "The learning rate that each optimizer's latest update used.")
+GRADIENT_NORM = _metric(
+    "ml.gradient.norm", "gauge", "", "The latest 2-norm of all gradients, unscaled and before clipping."
+)
+LOSS_SCALE = _metric("ml.loss_scale", "gauge", "", "The factor by which the latest training step's loss was scaled.")
+SIGNALS = (LOSS, LEARNING_RATE, GRADIENT_NORM, LOSS_SCALE)  # also attributes of step spans
+SKIPPED = _metric("ml.updates.skipped", "counter", "{step}", "Training steps whose update the loss scaler skipped.")
+TOKENS = _metric("ml.tokens", "counter", "{token}", "Tokens that the model was given, including any padding.")
+FLOPS_UTILIZATION = _metric(
+    "ml.flops.utilization", "gauge", "", "An estimate of the share of its device's peak FLOP/s that a rank achieves."
 )
 API_CALLS = _metric("ml.api.calls", "counter", "{call}", "Calls of each traced API.")
 API_DURATION = _metric(

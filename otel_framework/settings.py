@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
@@ -66,6 +67,13 @@ def _time_limit(text: str) -> float | None:
     if not text:
         return None
     return LARGEST if _normalized(text) == NONE else seconds(text)
+
+
+def _operations(text: str) -> float | None:
+    with suppress(ValueError):
+        if not text or 0 < float(text) < math.inf:
+            return float(text) if text else None
+    raise ValueError("a number above 0, such as 312e12")
 
 
 def _port(text: str) -> int | None:
@@ -170,6 +178,24 @@ class Settings:
         boolean,
         "true",
         "Whether to sample Python stacks, to [name slow lines](hotspots.md).",
+    )
+    signals: bool = _setting(
+        "OTEL_FRAMEWORK_SIGNALS",
+        boolean,
+        "true",
+        "Whether to read [the loss, the gradient norm and other summaries](learning.md) of the job's values.",
+    )
+    flops_per_step: float | None = _setting(
+        "OTEL_FRAMEWORK_FLOPS_PER_STEP",
+        _operations,
+        "",
+        "The floating-point operations in one rank's training step. By default, they are estimated for token models.",
+    )
+    peak_flops: float | None = _setting(
+        "OTEL_FRAMEWORK_PEAK_FLOPS",
+        _operations,
+        "",
+        "The peak FLOP/s of one rank's device, such as `312e12`. By default, a table of GPUs is used.",
     )
     hang_seconds: float | None = _setting(
         "OTEL_FRAMEWORK_HANG_SECONDS",

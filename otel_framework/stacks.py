@@ -47,8 +47,11 @@ def stack_of(thread: int | None) -> str:
 def users_line() -> str | None:
     """The innermost line of the user's own code in the calling thread, as a stack."""
     outward = traceback.walk_stack(sys._getframe(1))
-    own = (each for each in outward if is_users(each[0].f_code.co_filename, str(each[0].f_globals.get("__name__"))))
-    return written(islice(own, 1)) or None
+    return written(islice((each for each in outward if is_users_frame(each[0])), 1)) or None
+
+
+def is_users_frame(frame: FrameType) -> bool:
+    return is_users(frame.f_code.co_filename, str(frame.f_globals.get("__name__")))
 
 
 def lines_from(frame: FrameType | None) -> list[tuple[CodeType, int]]:

@@ -11,7 +11,7 @@ import jax
 from jax._src import api, array, core, distributed, source_info_util, traceback_util, xla_bridge
 
 from otel_framework.instrumentor import Allocator, DebugMode, Does, Framework, Hooks, Mode, Placement, Profiler, Staged
-from otel_framework_jax import flax_models, multi_steps, signatures
+from otel_framework_jax import flax_models, multi_steps, signals, signatures
 from otel_framework_jax.jitted import forwarding
 
 _JITTED = "otel_framework_jax.jitted:Jitted"
@@ -23,16 +23,18 @@ class Jax(Framework):
     version = jax.__version__
     tensor = jax.Array
     stages = gradient_is_a_step = waits_in_numpy = True
+    scalar = staticmethod(signals.scalar)
 
     def __init__(self) -> None:
         super().__init__()
         self._excluded: set[str] = set()
 
     def attach(self, hooks: Hooks) -> None:
+        self._signals = signals.JaxSignals(hooks.signals)
         self.shield(forwarding, callees=False)
         for transform in ("jit", "pmap"):
             hooks.replace(f"jax:{transform}", make=forwarding, purpose="compute")
-        hooks.compute(f"{_JITTED}.__call__", describe=self._jitted, title="a jitted function", steady=True)
+        hooks.compute(f"{_JITTED}.__call__", describe=self._jitted, title="a jitted function", steady=True, probe=self._signals.step)
         for stage in ("lower", "trace", "eval_shape"):
             hooks.derive(
                 f"{_JITTED}._{stage}", source=lambda args: args[0]._source, title=f"a jitted function's {stage}"
@@ -67,6 +69,9 @@ class Jax(Framework):
     def mode(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mode | None:
         differentiating = model is not None
         return differentiating, differentiating
+
+    def collect_signals(self) -> None:
+        self._signals.collect()
 
     def tracing(self) -> bool:
         return not core.trace_state_clean()

@@ -10,6 +10,7 @@ from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 from otel_framework.instrumentor import DebugMode, Framework, Hooks, Mode, subclasses
 from otel_framework_keras.accumulating import Accumulating
 from otel_framework_keras.executions import Executions
+from otel_framework_keras.signals import KerasSignals
 
 BACK_ENDS = {"tensorflow": "TensorFlow", "jax": "Jax", "torch": "Torch"}
 _CALLBACKS = "keras:callbacks.CallbackList"
@@ -30,12 +31,14 @@ class Keras(Framework):
         self.compiling = self._beneath.compiling
 
     def attach(self, hooks: Hooks) -> None:
+        signals = KerasSignals(hooks, self._beneath.scalar)
         hooks.forward("keras:layers.Layer.__call__")
         hooks.update_in_subclasses(
             "keras.src.optimizers.base_optimizer:BaseOptimizer.__init__",
             "apply",
             existing=lambda: subclasses(keras.optimizers.Optimizer),
             part=_first_weight,
+            probe=signals.update,
         )
         hooks.checkpoint("keras.src.saving.saving_api:save_model")
         hooks.checkpoint("keras.src.saving.saving_api:save_weights")
@@ -44,11 +47,16 @@ class Keras(Framework):
         hooks.loader_worker("keras.src.trainers.data_adapters.py_dataset_adapter:init_pool_generator")
         executions = Executions(hooks, self._on, self.rows)
         accumulating = Accumulating(hooks, self._on, executions.steps)
+
+        def training_steps(args: tuple[Any, ...]) -> int | None:
+            signals.batch_ended(args)
+            return accumulating.updates(args)
+
         for method, stage in (("fit", "train"), ("evaluate", "test"), ("predict", "predict")):
             hooks.driver(f"keras:Model.{method}")
             hooks.no_batch(f"{_CALLBACKS}.on_{stage}_begin")
             hooks.batch_begins(f"{_CALLBACKS}.on_{stage}_batch_begin", "train" if stage == "train" else "eval")
-            steps = accumulating.updates if stage == "train" else executions.steps
+            steps = training_steps if stage == "train" else executions.steps
             hooks.batch_ends(f"{_CALLBACKS}.on_{stage}_batch_end", steps=steps)
         hooks.watch(f"{_CALLBACKS}.on_epoch_begin", after=self._note_the_mode)
         # Data of unknown length runs out inside a batch, which then never ends.

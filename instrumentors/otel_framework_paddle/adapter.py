@@ -23,6 +23,7 @@ from otel_framework.instrumentor import (
     value_argument,
 )
 from otel_framework_paddle import by_hand, readings
+from otel_framework_paddle.signals import PaddleSignals
 
 _TRANSLATOR = "paddle.jit.dy2static.program_translator"
 _COLLECTIVES = "all_reduce all_gather alltoall barrier broadcast recv reduce reduce_scatter scatter send"
@@ -47,7 +48,8 @@ class Paddle(Framework):
             "paddle:io.dataloader.worker._worker_loop", "paddle:io.dataloader.dataloader_iter._worker_loop"
         )
         layers = hooks.forward("paddle:nn.Layer.__call__")
-        hooks.backward("paddle:Tensor.backward", weights=by_hand.no_watch)
+        signals = PaddleSignals(hooks.signals)
+        hooks.backward("paddle:Tensor.backward", weights=by_hand.no_watch, probe=signals.backward)
         hooks.backward("paddle:autograd.backward", "paddle:autograd.backward_mode.backward", weights=by_hand.no_watch)
         by_hand.attach(hooks)
         # Model.fit calls minimize, and never step.
@@ -57,6 +59,7 @@ class Paddle(Framework):
             "minimize",
             existing=lambda: subclasses(paddle.optimizer.Optimizer),
             part=_first_weight,
+            probe=signals.update,
         )
         hooks.scaled_update("paddle:amp.GradScaler.step")
         hooks.scaled_update("paddle:amp.GradScaler.minimize")

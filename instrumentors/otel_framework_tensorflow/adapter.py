@@ -8,8 +8,9 @@ from typing import Any
 from tensorflow.python.eager import context, record
 from tensorflow.python.eager.polymorphic_function import eager_function_run
 from tensorflow.python.framework import errors, ops, versions
+from tensorflow.python.ops import resource_variable_ops
 
-from otel_framework.instrumentor import DebugMode, Framework, Hooks, Mode, Profiler, Staged
+from otel_framework.instrumentor import DebugMode, Framework, Hooks, Mode, Probe, Profiler, Staged, reading
 from otel_framework_tensorflow import by_hand, readings, signatures
 
 _DATA = "tensorflow.python.data.ops"
@@ -32,7 +33,9 @@ class TensorFlow(Framework):
         hooks.fetch(f"{_DATA}.iterator_ops:OwnedIterator.get_next_as_optional", size=lambda batch: None)
         for method in ("get_next", "get_next_as_optional"):
             hooks.fetch(f"{_DISTRIBUTE}.input_lib:DistributedIteratorBase.{method}", size=lambda batch: None)
-        hooks.backward("tensorflow.python.eager.backprop:GradientTape.gradient", weights=by_hand.mark_sources)
+        self._signals = hooks.signals
+        loss = Probe(self._note_loss) if hooks.signals.reads_values else None
+        hooks.backward("tensorflow.python.eager.backprop:GradientTape.gradient", weights=by_hand.mark_sources, probe=loss)
         by_hand.attach(hooks)
         hooks.compute(f"{_FUNCTIONS}.polymorphic_function:Function.__call__", describe=self._staged, steady=True)
         hooks.derive(f"{_FUNCTIONS}.polymorphic_function:Function.get_concrete_function")
@@ -59,6 +62,20 @@ class TensorFlow(Framework):
             if kind is not ops.EagerTensor and (hasattr(kind, "get_next") or hasattr(kind, "as_numpy_iterator")):
                 self.remarks.add(_HIDDEN_INPUT)
         return Staged(function, getattr(function, "_name", None) or function.graph.name, _key(function), inputs)
+
+    def _note_loss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """A gradient that another tape records is part of a loss, as in a gradient penalty."""
+        if args[0]._recording or not record.could_possibly_record():
+            self._signals.note(reading.LOSS, self.scalar(args[1] if args[1:] else kwargs.get("target")))
+
+    def scalar(self, value: Any) -> float | None:
+        """On the CPU, an eager result is there when its call returns, unless the job has asked otherwise."""
+        if type(value) not in (ops.EagerTensor, resource_variable_ops.ResourceVariable) or ":CPU:" not in value.device:
+            return None
+        if context.is_async() or self.tracing() or value.shape.num_elements() != 1 or not value.dtype.is_floating:
+            return None
+        with record.stop_recording():
+            return float(value.numpy().reshape(()))
 
     def rows(self, value: Any) -> int | None:
         shape = value._shape_tuple() if type(value) is ops.EagerTensor else None  # `shape` takes ten times as long

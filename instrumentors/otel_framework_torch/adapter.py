@@ -12,9 +12,11 @@ from torch import Tensor, is_grad_enabled
 from torch._C import _has_torch_function_unary, _is_tracing
 from torch.compiler import is_compiling
 
-from otel_framework.instrumentor import DebugMode, Framework, Hooks, Placement, Profiler, Role, subclasses
+from otel_framework.instrumentor import DebugMode, Framework, Hooks, Mode, Placement, Profiler, Role, subclasses
 from otel_framework_torch import by_hand, collectives, flight_recorder, profiler, readings, startup
 from otel_framework_torch.parallelism import Parallelism
+from otel_framework_torch.scalars import Scalars
+from otel_framework_torch.signals import TorchSignals
 
 
 class Torch(Framework):
@@ -33,23 +35,26 @@ class Torch(Framework):
         self._parallelism = Parallelism()
 
     def attach(self, hooks: Hooks) -> None:
+        self._signals = signals = TorchSignals(hooks.signals)
+        self._forward_probe = signals.inspection.forward
+        signals.attach(hooks)
         hooks.restart("torch:utils.data.DataLoader.__iter__")
         hooks.fetch("torch:utils.data.dataloader._BaseDataLoaderIter.__next__")
         hooks.workers_start("torch:utils.data.dataloader._MultiProcessingDataLoaderIter.__init__")
         hooks.loader_worker("torch:utils.data._utils.worker._worker_loop")
         # Global module hooks would break strict export, and per-module ones the Transformer's fast path.
-        hooks.forward("torch:nn.Module.__call__")
+        hooks.forward("torch:nn.Module.__call__", probe=self._forward_probe)
         # Not Tensor.backward, which __torch_function__ tables know by its identity.
-        hooks.backward("torch:autograd.backward", weights=by_hand.watch)
+        hooks.backward("torch:autograd.backward", weights=by_hand.watch, probe=signals.backward)
         hooks.backward("torch:autograd.grad", weights=by_hand.watch)
         by_hand.attach(hooks)
         if _optimizers_in_use():
             hooks.by_hand.optimizer_exists()
         # Global optimizer hooks miss a compiled step, and a wrapper on the instance breaks LR schedulers.
         hooks.update_in_subclasses(
-            "torch:optim.Optimizer._patch_step_function", "step", existing=_optimizers_in_use, part=_first_weight
+            "torch:optim.Optimizer._patch_step_function", "step", existing=_optimizers_in_use, part=_first_weight, probe=signals.update
         )
-        hooks.scaled_update("torch:amp.GradScaler.step")
+        hooks.scaled_update("torch:amp.GradScaler.step", probe=signals.scaled_update)
         # Under both names, or pickle would not recognise the function.
         hooks.checkpoint("torch:save", "torch:serialization.save", unless=_pickling_a_storage)
         for save in ("save", "async_save"):
@@ -81,6 +86,20 @@ class Torch(Framework):
         except (IndexError, RuntimeError):  # a scalar, or a nested tensor
             return None
         return size if type(size) is int else None
+
+    def mode(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mode | None:
+        if not self.has_weights(model):
+            return None
+        if not (training := bool(model.training)):
+            self._forward_probe.on = True
+        return self.records_gradients(), training
+
+    def scalar(self, value: Any) -> float | None:
+        found = Scalars().read(value) if isinstance(value, Tensor) and value.is_cpu else None
+        return found if isinstance(found, float) else None
+
+    def collect_signals(self) -> None:
+        self._signals.scalars.collect()
 
     def records_gradients(self) -> bool:
         # Inside an autograd Function, as in reentrant checkpointing, gradients are only put off.

@@ -7,6 +7,8 @@ from math import hypot, sqrt
 from os.path import basename
 
 from otel_framework.analysis.jobs import latest_job
+from otel_framework.analysis.learning import Signal
+from otel_framework.names import SIGNALS
 from otel_framework.analysis.summary import Summary, summarize
 from otel_framework.findings import sampled
 from otel_framework.runs.reader import Run
@@ -29,6 +31,14 @@ class Change:
 
 
 @dataclass(frozen=True)
+class SignalPair:
+    """One signal in both runs. None where that run has none."""
+
+    a: Signal | None
+    b: Signal | None
+
+
+@dataclass(frozen=True)
 class Comparison:
     a: str
     b: str
@@ -36,6 +46,7 @@ class Comparison:
     changes: list[Change]
     new_findings: list[str]
     notes: list[str]
+    signals: list[SignalPair]
 
 
 def compare(first: Run, second: Run) -> Comparison:
@@ -52,7 +63,14 @@ def compare(first: Run, second: Run) -> Comparison:
     kinds = {finding.kind for finding in a.findings}
     firsts = {finding.kind: finding for finding in reversed(b.findings) if finding.kind not in kinds}
     news = [f"{kind}: {finding.message}" for kind, finding in firsts.items()]
-    return Comparison(a.run_id, b.run_id, b.status, changes, news, _notes(a, b))
+    return Comparison(a.run_id, b.run_id, b.status, changes, news, _notes(a, b), _signals(a, b))
+
+
+def _signals(a: Summary, b: Summary) -> list[SignalPair]:
+    """The first optimizers are compared, even if they are of different classes."""
+    first, second = ({signal.name: signal for signal in reversed(each.learning.signals)} for each in (a, b))
+    known = (metric.name for metric in SIGNALS if metric.name in first | second)
+    return [SignalPair(first.get(name), second.get(name)) for name in known]
 
 
 def _times(summary: Summary, per_step: bool) -> dict[tuple[str, str], float]:

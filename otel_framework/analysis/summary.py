@@ -13,6 +13,7 @@ from otel_framework.analysis.goodput import AttemptTime, Goodput, attempts, good
 from otel_framework.analysis.host import HostUse, host_use
 from otel_framework.analysis.jobs import Job, eldest, jobs, snapshots
 from otel_framework.analysis.launched import was_ended_by_its_launcher
+from otel_framework.analysis.learning import LearningSummary, learning
 from otel_framework.analysis.no_steps import why_no_steps
 from otel_framework.analysis.throughput import Steady, WholeJob, steady, whole_job
 from otel_framework.analysis.verdict import decisive, verdict
@@ -134,6 +135,7 @@ class Summary(Struct, frozen=True):
     attempts: list[AttemptTime]  # the oldest first
     goodput: Goodput | None
     activity: str | None  # what a running job is busy with, outside its training loop
+    learning: LearningSummary
 
 
 def summarize(run: Run, job: Job | None = None) -> Summary:
@@ -179,7 +181,7 @@ def summarize(run: Run, job: Job | None = None) -> Summary:
         pid=furthest.pid,
         processes=_side_by_side(job),
         steady=steady(furthest),
-        whole_job=whole_job(job),
+        whole_job=(whole := whole_job(job)),
         checked=found.checked,
         unchecked=found.unchecked,
         hotspots=sampled.hotspots(furthest)[:MOST_HOTSPOTS],
@@ -188,6 +190,7 @@ def summarize(run: Run, job: Job | None = None) -> Summary:
         attempts=times,
         goodput=goodput(history, times),
         activity=_activity(ranks),
+        learning=learning(job, whole.data_parallel),
     )
 
 

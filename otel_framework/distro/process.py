@@ -67,7 +67,7 @@ class Process:
         self.pid, self.instance, self._began = os.getpid(), uuid.uuid4(), clock.uptime()
         self._parent, self._since_launch = os.getppid(), max(0, time.time() - context.identifier.launched)
         self._starter = Starter(self._start_what_is_due, lambda: self.lifecycle.script_end is not None)
-        self.aggregator = StepAggregator(context.settings.steps)
+        self.aggregator = StepAggregator(context.settings.steps, reads_values=context.settings.signals)
         self.unstored = UnstoredItems(context.temp_folder.workers_folder, self.aggregator.drop)
         self.user_telemetry = UserTelemetry(self.aggregator.drop, context.metric_readers, self.unstored.add)
         self.recorder = recorder.Recorder(self.aggregator, self._starter.run, self.start, self._resolve_identity)
@@ -406,6 +406,7 @@ class Process:
             run_time=self._run_time(),
             ending=self.lifecycle.ending,
             totals=replace(totals, stats=self._stats),
+            learning=self.aggregator.learning(self.context.settings.flops_per_step, self.context.settings.peak_flops),
             step_times=self.aggregator.step_times(),
             slow_steps=slow.unexplained,
             explained=slow.explained,

@@ -19,6 +19,7 @@ from otel_framework.recording import recorder
 from otel_framework.recording.framework import frameworks
 from otel_framework.recording.hooks import Hooks
 from otel_framework.recording.markers import shield_markers
+from otel_framework.recording.signals import Signals
 
 EXPORT_WAIT_SECONDS = 1.2
 STUCK_EXPORT_WAIT_SECONDS = 0.05
@@ -119,7 +120,8 @@ class Session:
 
     def attach(self, framework: Framework, operations: str) -> None:
         context = self.context
-        context.adapters.add(framework, hooks := Hooks(framework, context.settings.step_functions))
+        signals = Signals(reads_values=context.settings.signals, every_step=context.settings.steps == "all")
+        context.adapters.add(framework, hooks := Hooks(framework, context.settings.step_functions, signals))
         context.end_watch.find_main_frame()
         atexit.register(self._read_before_exit)  # before the handlers that the framework has just added
         with suppress(AttributeError):  # not in this version; each hook finds that out too, and tells `doctor`
@@ -147,6 +149,9 @@ class Session:
 
     def _read_before_exit(self) -> None:
         self.process.control.stop_for_the_exit()
+        with guard("reading the job's signals"):
+            for framework in list(frameworks.values()):
+                framework.collect_signals()
         if self.process.is_started or self.process.is_root:
             self.process.read_before_exit()
 

@@ -11,7 +11,7 @@ from otel_framework.names import OTHER
 from otel_framework.snapshot.process import Snapshot
 
 EVENTS_OF_A_KIND = 200  # so that a job that keeps stalling does not crowd out the other events
-_DISTINGUISHING = ("step_kind", "resource", "mode")  # the evidence that tells findings of a kind apart
+_DISTINGUISHING = ("step_kind", "resource", "mode", "subject")  # the evidence that tells findings of a kind apart
 
 
 class Changes(NamedTuple):

@@ -15,11 +15,13 @@ from otel_framework.pipeline.aggregates import Aggregates, KindAggregate
 from otel_framework.pipeline.histogram import PHASE_BOUNDS, Histogram
 from otel_framework.pipeline.keep import KeepRule
 from otel_framework.pipeline.kept_steps import KeptSteps
+from otel_framework.pipeline.learning import LearningTotals
+from otel_framework.snapshot.learning import Learning
 from otel_framework.pipeline.run_time import TimeAccount
 from otel_framework.pipeline.slow_steps import SlowStepClassifier, SlowStepReport
 from otel_framework.pipeline.stack_table import Stack, StackTable
 from otel_framework.pipeline.time_series import StepTimeSeries
-from otel_framework.recording.step import ApiCall, PhaseKey, Sample, Span, Step
+from otel_framework.recording.step import ApiCall, PhaseKey, Sample, Span, Step, StepSignals
 from otel_framework.snapshot.run_time import RunTime
 from otel_framework.snapshot.samples import LOADERS, StackProfile
 from otel_framework.snapshot.steps import StepTimes
@@ -30,7 +32,7 @@ UNSORTED_STEPS = 256
 
 
 class StepAggregator:
-    def __init__(self, keep: str) -> None:
+    def __init__(self, keep: str, *, reads_values: bool = True) -> None:
         self.version = 0  # changes with the totals
         self._keep = keep
         self._lock = threading.RLock()  # re-entrant for a signal handler that saves a checkpoint
@@ -42,6 +44,7 @@ class StepAggregator:
         self._profiles: dict[str, StackProfile] = {}
         self.time_account = TimeAccount()
         self.kept = KeptSteps(keep, self.drop, self._lock)
+        self._learning = LearningTotals(self.kept.keep_up_to, reads_values=reads_values)
 
     def count(self, kind: str, number: int, steps: int, samples: int) -> None:
         with self._lock:
@@ -61,6 +64,17 @@ class StepAggregator:
                 self._add(aggregate, step, duration)
                 self.time_account.add_step(step)
             self.kept.offer(step, rule.reason(step, duration), stack)
+            if step.signals is not None:
+                self._learning.add(step, step.number, step.signals)
+
+    def add_signals(self, step: Step, number: int, signals: Sequence[StepSignals]) -> None:
+        with self._lock:
+            for offset, each in enumerate(signals):
+                self._learning.add(step, number + offset, each)
+
+    def learning(self, flops_per_step: float | None, peak_flops: float | None) -> Learning:
+        with self._lock:
+            return self._learning.snapshot(flops_per_step, peak_flops)
 
     def note_checkpoint(self, open_steps: int) -> None:
         self.time_account.saved_steps = self._aggregates[TRAIN].steps + open_steps
@@ -197,6 +211,7 @@ class StepAggregator:
         """The job, or a notebook's cell, has ended."""
         with self._lock:
             self.slow_steps.end()
+            self._learning.settle(give_up=True)
             self.kept.keep_last(failed=failed)
 
     def reset_limits(self) -> None:

@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager
 from time import perf_counter_ns
 from typing import NamedTuple
 
+from otel_framework.names import TRAIN
+from otel_framework.pipeline.keep import RateLimiter
 from otel_framework.recording.step import CALLS_OUTSIDE_STEPS, ApiCall, OutsideSteps, Span, Step
 
 QUEUED_SPANS = 30_000
@@ -25,7 +27,7 @@ class KeptSteps:
         """`keep` is OTEL_FRAMEWORK_STEPS."""
         self._keep, self._drop, self._lock = keep, drop, lock
         self._queue: deque[KeptStep | OutsideSteps] = deque()
-        self._weight = 0
+        self._weight, self._non_finite = 0, RateLimiter()
         self._outside_calls_left = CALLS_OUTSIDE_STEPS
         self._newest: dict[str, KeptStep] = {}
         self._recent: deque[KeptStep | Callable[[int], list[Step]]] = deque(maxlen=BEFORE_FAILURE + 1)
@@ -59,9 +61,7 @@ class KeptSteps:
     def keep_last(self, *, failed: bool) -> None:
         """Keep the newest step of each kind, even if the queue is full. If the job has failed, keep those before it."""
         with self._lock:
-            recent: list[KeptStep] = []
-            for each in self._recent if failed and self._keep != "none" else ():
-                recent += [each] if isinstance(each, KeptStep) else [KeptStep(one, "") for one in each(BEFORE_FAILURE)]
+            recent = self._recent_steps() if failed else []
             for kept in [each for each in recent if not each.step.failure][-BEFORE_FAILURE:]:
                 if not kept.reason and kept is not self._newest.get(kept.step.kind):
                     self._put_step(kept._replace(reason="before_failure"), force=True)
@@ -69,6 +69,26 @@ class KeptSteps:
             while self._newest:
                 if not (kept := self._newest.popitem()[1]).reason:
                     self._put_step(kept._replace(reason="last"), force=True)
+
+    def keep_up_to(self, number: int) -> None:
+        """The training step with this number is the first that is not finite. The caller holds the lock."""
+        if not self._non_finite.take(perf_counter_ns()):
+            return
+        recent = self._recent_steps()
+        self._recent.clear()
+        for kept in recent:
+            if kept.step.kind == TRAIN and 0 <= number - kept.step.number <= BEFORE_FAILURE and not kept.reason:
+                is_newest = kept is self._newest.get(TRAIN)
+                kept = kept._replace(reason="non_finite" if kept.step.number == number else "before_failure")
+                self._put_step(kept, force=True)
+                self._newest |= {TRAIN: kept} if is_newest else {}
+            self._recent.append(kept)
+
+    def _recent_steps(self) -> list[KeptStep]:
+        recent: list[KeptStep] = []
+        for each in self._recent if self._keep != "none" else ():
+            recent += [each] if isinstance(each, KeptStep) else [KeptStep(one, "") for one in each(BEFORE_FAILURE)]
+        return recent
 
     def reset_limits(self) -> None:
         self._outside_calls_left = CALLS_OUTSIDE_STEPS
@@ -97,7 +117,10 @@ class KeptSteps:
 
 
 def _awaits_the_device(item: KeptStep | OutsideSteps) -> bool:
-    if not isinstance(item, KeptStep) or (step := item.step).device_times is None or not step.device_times.pending:
+    if not isinstance(item, KeptStep):
+        return False
+    step = item.step
+    if not ((step.device_times and step.device_times.pending) or (step.signals and step.signals.attributes is None)):
         return False
     return perf_counter_ns() < step.end + DEVICE_WAIT_NS + 2 * (step.end - step.start)
 

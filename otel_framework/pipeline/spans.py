@@ -58,6 +58,7 @@ class SpanBuilder:
             names.STEP_NUMBER: step.number,
             names.STEP_KEPT: kept.reason,
             **{key: value for key, value in known.items() if value},
+            **((step.signals and step.signals.attributes) or {}),
             **(step.out_of_memory or step.memory or {}),
         }
         group = identity.rank // RANKS_IN_A_TRACE

@@ -29,6 +29,7 @@ from otel_framework.pipeline.identity import Identity
 from otel_framework.pipeline.kept_steps import KeptStep
 from otel_framework.pipeline.metric_sources import STALL_SECONDS, MetricSource, MetricSources
 from otel_framework.pipeline.run_time import RunTimeCounter
+from otel_framework.pipeline.signal_metrics import SignalMetrics
 from otel_framework.pipeline.spans import SpanBuilder
 from otel_framework.pipeline.user_telemetry import UserTelemetry
 from otel_framework.recording.step import OutsideSteps
@@ -92,7 +93,7 @@ class Pipeline:
         self._thread: threading.Thread | None = None
         self._flush_requests: deque[SimpleQueue[bool]] = deque()  # each is told whether it got all metrics
         self._tick_due, self._deadline, self._began = 0.0, math.inf, time.monotonic()
-        self._run_time, self._was_hung = RunTimeCounter(), False
+        self._run_time, self._signals, self._was_hung = RunTimeCounter(), SignalMetrics(), False
         self._unfinished: tuple[object, float] = ([], 0)  # which spans are stored, and when their ends are due again
         # A backend needs two points for a rate, even of a short job.
         self._export_due = time.monotonic() + (min(metric_interval, TICK_SECONDS) if export_queues else metric_interval)
@@ -198,6 +199,7 @@ class Pipeline:
         if export or (self.disk.folder is not None and versions != self._stored_versions):
             status = metrics.status(snapshot, self._events.active_findings) if export else []
             status += self._run_time.measurements(snapshot) if export and metrics.has_begun(snapshot) else []
+            status += self._signals.measurements(snapshot, export=export)
             own = list(self._encode_metrics(metrics.step_metrics(aggregates, self._since, status)))
             latest, self._stored_versions = own + self._sources.latest(), versions
         self._store_unfinished(snapshot)

@@ -68,7 +68,7 @@ class DeviceClock:
 
 
 class BaseFramework:
-    """No method may import another framework, initialise a device, synchronise or read a tensor's value."""
+    """No method may import another framework, initialise a device or wait for one."""
 
     name = ""
     version = ""
@@ -155,6 +155,13 @@ class BaseFramework:
     def debug_modes(self) -> Iterable[DebugMode]:
         """Those that are on now. Called off the training thread."""
         return ()
+
+    def scalar(self, value: Any) -> float | None:
+        """The number in a tensor of one element. None if that cannot be had without waiting for a device."""
+        return None
+
+    def collect_signals(self) -> None:
+        """The job is exiting. Set each `Later` whose number has arrived."""
 
     def device_clock(self) -> DeviceClock | None:
         """Asked as a watched step begins, until there is one."""

@@ -22,6 +22,7 @@ from otel_framework.recording.memo import Memo
 from otel_framework.recording.patching import Patches
 from otel_framework.recording.recompiles import GUARD, Cause
 from otel_framework.recording.recorder import bound_buffer, current_buffer, local
+from otel_framework.recording.signals import Probe, Signals
 from otel_framework.recording.staging import Describe, Staging
 from otel_framework.recording.startup_hooks import StartupHooks
 from otel_framework.recording.step import Collective
@@ -30,12 +31,12 @@ from otel_framework.recording.wrapping import EntrySpec, Hook, Leave, announcing
 
 Pick = Callable[[Arguments, Keywords], Any]
 STEP = "step"  # the purpose of a hook that times no phase
-PROFILER = "profiler"
+PROFILER, SIGNALS = "profiler", "signals"
 
 
 class Hooks:
-    def __init__(self, framework: BaseFramework, step_functions: Collection[str]) -> None:
-        self.framework = framework
+    def __init__(self, framework: BaseFramework, step_functions: Collection[str], signals: Signals) -> None:
+        self.framework, self.signals = framework, signals
         self.patches = Patches()
         self.inside_forward: Callable[[Any], Any] | None = None  # wraps a model's call, where layers are traced
         self.by_hand = ByHand(framework)
@@ -62,7 +63,7 @@ class Hooks:
         """The call starts a pass over the data."""
         self._add(DATA, targets, EntrySpec(Loop.restart, Loop.end_fetch))
 
-    def forward(self, *targets: str, unless: Pick | None = None, layers: bool = True) -> Hook:
+    def forward(self, *targets: str, unless: Pick | None = None, layers: bool = True, probe: Probe | None = None) -> Hook:
         """The method calls a model. Only the outermost call is a phase; the rest are its `layers`."""
         label, mode, rows = self.framework.label, self.framework.mode, self.framework.rows
 
@@ -76,39 +77,38 @@ class Hooks:
 
         def make(original: Any, hook: Hook) -> Any:
             inner = self.inside_forward(original) if self.inside_forward and layers else original
-            return wrap(inner, self.framework, hook, EntrySpec(Loop.forward, Loop.pop, before))
+            return wrap(inner, self.framework, hook, EntrySpec(Loop.forward, Loop.pop, before, probe=probe))
 
         return self.patches.add(FORWARD, targets, make)
 
-    def backward(self, *targets: str, weights: Watch | None = None) -> None:
+    def backward(self, *targets: str, weights: Watch | None = None, probe: Probe | None = None) -> None:
         """The call computes gradients. With `weights`, an update by hand may follow.
 
         It is asked only while the job has no optimizer. It returns a watch on the weights, or None if the adapter's
         hooks in `by_hand` see each write.
         """
         first = self.by_hand.observers(weights) if weights else None
-        spec = EntrySpec(Loop.backward, Loop.pop, (self.framework.label,), first=first)
+        spec = EntrySpec(Loop.backward, Loop.pop, (self.framework.label,), first=first, probe=probe)
         self.patches.on_withdrawal(self._add(BACKWARD, targets, spec), self.by_hand.stop)
 
     def update(self, *targets: str) -> None:
         """The method is an optimizer's update."""
         self._add(OPTIMIZER, targets, self._updating(None))
 
-    def scaled_update(self, target: str) -> None:
+    def scaled_update(self, target: str, *, probe: Probe | None = None) -> None:
         """The method of a loss scaler is given an optimizer. It makes the step, even when it skips the update."""
-        self._add(
-            OPTIMIZER, (target,), self._updating(lambda args, kwargs: args[1] if args[1:] else kwargs["optimizer"])
-        )
+        spec = self._updating(lambda args, kwargs: args[1] if args[1:] else kwargs["optimizer"])
+        self._add(OPTIMIZER, (target,), spec._replace(probe=probe))
 
     def update_in_subclasses(
-        self, target: str, *methods: str, existing: Callable[[], list[type]], part: Pick | None = None
+        self, target: str, *methods: str, existing: Callable[[], list[type]], part: Pick | None = None, probe: Probe | None = None
     ) -> None:
         """Optimizers define `methods` each for themselves, and call `target` as they are created.
 
         `existing` lists the classes that may have instances already. `part` gives the first parameter that a call
         updates, so that calls for different groups of parameters make one step.
         """
-        spec = self._updating(None, part)
+        spec = self._updating(None, part)._replace(probe=probe)
 
         def make(original: Any, hook: Hook) -> Any:
             def hook_updates(cls: type) -> None:
@@ -237,13 +237,14 @@ class Hooks:
 
     # Compiled functions
 
-    def compute(self, *targets: str, describe: Describe, title: str = "", steady: bool = False) -> None:
+    def compute(self, *targets: str, describe: Describe, title: str = "", steady: bool = False, probe: Probe | None = None) -> None:
         """The call runs a compiled function.
 
-        If `steady`, the first argument says which function it is, and any inputs are the rest.
+        If `steady`, the first argument says which function it is, and any inputs are the rest. `probe`
+        is entered after each call that took a gradient, with the function and its result.
         """
         self.patches.add(
-            COMPUTE, targets, lambda original, hook: self._staging.wrap(original, hook, describe, steady), title
+            COMPUTE, targets, lambda original, hook: self._staging.wrap(original, hook, describe, steady, probe), title
         )
 
     def derive(
@@ -329,6 +330,10 @@ class Hooks:
     def watch(self, *targets: str, after: Callable[[Arguments], None], purpose: str = STEP) -> None:
         """`after` is given the call's arguments when it has returned."""
         self._around(purpose, targets, None, lambda args, _, error: None if error else after(args))
+
+    def observe(self, *targets: str, before: Pick | None = None, after: Callable[[Any, Any], None]) -> None:
+        """`after` is given what `before` gave, or else the arguments, and the result. None from `before` skips it."""
+        self._around(SIGNALS, targets, before, lambda token, result, error: None if error else after(token, result))
 
     def replace(self, *targets: str, make: Callable[[Any], Any], purpose: str = STEP) -> None:
         """`make` is given the original, and returns what takes its place. Its code runs unguarded."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from otel_framework.names import COMPILE
 from otel_framework.recording.loop import Loop
-from otel_framework.recording.step import PhaseKey, Step
+from otel_framework.recording.step import PhaseKey, Step, StepSignals
 
 _action, _time, _facts = map(itemgetter, range(3))
 
@@ -43,9 +43,13 @@ def skip_repeats(loop: Loop, entries: list[Any], at: int, limit: int, period: in
     number = loop.counter.next_number[step.kind]
     taken = loop.counter.count_repeats(closed, list(map(sub, starts[1:], starts)), phases)
 
+    edges = zip(starts[:taken], starts[1:], strict=False) if loop.readings else ()
+    if signals := [StepSignals(loop.take_readings(*pair)) for pair in edges]:
+        loop.counter.sink.add_signals(closed, number, signals)
+
     def repeat(index: int) -> Step:
         moved = {old: times[index * period + place] for old, place in places.items()}
-        return _moved(closed, number + index, moved, starts[index + 1])
+        return _moved(closed, number + index, moved, starts[index + 1], signals[index] if signals else None)
 
     if taken:
         loop.counter.sink.remember_repeats(lambda wanted: list(map(repeat, range(taken)[-wanted:])))
@@ -69,6 +73,7 @@ def _end_of_repeats(entries: list[Any], start: int, limit: int, period: int) -> 
     return end
 
 
-def _moved(step: Step, number: int, times: dict[int, int], end: int) -> Step:
+def _moved(step: Step, number: int, times: dict[int, int], end: int, signals: StepSignals | None) -> Step:
     spans = [(span[0], times[span[1]], times[span[2]], *span[3:]) for span in step.spans]
-    return Step(step.kind, number, times[step.start], end, spans=spans, samples=step.samples, framework=step.framework)
+    start, samples, framework = times[step.start], step.samples, step.framework
+    return Step(step.kind, number, start, end, spans=spans, samples=samples, framework=framework, signals=signals)

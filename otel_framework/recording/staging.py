@@ -16,6 +16,7 @@ from otel_framework.recording.loop import Loop
 from otel_framework.recording.memo import Memo
 from otel_framework.recording.recompiles import Signature
 from otel_framework.recording.recorder import current_buffer, local
+from otel_framework.recording.signals import Probe
 from otel_framework.recording.timeline import BITS, SUPPRESSES
 from otel_framework.recording.wrapping import Hook, bind, hide_our_frames
 
@@ -83,7 +84,7 @@ class Staging:
         self._steady: dict[int, _Steady] = {}  # by the identity of the call's first argument
         self._accumulates = False  # if so, calls of one function differ, and none is steady
 
-    def wrap(self, original: Any, hook: Hook, describe: Describe, steady: bool) -> Callable[..., Any]:
+    def wrap(self, original: Any, hook: Hook, describe: Describe, steady: bool, probe: Probe | None) -> Callable[..., Any]:
         framework, known = self._framework, self._steady
         compiling, tracing, rows, compute = framework.compiling, framework.tracing, framework.rows, Loop.compute
 
@@ -94,7 +95,7 @@ class Staging:
                 return original(*args, **kwargs)
             hook.calls += 1
             buffer: Any = local.buffer
-            seen, token, error = local.seen, None, None
+            seen, token, error, result = local.seen, None, None, None
             try:
                 if not (buffer.suppressed_hooks & _BIT or tracing()) and (buffer.live or (buffer := bind((), _BIT))):
                     token = buffer.hold(compute, _SUPPRESSES)
@@ -102,7 +103,7 @@ class Staging:
                 hook.failed(ours)
             outer_seen, seen.bits = seen.bits, 0
             try:
-                return original(*args, **kwargs)
+                return (result := original(*args, **kwargs))
             except BaseException as raised:
                 hide_our_frames(error := raised)
                 raise
@@ -121,6 +122,12 @@ class Staging:
                     else:
                         subject = args[0] if steady else None
                         fields, end = self._describe(describe(args, kwargs), args, kwargs, outer_seen, sized, subject)
+                    if probe is not None and token is not None and fields[0] & Does.BACKWARD:
+                        now = 0  # so that the reading falls inside the step
+                        try:
+                            probe.enter((args[0], result), kwargs)
+                        except Exception as ours:
+                            probe.failed(ours)
                 except Exception as ours:
                     hook.failed(ours)
                 finally:

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple, Protocol
 from otel_framework.failure import Failure
 from otel_framework.names import TRAIN, Attributes
 from otel_framework.recording.framework import Mode
+from otel_framework.recording.readings import Reading
 
 SPANS_PER_STEP = 512
 CALLS_PER_STEP = 1000
 SAMPLES_PER_STEP = 2048
+WAITING_READINGS = 16384
 CALLS_OUTSIDE_STEPS = 5000  # for each process
 
 
@@ -43,6 +45,14 @@ class DeviceTimes:
 
     pending: bool = True
     by_span: Mapping[tuple[int, int], int] = field(default_factory=dict)  # keyed by a span's start and end
+
+
+@dataclass(slots=True)
+class StepSignals:
+    """A step's readings, and the span attributes that are made of them once the device has produced them all."""
+
+    readings: Sequence[Reading]
+    attributes: Attributes | None = None
 
 
 class CallSignature(Protocol):
@@ -86,6 +96,7 @@ class Step(NamedTuple):
     memory: Attributes | None = None
     out_of_memory: Attributes | None = None  # the readings at the moment when memory ran out
     device_times: DeviceTimes | None = None
+    signals: StepSignals | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -111,6 +122,7 @@ class StepDraft:
     on_export: Callable[[list[Any]], None] | None = None
     memory: Attributes | None = None
     out_of_memory: Attributes | None = None
+    readings: Sequence[Reading] = ()
 
     # The rest serves inference alone, and is not in the result.
     marks: list[DeviceMarks] | None = None  # None unless the step is being timed on the device
@@ -175,6 +187,7 @@ class StepDraft:
             self.memory,
             self.out_of_memory,
             DeviceTimes() if self.marks else None,
+            StepSignals(self.readings) if self.readings else None,
         )
 
 

@@ -19,11 +19,13 @@ from otel_framework.names import (
 )
 from otel_framework.recording.device_time import DeviceTimer
 from otel_framework.recording.framework import Does
+from otel_framework.recording.readings import Reading
 from otel_framework.recording.step import (
     CALLS_OUTSIDE_STEPS,
     CALLS_PER_STEP,
     SAMPLES_PER_STEP,
     SPANS_PER_STEP,
+    WAITING_READINGS,
     ApiCall,
     Collective,
     PhaseKey,
@@ -112,6 +114,7 @@ class Timeline:
         self.calls: list[ApiCall] = []  # wrappers append to it; the steps take theirs by the clock
         self.most_calls, self.dropped_calls = CALLS_OUTSIDE_STEPS, 0
         self.samples: deque[Sample] = deque(maxlen=SAMPLES_PER_STEP)  # the sampler appends to it
+        self.readings: deque[Reading] = deque(maxlen=WAITING_READINGS)  # likewise, the adapters
 
     def push(self, phase: str, target: str | Collective | None, suppresses: int) -> Frame:
         frame = Frame()
@@ -204,12 +207,22 @@ class Timeline:
 
     def close(self, draft: StepDraft) -> Step:
         self.assign_calls(draft, draft.end)
+        if self.readings:
+            draft.readings = self.take_readings(draft.start, draft.end)
         step = self.counter.close(draft)
         if draft.marks:
             self.timer.wait_for(step, draft.marks)
         if self.samples:
             self.assign_samples(step.end, lambda time: step)
         return step
+
+    def take_readings(self, start: int, end: int) -> list[Reading]:
+        """Those from before the start belong to no step."""
+        readings, taken = self.readings, []
+        while readings and readings[0][0] < end:
+            if (reading := readings.popleft())[0] >= start:
+                taken.append(reading)
+        return taken
 
     def assign_samples(self, until: int, step_at: Callable[[int], Step]) -> None:
         """Those that were taken outside every step are left out."""

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from inspect import ismethod
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from otel_framework.recording.event_buffer import NO_FAILURE, Action, Entry, Eve
 from otel_framework.recording.framework import Arguments, BaseFramework, Keywords
 from otel_framework.recording.loop import Loop
 from otel_framework.recording.recorder import bound_buffer, current_buffer, local
+from otel_framework.recording.signals import Probe
 from otel_framework.recording.timeline import BITS, SUPPRESSES
 from otel_framework.stacks import is_ours
 
@@ -57,6 +59,7 @@ class EntrySpec(NamedTuple):
     before: Fields | Callable[[EventBuffer, Arguments, Keywords], Fields | None] = ()
     after: Callable[[EventBuffer, Any], Fields] | None = None
     first: list[Enter] | None = None  # while it holds a function, that sees every call, recorded or not
+    probe: Probe | None = None
 
 
 def wrap(original: Any, framework: BaseFramework, hook: Hook, spec: EntrySpec) -> Callable[..., Any]:
@@ -66,7 +69,7 @@ def wrap(original: Any, framework: BaseFramework, hook: Hook, spec: EntrySpec) -
     fixed, describe = (None, spec.before) if callable(spec.before) else (spec.before, None)
     first = spec.first
     # In one cell, since each cell of a closure is copied at each call, and most calls are those of nested modules.
-    rest = spec.begin, spec.end, fixed, describe, spec.after, tracing, suppresses, hook
+    rest = spec.begin, spec.end, fixed, describe, spec.after, tracing, suppresses, hook, spec.probe
 
     # A plain closure: wrapt's proxies break pickling and add graph breaks. It inlines `EventBuffer.begin` and `end`,
     # because it runs several times in every step, with cold caches, where a Python call costs as much as all of it.
@@ -86,7 +89,7 @@ def wrap(original: Any, framework: BaseFramework, hook: Hook, spec: EntrySpec) -
             except BaseException as error:
                 hide_our_frames(error)
                 raise
-        begin, end, fixed, describe, after, tracing, suppresses, hook = rest
+        begin, end, fixed, describe, after, tracing, suppresses, hook, probe = rest
         opening, outer, watch = None, 0, None
         try:  # around our own lines too, since an interrupt there must not leave the phase open
             if hook.on:
@@ -105,8 +108,18 @@ def wrap(original: Any, framework: BaseFramework, hook: Hook, spec: EntrySpec) -
                             buffer.suppressed_hooks = outer | suppresses
                 except Exception as error:
                     hook.failed(error)
+                if probe is not None and probe.on and opening is not None:
+                    try:
+                        probe.enter(args, kwargs)
+                    except Exception as error:
+                        probe.failed(error)
             result = original(*args, **kwargs) if kwargs else original(*args)
             if opening is not None:
+                if probe is not None and probe.leaves:
+                    try:
+                        probe.leave()
+                    except Exception as error:
+                        probe.failed(error)
                 now, fields = perf_counter_ns(), NO_FAILURE
                 buffer.suppressed_hooks &= outer
                 try:
@@ -127,8 +140,9 @@ def wrap(original: Any, framework: BaseFramework, hook: Hook, spec: EntrySpec) -
         return result
 
     framework.shield(wrapper, callees=False)
-    methods = Hook.failed, EventBuffer.drain, EventBuffer.look, EventBuffer.end_watched_forward
-    for callee in (tracing, describe, spec.after, bind, hide_our_frames, _write_failure, *methods, *(first or ())):
+    methods = Hook.failed, EventBuffer.drain, EventBuffer.look, EventBuffer.end_watched_forward, Probe.failed
+    probing: Any = filter(ismethod, (spec.probe.enter, spec.probe.leave)) if spec.probe else ()
+    for callee in (tracing, describe, spec.after, bind, hide_our_frames, _write_failure, *methods, *probing, *(first or ())):
         if callee is not None:
             framework.shield(callee, callees=True)
     return wrapper

@@ -7,6 +7,7 @@ from rich.table import Column, Table
 
 from otel_framework import wording
 from otel_framework.analysis.comparison import API, FUNCTION, MEMORY, PHASE, STEP, Change, Comparison
+from otel_framework.report import learning
 from otel_framework.report.terminal import plain
 
 TITLES = {
@@ -32,10 +33,23 @@ def show_changes(comparison: Comparison) -> None:
             style = ("red" if (change.b or 0) > (change.a or 0) else "green") if notable else ""
             table.add_row(plain(f"  {change.name}"), *formatted(change), style=style)
     console.print(table)
+    _show_signals(console, comparison)
     for line in comparison.new_findings:
         console.print(plain("New in B: ", "bold red") + plain(line))
     for line in comparison.notes:
         console.print(plain(line, "dim"))
+
+
+def _show_signals(console: Console, comparison: Comparison) -> None:
+    table = Table(Column(overflow="fold"), "", "", "", box=None, show_header=False, padding=(0, 0, 0, 2))
+    for pair in comparison.signals:
+        known = {run: signal for run, signal in (("A", pair.a), ("B", pair.b)) if signal}
+        curves = learning.sparklines(list(known.values()), ascii_only=console.options.ascii_only)
+        for (run, signal), curve in zip(known.items(), curves, strict=True):
+            table.add_row(plain(learning.title(signal)), run, plain(learning.change(signal)), plain(curve, "blue"))
+    if comparison.signals:
+        console.print(plain("Learning: ", "bold") + plain("each pair of curves has the same axes"))
+        console.print(table)
 
 
 def formatted(change: Change) -> list[str]:

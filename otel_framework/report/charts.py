@@ -10,6 +10,7 @@ from otel_framework.findings.rank_times import WAITS, RankTime
 from otel_framework.snapshot.steps import StepTimes
 
 WIDTH, HEIGHT, LEFT, TOP, BOTTOM = 920, 230, 64, 10, 24
+SMALL_HEIGHT = 170
 HEAT_COLUMNS = 128
 FULL_HEAT = 0.3  # of a step
 
@@ -21,8 +22,11 @@ class Plot:
 
     width, height, left, floor = WIDTH, HEIGHT, LEFT, HEIGHT - BOTTOM
 
-    def __init__(self, points: Iterable[Point], label: Callable[[float], str], *, log: bool = False) -> None:
+    def __init__(self, points: Iterable[Point], label: Callable[[float], str], *, log: bool = False, small: bool = False) -> None:
+        """A `small` plot has half the width, and spans only the range of its values."""
         steps, values = zip(*points, strict=True)
+        if small:
+            self.width, self.height, self.floor = WIDTH // 2, SMALL_HEIGHT, SMALL_HEIGHT - BOTTOM
         self._first: float
         self._last: float
         self._first, self._last, self._log = min(steps), max(*steps, min(steps) + 1), log
@@ -31,6 +35,10 @@ class Plot:
             powers = range(math.floor(math.log10(self._low)), math.ceil(math.log10(self._high)))
             leading = (1,) if self._high / self._low > 300 else (1, 2, 5)
             marks = [digit * 10.0**power for power in powers for digit in leading]
+        elif small:
+            margin = (max(values) - min(values)) / 20 or abs(values[0]) / 10 or 1
+            self._low, self._high = min(values) - margin, max(values) + margin
+            marks = _round_numbers(self._low, self._high)
         else:
             self._low, self._high = 0, max(*values, 1) * 1.1
             unit = 1024 ** int(math.log(self._high, 1024))
@@ -39,7 +47,7 @@ class Plot:
         self.x_ticks = [(self.x(n), f"{n:,.0f}") for n in _round_numbers(self._first, self._last) if n == int(n)]
 
     def x(self, step: float) -> float:
-        return round(LEFT + 6 + (step - self._first) / (self._last - self._first) * (WIDTH - LEFT - 36), 1)
+        return round(LEFT + 6 + (step - self._first) / (self._last - self._first) * (self.width - LEFT - 36), 1)
 
     def y(self, value: float) -> float:
         scale: Callable[[float], float] = math.log if self._log else float

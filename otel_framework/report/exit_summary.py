@@ -7,7 +7,8 @@ from otel_framework.analysis.no_steps import NO_FRAMEWORK
 from otel_framework.analysis.summary import Summary
 from otel_framework.findings.culprit import MODEL_PHASES
 from otel_framework.findings.sampled import LEAST_SAMPLES
-from otel_framework.report import hotspots, sentences
+from otel_framework.names import LOSS
+from otel_framework.report import hotspots, learning, sentences
 
 PHASES_SHOWN, APIS_SHOWN, FINDINGS_SHOWN, PROCESSES_SHOWN = 6, 3, 5, 4
 NOTABLE_SHARE = 0.1
@@ -22,6 +23,9 @@ def exit_summary(summary: Summary, run: Path | None) -> str:
         lines += [f"{rates}; step time {sentences.percentiles(timing)}", *more, ", ".join(phases)]
         if timed := [(sentences.phase_name(p), p.device_per_step_s) for p in timing.phases if p.device_per_step_s]:
             lines.append(f"On the device: {', '.join(f'{name} {wording.duration(time)}' for name, time in timed)}")
+    losses = [f"loss {learning.change(each)}" for each in summary.learning.signals if each.name == LOSS.name]
+    if learnt := [*losses, *learning.remarks(summary.learning)]:
+        lines.append(f"Learning: {'; '.join(learnt)}")
     if rows := sentences.processes(summary, PROCESSES_SHOWN):
         shown = "; ".join(f"{name}, {steps} step{'s' * (steps != '1')}, {status}" for name, steps, *_, status in rows)
         others = len(summary.processes) - len(rows)

@@ -11,7 +11,7 @@ from otel_framework.analysis.jobs import latest_job
 from otel_framework.analysis.summary import Summary, summarize
 from otel_framework.findings import sampled
 from otel_framework.names import TRAIN
-from otel_framework.report import charts, goodput, host, hotspots, memory, profiles, sentences
+from otel_framework.report import charts, goodput, host, hotspots, learning, memory, profiles, sentences
 from otel_framework.report.waterfalls import StepWaterfall, waterfalls
 from otel_framework.runs.reader import Run
 from otel_framework.snapshot.memory import TrendPoints
@@ -84,6 +84,12 @@ def render(run: Run, wanted_steps: Collection[int]) -> tuple[str, set[int]]:
         sentences=sentences,
         hotspots=hotspots,
         goodput=goodput,
+        learning=learning,
+        curves=[
+            (each, charts.Plot([*each.points, (each.last_step, each.points[-1][1])], learning.figure, small=True))
+            for each in summary.learning.signals
+            if each.points
+        ],
         version=__version__,
     )
     return page, {step.number for step in falls.steps}

@@ -178,7 +178,7 @@ def grouped(findings: list[Finding]) -> list[tuple[Finding, str]]:
     """Each finding, with a line on the other ranks of which the same is true."""
     groups: dict[object, list[Finding]] = {}
     for finding in findings:
-        about = map((finding.evidence or {}).get, ("resource", "mode"))
+        about = map((finding.evidence or {}).get, ("resource", "mode", "subject"))
         step = None if finding.kind == "hang" and finding.stack else finding.step
         alike = finding.kind, step, finding.phase, finding.stack, finding.pid is None, *about
         groups.setdefault(alike, []).append(finding)

@@ -11,7 +11,7 @@ from otel_framework import wording
 from otel_framework.analysis.summary import Summary, Timing
 from otel_framework.findings.sampled import LEAST_SAMPLES, Hotspot
 from otel_framework.names import COMPUTE
-from otel_framework.report import goodput, host, hotspots, memory, profiles, sentences
+from otel_framework.report import goodput, host, hotspots, learning, memory, profiles, sentences
 from otel_framework.runs.profile import Profile
 from otel_framework.snapshot.process import EXITED, FINISHED, RUNNING
 
@@ -44,6 +44,7 @@ def show_summary(console: Console, summary: Summary, run: Path) -> None:
         _show_timing(console, "Training", summary.train, sentences.throughput(summary))
     if summary.eval:
         _show_timing(console, "Evaluation", summary.eval, [sentences.rates(summary.eval) + sentences.whose(summary)])
+    _show_learning(console, summary)
     if summary.hotspots and summary.stack_samples >= LEAST_SAMPLES:
         console.print()
         title = f"Hotspots{sentences.whose(summary)}"
@@ -129,6 +130,18 @@ def _show_verdict(console: Console, summary: Summary) -> None:
         console.print(plain(sentences.all_is_well(summary), "green"))
     if unchecked := sentences.unchecked(summary):
         console.print(plain(unchecked, "dim"))
+
+
+def _show_learning(console: Console, summary: Summary) -> None:
+    signals, remarks = summary.learning.signals, "; ".join(learning.remarks(summary.learning))
+    if signals or remarks:
+        console.print(plain(f"\nLearning{sentences.whose(summary)}{': ' * bool(remarks)}", "bold") + plain(remarks))
+    table = Table(Column(overflow="fold"), "", "", box=None, show_header=False, padding=(0, 0, 0, 2))
+    for signal in signals:
+        (curve,) = learning.sparklines([signal], ascii_only=console.options.ascii_only)
+        table.add_row(plain(learning.title(signal)), plain(learning.change(signal)), Text(curve, "blue", no_wrap=True))
+    if signals:
+        console.print(table)
 
 
 def _show_attempts(console: Console, summary: Summary) -> None:

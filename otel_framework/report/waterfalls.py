@@ -19,7 +19,7 @@ RANKS = 8
 GAP = 0.05  # of a step: a longer time between phases gets a row
 SLIVER = 0.002  # of a step: a shorter operator or kernel gets none
 DETAIL_CHARS = 200
-_NOTABLE = ("unfinished", "failed", "profiled", "before_failure", "slow", "last", "first")
+_NOTABLE = ("unfinished", "failed", "non_finite", "profiled", "before_failure", "slow", "last", "first")
 
 
 class Row(NamedTuple):

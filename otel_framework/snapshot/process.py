@@ -9,6 +9,7 @@ from otel_framework.position import Position
 from otel_framework.snapshot.collectives import ProcessGroup
 from otel_framework.snapshot.death import Death, Freeze, OomKills
 from otel_framework.snapshot.instrumentation import ApiTotals, ControlAddress, ExportStatus, FrameworkStatus
+from otel_framework.snapshot.learning import Learning
 from otel_framework.snapshot.memory import Memory
 from otel_framework.snapshot.resources import Resources
 from otel_framework.snapshot.run_time import RunTime
@@ -74,6 +75,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     # What it has measured
     totals: Totals = Totals()
     run_time: RunTime | None = None
+    learning: Learning = Learning()
     step_times: StepTimes | None = field(default=None, name="course")
     slow_steps: tuple[SlowStep, ...] = ()  # the worst of those that nothing explains
     explained: tuple[ExplainedSteps, ...] = ()

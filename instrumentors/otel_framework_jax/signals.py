@@ -1,0 +1,60 @@
+"""The loss that a jitted step returns. It is read later, if it is ready while the job still holds it."""
+
+import inspect
+from collections import deque
+from time import perf_counter
+from typing import Any
+from weakref import ref
+
+import jax
+import numpy
+from jax._src import array
+
+from otel_framework.instrumentor import Later, Memo, Probe, Signals, reading
+
+SHARE = 0.002  # of the time
+
+
+def scalar(value: Any) -> float | None:
+    if type(value) is not array.ArrayImpl or value.size != 1 or value.is_deleted() or not value.is_ready():
+        return None
+    return float(jax.device_get(value).item()) if value.is_fully_replicated else None
+
+
+class JaxSignals:
+    def __init__(self, signals: Signals) -> None:
+        self.step = Probe(self._returned) if signals.reads_values else None
+        self._signals, self._budget = signals, signals.budget(SHARE)
+        self._names_a_loss, self._reading_seconds = Memo(_names_a_loss), 0.0
+        self._waiting: deque[tuple[Any, Later]] = deque()
+
+    def _returned(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self._waiting:
+            self.collect()
+        if (began := perf_counter()) >= self._budget.due:
+            if (found := _loss_in(args[1], self._names_a_loss(args[0]))) is not None:
+                self._waiting.append((ref(found), loss := Later()))
+                self._signals.note(reading.LOSS, loss)
+            self._budget.spend(began, self._reading_seconds)
+
+    def collect(self) -> None:
+        while self._waiting:
+            began, found = perf_counter(), self._waiting[0][0]()
+            if found is not None and not found.is_deleted() and not found.is_ready():
+                return
+            self._waiting.popleft()[1].set(scalar(found))
+            self._reading_seconds = perf_counter() - began
+
+
+def _names_a_loss(jitted: Any) -> bool:
+    code = getattr(inspect.unwrap(jitted._source), "__code__", None)
+    return code is not None and any("loss" in name for name in code.co_varnames)
+
+
+def _loss_in(result: Any, names_a_loss: bool) -> Any:
+    """The entry `loss` of a dictionary, or else the only scalar in the tuple of a function with such a variable."""
+    parts = result if type(result) in (tuple, list) else ()
+    named = [each["loss"] for each in (result, *parts) if type(each) is dict and "loss" in each]
+    found = [each for each in named or parts * names_a_loss if type(each) is array.ArrayImpl and not each.ndim]
+    found = [each for each in found if jax.dtypes.issubdtype(each.dtype, numpy.floating)]
+    return found[0] if len(found) == 1 else None

@@ -1,0 +1,64 @@
+"""The loss of each batch of `fit`, from the logs that Keras itself turns into numbers, and the learning rate."""
+
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+import keras
+
+from otel_framework.instrumentor import Hooks, Later, Probe, reading
+
+RATE_SHARE = 0.001  # of the time
+WAITING = 256
+
+
+class KerasSignals:
+    def __init__(self, hooks: Hooks, scalar: Callable[[Any], float | None]) -> None:
+        self._signals, self._scalar = hooks.signals, scalar
+        self._waiting: dict[int, Later] = {}  # by the identity of the logs
+        self._label, self._budget = "", hooks.signals.budget(RATE_SHARE)
+        self._epochs_rate: float | None = None
+        self.update = Probe(self._update) if hooks.signals.reads_values else None
+        if hooks.signals.reads_values:
+            hooks.observe("keras.src.utils.python_utils:pythonify_logs", before=self._take, after=self._converted)
+            hooks.observe("keras:callbacks.CallbackList.on_epoch_begin", after=self._epoch_began)
+            hooks.observe("keras:optimizers.LossScaleOptimizer.scale_loss", after=self._scaled)
+
+    def _epoch_began(self, args: tuple[Any, ...], result: object) -> None:
+        """On JAX, the variables are out of reach during the epoch."""
+        self._label, self._epochs_rate = reading.FIRST, self._rate(getattr(args[0]._model, "optimizer", None))
+
+    def batch_ended(self, args: tuple[Any, ...]) -> None:
+        if not self._signals.reads_values or not args[2:] or type(logs := args[2]) is not dict or "loss" not in logs:
+            return
+        if len(self._waiting) >= WAITING:
+            self._waiting.clear()
+        model, self._waiting[id(logs)] = args[0]._model, (loss := Later())
+        # Keras's own step reports the epoch's mean so far. The user's is taken to report the batch's loss.
+        is_a_mean = getattr(type(model), "train_step", type).__module__.startswith("keras.")
+        self._signals.note(reading.MEAN_LOSS, loss, self._label if is_a_mean else reading.FIRST)
+        self._label = ""
+        self._update((getattr(model, "optimizer", None),), {}, self._epochs_rate)
+
+    def _take(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Later | None:
+        return self._waiting.pop(id(args[0]), None) if args else None
+
+    def _converted(self, loss: Later, logs: dict[str, Any]) -> None:
+        loss.set(logs["loss"] if type(logs.get("loss")) is float else None)
+
+    def _scaled(self, args: tuple[Any, ...], result: object) -> None:
+        """What the step gives to its backward pass is then not its loss, and its gradients may overflow."""
+        self._signals.note(reading.LOSS, None)
+        self._signals.note(reading.SCALE, None)
+
+    def _update(self, args: tuple[Any, ...], kwargs: dict[str, Any], otherwise: float | None = None) -> None:
+        if (began := perf_counter()) >= self._budget.due:
+            optimizer = getattr(args[0], "inner_optimizer", args[0])
+            rate = self._rate(optimizer)
+            self._signals.note(reading.RATE, otherwise if rate is None else rate, type(optimizer).__name__)
+            self._budget.spend(began)
+
+    def _rate(self, optimizer: Any) -> float | None:
+        """A schedule would have to be run on the device."""
+        rate: Any = getattr(getattr(optimizer, "inner_optimizer", optimizer), "_learning_rate", None)
+        return self._scalar(rate._value) if isinstance(rate, keras.Variable) else None

@@ -1,0 +1,49 @@
+"""A Paddle step's learning rate and, on the CPU, its loss and gradient norm. On a device, those would wait."""
+
+import math
+from time import perf_counter
+from typing import Any
+
+import numpy
+import paddle
+
+from otel_framework.instrumentor import Probe, Signals, reading
+
+NORM_SHARE = 0.002  # of the time
+_to_numpy = paddle.Tensor.numpy  # as it is now, whichever APIs are traced later
+_FLOATS = (paddle.float32, paddle.float64)
+
+
+class PaddleSignals:
+    def __init__(self, signals: Signals) -> None:
+        self._signals, self._budget = signals, signals.budget(NORM_SHARE)
+        self.backward = Probe(self._backward) if signals.reads_values else None
+        self.update = Probe(self._update)
+
+    def _backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        given = args[1] if args[1:] else kwargs.get("grad_tensor")
+        is_a_loss = given is None and bool(args) and _is_readable(args[0]) and math.prod(args[0].shape) == 1
+        self._signals.note(reading.LOSS, _to_numpy(args[0]).item() if is_a_loss else None)
+
+    def _update(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        own = args[0].__dict__
+        rate = getattr(own.get("_learning_rate"), "last_lr", own.get("_learning_rate"))
+        self._signals.note(reading.RATE, float(rate) if isinstance(rate, float | int) else None, type(args[0]).__name__)
+        if self._signals.reads_values:
+            self._signals.note(reading.NORM, self._norm(own) if perf_counter() >= self._budget.due else None)
+
+    def _norm(self, optimizer: dict[str, Any]) -> float | None:
+        """Paddle's optimizers clip inside their update, so this is before that."""
+        began, listed, norm = perf_counter(), optimizer.get("_parameter_list") or (), None
+        weights = [weight for each in listed for weight in (each["params"] if type(each) is dict else [each])]
+        found = [grad for each in weights if not each.stop_gradient and (grad := each._grad_ivar()) is not None]
+        if found and all(map(_is_readable, found)):
+            with numpy.errstate(all="ignore"):
+                norm = math.hypot(*(numpy.linalg.norm(_to_numpy(each).ravel()) for each in found))
+        self._budget.spend(began)
+        return norm
+
+
+def _is_readable(value: Any) -> bool:
+    is_dense = isinstance(value, paddle.Tensor) and value.is_dense() and value._is_initialized()
+    return bool(is_dense and value.place.is_cpu_place() and value.dtype in _FLOATS)

@@ -1,0 +1,180 @@
+"""The signs of three errors in one rank's loop. Version counters and flags show them, so they need no values."""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from traceback import walk_stack
+from types import CodeType, FunctionType
+from typing import Any
+from weakref import ref
+
+from torch import Tensor, nn
+
+from otel_framework.instrumentor import Memo, Signals, derive, is_users_frame, reading
+from otel_framework_torch import gradients, parameters
+from otel_framework_torch.parameters import gradient
+from otel_framework_torch.scalars import Scalars, methods
+
+NAMES_SHOWN = 4
+WRONG_MODE_UPDATES = 5
+_State = dict[int, tuple[int, int]]  # by weight: its gradient's identity and version
+
+
+@dataclass
+class _Watched:
+    state: _State  # after the latest backward pass or update
+    was_touched: bool = False  # since the latest update
+    has_grown: bool = False
+    leftover: Any = None  # the gradients' least norm before a backward pass
+
+
+class StaleGradients:
+    def __init__(self, signals: Signals, scalars: Scalars, label: Callable[[Any], str]) -> None:
+        self._signals, self._scalars, self._label = signals, scalars, label
+        self._watched: dict[int, _Watched] = {}
+
+    def pause(self) -> None:
+        self._watched.clear()
+
+    def before_backward(self, optimizers: list[Any]) -> None:
+        for optimizer in optimizers:
+            if (own := self._watched.get(id(optimizer))) is not None and not own.was_touched:
+                weights = _some(optimizer)
+                own.was_touched = not own.state or _state(weights) != own.state
+                if not own.was_touched:
+                    leftover = self._leftover(weights)  # another model's pass may come between clearing and this
+                    own.leftover = derive(min, own.leftover, leftover) if own.has_grown else leftover
+
+    def _leftover(self, weights: list[Tensor]) -> Any:
+        """`grad.data.zero_()` advances no version, so only the values, or else the job's code, can show it."""
+        found = gradients.gradients_of(weights) if self._signals.reads_values else None
+        return gradients.norm(found, self._scalars) if found else float(not _may_zero_by_hand())
+
+    def after_backward(self, optimizers: list[Any]) -> None:
+        for optimizer in optimizers:
+            if (own := self._watched.get(id(optimizer))) is not None and not own.was_touched:
+                before, own.state = own.state, _state(_some(optimizer))
+                own.has_grown |= own.state != before
+
+    def update(self, optimizer: Any) -> None:
+        own, label = self._watched.get(id(optimizer)), self._label(optimizer)
+        if own is not None and own.was_touched:
+            self._signals.clear(reading.STALE_GRADIENTS, label)
+        elif own is not None and own.has_grown:
+            sign = derive(lambda norm: (label, "") if norm > 0 else None, own.leftover)
+            self._signals.note(reading.SUSPECTED, sign, reading.STALE_GRADIENTS)
+        self._watched[id(optimizer)] = _Watched(_state(_some(optimizer)))
+
+
+def _some(optimizer: Any) -> list[Tensor]:
+    ends = ((*group["params"][:2], *group["params"][-2:]) for group in parameters.groups(optimizer)[:2])
+    return [each for group in ends for each in group]
+
+
+def _state(weights: list[Tensor]) -> _State:
+    found = ((each, gradient(each)) for each in weights)
+    return {id(each): (id(grad), grad._version) for each, grad in found if grad is not None}
+
+
+def _may_zero_by_hand() -> bool:
+    """Whether the user's modules on the stack name a method that could."""
+
+    def codes(code: CodeType) -> Iterator[CodeType]:
+        yield code
+        for each in code.co_consts:
+            yield from codes(each) if isinstance(each, CodeType) else ()
+
+    frames = [frame for frame, _ in walk_stack(sys._getframe(1)) if is_users_frame(frame)]
+    functions = (each for frame in frames for each in list(frame.f_globals.values()) if type(each) is FunctionType)
+    roots = [*(frame.f_code for frame in frames), *(each.__code__ for each in functions)]
+    return any({"zero_", "fill_"} & set(code.co_names) for root in roots for code in codes(root))
+
+
+class UntrainedParameters:
+    """Leaving most of a model, or a whole model, out of the optimizers is how many jobs freeze it."""
+
+    def __init__(self, signals: Signals) -> None:
+        self._signals = signals
+        self._versions: dict[int, int] = {}  # of the parameters that were left out in the check before
+
+    def check(self, models: list[Any], optimizers: list[Any]) -> None:
+        held = {id(each): each for optimizer in optimizers for each in parameters.optimized(optimizer)}
+        named = [(parameters.title(model), parameters.named(model)) for model in models]
+        in_models = {key for _, found in named for key in found}
+        # What an optimizer holds in place of a layer that was replaced.
+        orphans = sum(key not in in_models and each.requires_grad and gradient(each) is None for key, each in held.items())
+        before, self._versions = self._versions, {}
+        verdicts: dict[str, list[str]] = {}
+        for title, found in named:
+            learning = {key: pair for key, pair in found.items() if pair[1].requires_grad and gradient(pair[1]) is not None}
+            versions = {key: weight._version for key, (_, weight) in learning.items() if key not in held}
+            self._versions |= versions
+            fixed = [key for key, version in versions.items() if before.get(key, version) == version]
+            size, whole = (sum(methods.numel(learning[key][1]) for key in keys) for keys in (fixed, learning))
+            is_a_minor_part = 2 * size < whole and 2 * len(fixed) <= len(learning)
+            is_suspect = orphans == len(fixed) or is_a_minor_part or (orphans and size < whole)
+            verdicts.setdefault(title, []).extend(learning[key][0] for key in fixed if is_suspect)
+        for title, names in verdicts.items():
+            if names:
+                more = f" and {len(names) - NAMES_SHOWN:,} more" if names[NAMES_SHOWN:] else ""
+                self._signals.suspect(reading.UNTRAINED_PARAMETERS, title, ", ".join(names[:NAMES_SHOWN]) + more)
+            elif before:
+                self._signals.clear(reading.UNTRAINED_PARAMETERS, title)
+
+
+@dataclass
+class _Mode:
+    has_trained: bool = False
+    is_wrong: bool = False  # it has recorded gradients in evaluation mode since the latest update
+    updates: int = 0  # in a row, of that kind
+    misses: int = 0  # updates that were not of this model, or of one whose layers ignore the mode
+    is_reported: bool = False
+    layer: str = ""
+
+
+class LeftInEvalMode:
+    """A model that was never in training mode, or was not evaluated in between, may be so on purpose."""
+
+    def __init__(self, signals: Signals) -> None:
+        self.evaluated: dict[int, Any] = {}  # weak references to those that have not been in training mode since
+        self._signals, self._modes = signals, Memo(lambda model: _Mode())
+
+    def forward(self, model: Any, records_gradients: bool) -> None:
+        mode, key = self._modes(model), id(model)
+        if model.training:
+            if self.evaluated.pop(key, None) and mode.updates and not mode.is_reported:
+                self._signals.clear(reading.WRONG_MODE, parameters.title(model))
+            mode.has_trained |= records_gradients
+            mode.is_wrong, mode.updates, mode.misses = False, 0, 0
+        elif key in self.evaluated:
+            mode.is_wrong |= records_gradients
+        elif mode.has_trained and not records_gradients:
+            forget = self.evaluated.pop
+            self.evaluated[key] = ref(model, lambda _: forget(key, None))
+
+    def update(self, optimizer: Any) -> None:
+        for model in [each() for each in list(self.evaluated.values())]:
+            if model is None or not (mode := self._modes(model)).is_wrong or mode.misses > WRONG_MODE_UPDATES:
+                continue
+            if not mode.updates:
+                mode.layer, own = _affected_layer(model), parameters.named(model)
+                if not (mode.layer and any(id(each) in own for each in parameters.optimized(optimizer))):
+                    mode.misses += 1
+                    continue
+            mode.is_wrong, mode.updates = False, mode.updates + 1
+            mode.is_reported |= mode.updates >= WRONG_MODE_UPDATES
+            if mode.updates <= WRONG_MODE_UPDATES:
+                self._signals.suspect(reading.WRONG_MODE, parameters.title(model), mode.layer)
+
+
+def _affected_layer(model: Any) -> str:
+    """None is, in a model that has been frozen."""
+    if not any(weight.requires_grad for _, weight in parameters.named(model).values()):
+        return ""
+    for _, module in parameters.modules(model):
+        is_dropout = isinstance(module, nn.modules.dropout._DropoutNd) and module.p > 0
+        is_norm = isinstance(module, nn.modules.batchnorm._BatchNorm) and module.track_running_stats
+        has_dropout = isinstance(module, nn.RNNBase | nn.MultiheadAttention) and module.dropout > 0
+        if (is_dropout or is_norm or has_dropout) and not module.training:
+            return type(module).__name__
+    return ""

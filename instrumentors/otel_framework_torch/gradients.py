@@ -1,0 +1,73 @@
+"""The gradients' norm, and which parameters are not finite. Call these inside `unseen()`."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from otel_framework.instrumentor import BadParameters, derive
+from otel_framework_torch.parameters import gradient
+from otel_framework_torch.scalars import Scalars, can_compute_on, is_plain, ops
+
+NAMES_SHOWN = 3
+DEVICE_BYTES_A_SECOND = 3e11  # no more than a recent GPU reads
+_DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16, torch.complex64, torch.complex128)
+
+
+def is_whole(tensors: list[Tensor]) -> bool:
+    """Whether this rank has all of each of them, where we may compute."""
+    plain = all(is_plain(each) and each.dtype in _DTYPES and not hasattr(each, "_fsdp_flattened") for each in tensors)
+    return plain and bool(tensors) and all(map(can_compute_on, {each.device: each for each in tensors}.values()))
+
+
+def gradients_of(weights: list[Tensor]) -> list[Tensor]:
+    """None of them, unless all can be read."""
+    having = [each for each in weights if gradient(each) is not None]
+    found = [each.grad for each in having]
+    return found if is_whole(having) and is_whole(found) else []
+
+
+def norm(tensors: list[Tensor], scalars: Scalars) -> Any:
+    groups: dict[tuple[object, torch.dtype], list[Tensor]] = defaultdict(list)
+    for each in tensors:
+        groups[each.device, each.dtype].append(each)
+    each_norm = (ops.stack(ops._foreach_norm(group, 2, _wide(dtype))) for (_, dtype), group in groups.items())
+    return derive(math.hypot, *(scalars.read(ops._foreach_norm([norms], 2)[0]) for norms in each_norm))
+
+
+def _wide(dtype: torch.dtype) -> torch.dtype | None:
+    """In 16 bits, a norm would overflow or be coarse."""
+    return torch.float32 if dtype.itemsize < 4 else None
+
+
+def device_seconds(tensors: list[Tensor]) -> float:
+    """An estimate of what reading them costs a GPU, which the host's clock does not show."""
+    return float(sum(each.nbytes for each in tensors if each.is_cuda)) / DEVICE_BYTES_A_SECOND
+
+
+def bad_parameters(named: list[tuple[str, Tensor]], scalars: Scalars) -> Any:
+    """Those whose weights are NaN or, if there is none, those whose gradients are not finite."""
+    named = [(name, each) for name, each in named if is_plain(gradient(each))]
+    names, weights = [name for name, _ in named], [each for _, each in named]
+    if not gradients_of(weights) or len({each.device for each in weights}) > 1:
+        return None
+
+    def sums(tensors: list[Tensor]) -> Tensor:
+        """It makes no copy of them, for which the device may have no room."""
+        return ops.stack([ops._foreach_norm([each], 1, _wide(each.dtype))[0] for each in tensors])
+
+    def numbers(bad: Tensor) -> list[Any]:
+        """How many are bad, and the places of the first few."""
+        places = (ops.sum(ops.le(ops.cumsum(bad, 0), before)) for before in range(NAMES_SHOWN))
+        return [scalars.read(each) for each in (ops.sum(bad), *places)]
+
+    def described(*read: float) -> BadParameters | None:
+        for total, *places in (read[: NAMES_SHOWN + 1], read[NAMES_SHOWN + 1 :]):
+            if total:
+                return BadParameters(tuple(names[int(at)] for at in places[: int(total)]), int(total), bool(read[0]))
+        return None
+
+    in_gradients = ops.logical_not(ops.isfinite(sums([each.grad for each in weights])))
+    return derive(described, *numbers(ops.isnan(sums(weights))), *numbers(in_gradients))

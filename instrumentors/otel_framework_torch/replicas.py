@@ -1,0 +1,143 @@
+"""What data-parallel ranks note of their batches, weights and exchanges, for `summary` to compare. It sends nothing."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+from weakref import ref
+
+import torch
+from torch import Tensor
+
+from otel_framework.instrumentor import UNWRAPPED, Hooks, Memo, Signals, derive, reading
+from otel_framework_torch import gradients, parameters
+from otel_framework_torch.scalars import Scalars, can_compute_on, is_plain, methods, ops, unseen
+
+BATCHES, INPUTS, WEIGHTS, OPTIMIZERS = 8, 4, 8, 3
+CHECK_SPACING = 1024  # updates; until then, the weights are checked at each power of two
+_DDP = "torch:nn.parallel.DistributedDataParallel"
+
+
+class Replicas:
+    def __init__(self, signals: Signals, scalars: Scalars) -> None:
+        self.is_watching = False
+        self._signals, self._scalars = signals, scalars
+        self._wrapper: Any = lambda: None  # a weak reference to the first DistributedDataParallel that is alive
+        self._group, self._watched = UNWRAPPED, frozenset[int]()
+        self._updates = self._batches = 0
+        self._has_batch = self._was_bypassed = False
+        self._called_at = self._synced_at = -OPTIMIZERS  # after so many updates
+
+    def attach(self, hooks: Hooks) -> None:
+        if torch.distributed.is_available():
+            hooks.observe(f"{_DDP}.__init__", after=self._created)
+            hooks.observe(f"{_DDP}._post_forward", after=self._called)
+
+    def _created(self, args: tuple[Any, ...], result: object) -> None:
+        wrapper = args[0]
+        if self._wrapper() is None and wrapper.process_group.size() > 1:
+            ranks = torch.distributed.get_process_group_ranks(wrapper.process_group)
+            self._wrapper, self._group, self.is_watching = ref(wrapper), f"{min(ranks)}+{len(ranks)}", True
+            shared = [each for each in getattr(wrapper, "_module_parameters", ()) if each.requires_grad]
+            self._watched = frozenset(map(id, _spread(shared)))
+
+    def _called(self, args: tuple[Any, ...], result: object) -> None:
+        if args[0] is self._wrapper() and torch.is_grad_enabled():
+            self._called_at = self._updates
+            self._synced_at = self._updates if args[0].require_backward_grad_sync else self._synced_at
+
+    @property
+    def _was_called(self) -> bool:
+        """In this step, which may have several optimizers."""
+        return self._updates - self._called_at < OPTIMIZERS
+
+    def forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Only 16 bits of a hash of the inputs' sums are kept."""
+        if not (self.is_watching and self._signals.reads_values) or self._has_batch or self._batches >= BATCHES:
+            return
+        with unseen():
+            if tensors := [each for each in _tensors([*args, *kwargs.values()], 2) if can_compute_on(each)][:INPUTS]:
+                sums = (self._scalars.read(ops.sum(each, dtype=torch.float32)) for each in tensors)
+                self._signals.note(reading.BATCH, derive(_checksum, *sums), self._group)
+                self._has_batch, self._batches = True, self._batches + 1
+
+    def update(self, optimizer: Any, shares_out_data: bool, is_inspected: bool) -> None:
+        """The weights are checked by the count of updates, so that all ranks check them in the same steps."""
+        due = self._updates % CHECK_SPACING == 0 or not self._updates & (self._updates - 1)
+        if due or is_inspected:
+            with unseen():
+                self._look(optimizer, shares_out_data, due)
+        self._updates += 1
+
+    def _look(self, optimizer: Any, shares_out_data: bool, due: bool) -> None:
+        wrapper, weights = self._wrapper(), parameters.optimized(optimizer)
+        if wrapper is not None:
+            weights = [each for each in weights if id(each) in self._watched and parameters.gradient(each) is not None]
+        if not weights:
+            return
+        if wrapper is not None:
+            self._note_a_bypass(wrapper)
+        if due and self._signals.reads_values and self._should_be_equal(wrapper, shares_out_data):
+            weights = _spread(weights)
+            if gradients.is_whole(weights) and sum(map(methods.numel, weights)) > 1:
+                self._signals.note(reading.WEIGHTS, gradients.norm(weights, self._scalars), self._group)
+        self._has_batch = False
+
+    def _note_a_bypass(self, wrapper: Any) -> None:
+        if not self._was_called:
+            self._signals.suspect(reading.RANKS_DIVERGED, parameters.title(wrapper))
+        elif self._was_bypassed:
+            self._signals.clear(reading.RANKS_DIVERGED, parameters.title(wrapper))
+        self._was_bypassed = not self._was_called
+
+    def _should_be_equal(self, wrapper: Any, shares_out_data: bool) -> bool:
+        """Local SGD lets the replicas drift on purpose: with `no_sync` around whole steps, or a communication hook."""
+        if wrapper is None:
+            return shares_out_data
+        is_special = getattr(wrapper, "_comm_hooks", None) or wrapper._join_config.enable
+        return (self._synced_at == self._called_at or not self._was_called) and not is_special
+
+
+def _spread(weights: list[Tensor]) -> list[Tensor]:
+    return weights[: -1 : max(1, len(weights) // WEIGHTS)][: WEIGHTS - 1] + weights[-1:]
+
+
+def _tensors(values: Any, depth: int) -> list[Tensor]:
+    found = []
+    for each in list(values)[:INPUTS]:
+        if is_plain(each) and not (each.dtype.is_complex or each.is_quantized):
+            found.append(each)
+        elif depth and type(each) in (list, tuple, dict):
+            found += _tensors(each.values() if type(each) is dict else each, depth - 1)
+    return found
+
+
+def _checksum(*sums: float) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(sums).encode(), digest_size=2).digest(), "big")
+
+
+@dataclass
+class _Pass:
+    order: tuple[int, int] | None = None
+    updates: int = 0
+
+
+class SamplerOrder:
+    """A `DistributedSampler` draws its order from its seed and its epoch, so no value need be read."""
+
+    def __init__(self, signals: Signals) -> None:
+        self.updates = 0  # since a sampler last began a pass
+        self.is_distributed = False  # the data is shared out among all ranks
+        self._signals, self._passes, self._latest = signals, Memo(lambda sampler: _Pass()), _Pass()
+
+    def attach(self, hooks: Hooks) -> None:
+        hooks.observe("torch:utils.data.DistributedSampler.__iter__", after=self._began)
+
+    def _began(self, args: tuple[Any, ...], result: object) -> None:
+        sampler, self._latest.updates = args[0], self.updates
+        own, self.updates = self._passes(sampler), 0
+        order = (sampler.seed + sampler.epoch, id(sampler.dataset)) if sampler.shuffle else None
+        if order is not None and order == own.order and own.updates > 1:
+            self._signals.suspect(reading.REPEATED_DATA, type(sampler).__name__)
+        own.order, self._latest = order, own
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            self.is_distributed |= 1 < sampler.num_replicas == torch.distributed.get_world_size()

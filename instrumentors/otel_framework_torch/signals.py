@@ -1,0 +1,220 @@
+"""Reads a PyTorch step's loss, learning rate, gradient norm and loss scale, and runs the inspections."""
+
+import os
+import sys
+from math import isfinite
+from numbers import Real
+from time import perf_counter
+from typing import Any
+from weakref import WeakValueDictionary, ref
+
+from torch import Tensor
+
+from otel_framework.instrumentor import Hooks, Later, Memo, Probe, Signals, derive, reading
+from otel_framework_torch import gradients, parameters
+from otel_framework_torch.inspection import Inspection
+from otel_framework_torch.scalars import Scalars, unseen
+
+NORM_SHARE, CUDA_LOSS_SHARE = 0.002, 0.005  # of the time
+RECENT_LOSSES = 64
+Arguments, Keywords = tuple[Any, ...], dict[str, Any]
+_UNSCALED = 1.0
+
+
+class TorchSignals:
+    def __init__(self, signals: Signals) -> None:
+        self.scalars, self._signals = Scalars(), signals
+        self._labels, self._labelled = Memo(self._new_label), WeakValueDictionary[str, Any]()
+        self.inspection = Inspection(signals, self.scalars, self._labels)
+        self.backward = Probe(self._backward, self.inspection.after_backward)
+        self.update = Probe(self._update, self._updated)
+        self.scaled_update = Probe(self._scaled_update, self._updated)
+        self._norm_budget, self._loss_budget = signals.budget(NORM_SHARE), signals.budget(CUDA_LOSS_SHARE)
+        self._reads_loss: bool | None = None  # in this step, on a GPU; None until its first backward pass
+        # Of the next loss, of the latest, and of the gradients as they are now. None is unknown.
+        self._next_scale: Any = _UNSCALED
+        self._scale: Any = _UNSCALED
+        self._gradient_scale: Any = _UNSCALED
+        self._clipped: list[Any] | None = None  # the norms from clipping since the latest backward pass
+        self._round: set[int] = set()  # the optimizers that have updated in this step
+        self._measures = False  # their gradients
+        self._closure_of: Any = None  # weak references, while an update runs
+        self._scaler_of: tuple[Any, int] | None = None
+        self._recent: list[Later] = []  # losses that are on their way from the GPU
+        self._to_examine: str | None = None  # after a value that is not finite, the label for that reading
+        self._was_finite = True
+        os.register_at_fork(after_in_child=self.scalars.__init__)  # type: ignore[misc]
+
+    def attach(self, hooks: Hooks) -> None:
+        self.inspection.attach(hooks)
+        if not self._signals.reads_values:
+            return
+        hooks.observe("torch:amp.GradScaler.scale", after=self._scaled)
+        hooks.observe("torch:amp.GradScaler.unscale_", after=self._unscaled)
+        for name, before in (("clip_grad_norm_", self._before_clipping), ("clip_grad_value_", self._before_clamping)):
+            targets = f"torch:nn.utils.{name}", f"torch:nn.utils.clip_grad.{name}"
+            hooks.observe(*targets, before=before, after=self._after_clipping)
+
+    def _new_label(self, optimizer: Any) -> str:
+        """An optimizer that takes the place of one that is gone goes on under its label."""
+        name = type(optimizer).__name__
+        labels = (f"{name} {number}" if number > 1 else name for number in range(1, len(self._labelled) + 2))
+        label = next(each for each in labels if each not in self._labelled)
+        self._labelled[label] = optimizer
+        return label
+
+    # The loss
+
+    def _backward(self, args: Arguments, kwargs: Keywords) -> None:
+        self.backward.leaves = self.inspection.is_on
+        if self.inspection.is_on:
+            self.inspection.before_backward()
+        if not self._signals.reads_values:
+            return
+        given = args[0] if args else kwargs.get("tensors")
+        scale = self._scale = self._gradient_scale = self._next_scale
+        self._next_scale, self._clipped = _UNSCALED, None
+        if (args[1] if args[1:] else kwargs.get("grad_tensors")) is not None or "deepspeed" in sys.modules:
+            loss = None  # the first is no loss, and DeepSpeed scales the loss where we cannot see it
+        elif type(given) in (list, tuple):
+            loss = derive(lambda *parts: float(sum(parts)), *map(self._read_in_a_step, given))
+        else:
+            loss = self._read_in_a_step(given) if self.scalars.has_copied else self.scalars.read(given)
+        if scale is not _UNSCALED:
+            self._signals.note(reading.SCALE, scale)
+            loss = derive(_divided, loss, scale)
+        self._signals.note(reading.LOSS, loss)
+        if type(loss) is float:
+            if not (isfinite(loss) and self._was_finite):
+                self._check(loss, reading.FIRST)
+        elif loss is not None:
+            self._recent = [*self._recent[-RECENT_LOSSES:], loss]
+
+    def _read_in_a_step(self, value: Any) -> Any:
+        """On a GPU, either all of a step's values are read or none is."""
+        if not self.scalars.has_copied:
+            return self.scalars.read(value)
+        began = perf_counter()
+        if self._reads_loss is None:
+            self._reads_loss = began >= self._loss_budget.due
+        if not self._reads_loss:
+            return None
+        read = self.scalars.read(value)
+        self._loss_budget.spend(began)
+        return read
+
+    def _check(self, value: float, label: str) -> None:
+        """Once a value is not finite, look for the parameters that it has reached."""
+        if not isfinite(value) and self._was_finite:
+            self._to_examine = label
+            self._signals.drain()
+        self._was_finite = isfinite(value)
+
+    def _scaled(self, args: Arguments, result: Any) -> None:
+        if args[0]._enabled:
+            self._next_scale = self._read_in_a_step(args[0]._scale)
+
+    def _unscaled(self, args: Arguments, result: Any) -> None:
+        self._gradient_scale = _UNSCALED
+
+    # The norm
+
+    def _before_clipping(self, args: Arguments, kwargs: Keywords) -> bool | None:
+        """Only the 2-norm is ours."""
+        if (args[2] if args[2:] else kwargs.get("norm_type", 2)) == 2:
+            return True
+        self._before_clamping(args, kwargs)
+        return None
+
+    def _before_clamping(self, args: Arguments, kwargs: Keywords) -> None:
+        """Of the optimizers' parameters, since those that the call is given may be a generator."""
+        if self._clipped is None:
+            weights = {id(w): w for each in self.inspection.optimizers() for w in parameters.optimized(each)}
+            self._clipped = [self._norm(list(weights.values())) if perf_counter() >= self._norm_budget.due else None]
+
+    def _after_clipping(self, token: object, result: Any) -> None:
+        self._clipped = [*(self._clipped or ()), derive(_divided, self._read_in_a_step(result), self._gradient_scale)]
+
+    def _norm(self, weights: list[Tensor]) -> Any:
+        began = perf_counter()
+        with unseen():
+            found = [] if "deepspeed" in sys.modules else gradients.gradients_of(weights)
+            norm = gradients.norm(found, self.scalars) if found else None
+            self._norm_budget.spend(began, gradients.device_seconds(found))
+        return derive(_divided, norm, self._gradient_scale)
+
+    def _note_norm(self, optimizer: Any) -> None:
+        """Each optimizer of a step adds its own gradients. So once one has, the others do, whatever the budget."""
+        if not self._round or id(optimizer) in self._round:
+            self._round, self._measures = set(), perf_counter() >= self._norm_budget.due
+        self._round.add(id(optimizer))
+        if (norms := self._clipped) is None:
+            norms = [self._norm(parameters.optimized(optimizer)) if self._measures else None]
+        else:
+            self._clipped = []
+        for norm in norms:
+            self._signals.note(reading.NORM, norm)
+            if type(norm) is float and not isfinite(norm) and self._scale is _UNSCALED:
+                self._check(norm, reading.FIRST)
+
+    # The update
+
+    def _scaled_update(self, args: Arguments, kwargs: Keywords) -> None:
+        optimizer = args[1] if args[1:] else kwargs["optimizer"]
+        self._update((optimizer,), {})
+        if self._signals.reads_values and args[0]._enabled:
+            self._scaler_of, self.scaled_update.leaves = (ref(args[0]), id(optimizer)), True
+
+    def _update(self, args: Arguments, kwargs: Keywords) -> None:
+        optimizer = args[0]
+        if groups := parameters.groups(optimizer):
+            if type(rate := groups[0].get("lr")) is not float or not rate:
+                rate = derive(lambda first, *others: first or max((first, *others)), *map(self._rate, groups))
+            self._signals.note(reading.RATE, rate, self._labels(optimizer))
+        if callable(args[1] if args[1:] else kwargs.get("closure")):  # the gradients are yet to come
+            self._closure_of, self.update.leaves = ref(optimizer), True
+        else:
+            self._with_gradients(optimizer)
+
+    def _rate(self, group: dict[str, Any]) -> Any:
+        if isinstance(rate := group.get("lr"), Tensor):
+            return self._read_in_a_step(rate) if self._signals.reads_values else None
+        return float(rate) if isinstance(rate, Real) else None
+
+    def _updated(self) -> None:
+        (closure_of, scaler_of), self._closure_of, self._scaler_of = (self._closure_of, self._scaler_of), None, None
+        self.update.leaves = self.scaled_update.leaves = False
+        if closure_of is not None and (optimizer := closure_of()) is not None:
+            self._with_gradients(optimizer, is_updated=True)
+        if scaler_of is not None and (scaler := scaler_of[0]()) is not None:
+            state = scaler._per_optimizer_states.get(scaler_of[1], {})  # with `get`, since it is a default dictionary
+            for found in state.get("found_inf_per_device", {}).values():
+                self._signals.note(reading.SKIPPED, self.scalars.read(found))
+
+    def _with_gradients(self, optimizer: Any, *, is_updated: bool = False) -> None:
+        is_due = self._clipped is not None or len(self._labelled) > 1 or perf_counter() >= self._norm_budget.due
+        if is_due and self._signals.reads_values:
+            self._note_norm(optimizer)
+        if self.scalars.has_copied:
+            self._collect()
+        if self._to_examine is not None:
+            self._examine(optimizer, "" if is_updated else self._to_examine)
+        self.inspection.update(optimizer)
+
+    def _collect(self) -> None:
+        self._reads_loss = None
+        self.scalars.collect()
+        while self._recent and self._recent[0].ready:
+            if (loss := self._recent.pop(0).get()) is not None:
+                self._check(loss, "")
+
+    def _examine(self, optimizer: Any, label: str) -> None:
+        self._to_examine = None
+        with unseen():
+            names, weights = self.inspection.names(), enumerate(parameters.optimized(optimizer))
+            named = [(names.get(id(each), f"parameter {number}"), each) for number, each in weights]
+            self._signals.note(reading.NON_FINITE, gradients.bad_parameters(named, self.scalars), label)
+
+
+def _divided(value: float, scale: float) -> float | None:
+    return value / scale if scale else None

@@ -1,0 +1,63 @@
+"""A job's signals, for `summary --json`. Its fields are a promise."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+
+from msgspec import Struct
+
+from otel_framework import names
+from otel_framework.analysis.jobs import Job, snapshots
+from otel_framework.analysis.throughput import steady
+from otel_framework.findings.flops import flops_utilization
+from otel_framework.snapshot.learning import Curve
+from otel_framework.snapshot.process import Snapshot
+
+
+class Signal(Struct, frozen=True):
+    """A figure that is not finite is text."""
+
+    name: str  # of its metric
+    optimizer: str | None
+    first: float | str
+    last: float | str
+    last_step: int
+    points: Sequence[tuple[float, float]]  # the mean step and the mean value of each interval of steps
+
+
+class LearningSummary(Struct, frozen=True):
+    signals: list[Signal]  # of the rank whose steps the summary gives
+    skipped_updates: int | None
+    tokens: int | None  # these two are of the whole job's training
+    tokens_per_second: float | None
+    flops_utilization: float | None  # an estimate
+
+
+def learning(job: Job, data_parallel: int) -> LearningSummary:
+    own, order = job.furthest, [metric.name for metric in names.SIGNALS]
+    signals = [_signal(name, None, curve) for name, curve in own.learning.curves.items() if name in order]
+    signals += [_signal(names.LEARNING_RATE.name, label, curve) for label, curve in own.learning.rates.items()]
+    members = snapshots(job.ranks if own.world_size > 1 else job.processes)
+    counted = [(tokens, each) for each in members if (tokens := each.learning.tokens.get(names.TRAIN))]
+    size = data_parallel if own.world_size > 1 else len(counted)
+    speeds = [tokens / each.totals.train.steps * rate for tokens, each in counted if (rate := _steps_per_second(each))]
+    return LearningSummary(
+        sorted(signals, key=lambda signal: order.index(signal.name)),
+        own.learning.skipped_updates,
+        round(size * fmean(tokens for tokens, _ in counted)) if counted else None,
+        size * fmean(speeds) if speeds else None,
+        flops_utilization(own, rate) if (rate := _steps_per_second(own)) else None,
+    )
+
+
+def _steps_per_second(process: Snapshot) -> float | None:
+    """Once it is warm, where that is known."""
+    if warm := steady(process):
+        return warm.steps_per_second
+    times = process.totals.train.duration
+    return times.count / times.total if times and times.total else None
+
+
+def _signal(name: str, optimizer: str | None, curve: Curve) -> Signal:
+    first, last = (value if math.isfinite(value) else str(value) for value in (curve.first, curve.last))
+    return Signal(name, optimizer, first, last, curve.last_step, curve.points)

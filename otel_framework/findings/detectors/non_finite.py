@@ -1,0 +1,69 @@
+"""A loss or gradients that are NaN or infinite, and on which rank that began."""
+
+from collections.abc import Sequence
+
+from otel_framework import names, wording
+from otel_framework.findings.finding import Detector, Finding, at_once
+from otel_framework.snapshot.learning import GRADIENTS, LOSS, NonFinite
+from otel_framework.snapshot.process import Snapshot
+
+KIND = "non_finite"
+SCALED_STEPS = {LOSS: 10, GRADIENTS: 50}  # a loss scaler skips such steps, and needs some to find its scale
+SCALED_STEPS_AT_THE_END = 3
+ADVICE = {
+    LOSS: "Look for NaN or huge values in that step's batch, and for a logarithm or a division that can meet 0. "
+    "If the loss had been rising, lower the learning rate or clip the gradients.",
+    GRADIENTS: "Look for a square root, a power or a logarithm at 0 near those parameters. "
+    "PyTorch's anomaly detection names the operation.",
+}
+
+
+def _counts(rank: Snapshot, found: NonFinite) -> bool:
+    at_the_end = rank.ending is not None and found.source == LOSS and found.steps >= SCALED_STEPS_AT_THE_END
+    return not found.scaled or found.steps >= SCALED_STEPS[found.source] or at_the_end
+
+
+def _order(pair: tuple[NonFinite, Snapshot]) -> tuple[bool, int, bool]:
+    return pair[0].finite_again is not None, pair[0].step, pair[0].source != LOSS
+
+
+def find(ranks: Sequence[Snapshot]) -> list[Finding]:
+    """One rank's gradients spoil the weights of all, so only the first is a finding."""
+    affected = [(found, rank) for rank in ranks if (found := rank.learning.non_finite) and _counts(rank, found)]
+    if not affected:
+        return []
+    found, rank = min(affected, key=_order)
+    what = f"The loss became {found.value}" if found.source == LOSS else "The gradients stopped being finite"
+    message = f"{what} in step {found.step:,}" + f" on rank {rank.rank}" * (rank.world_size > 1)
+    if found.finite_again is not None:
+        message += f". Step {found.finite_again:,} was finite again."
+    elif found.scaled:
+        message += f", and the loss scaler has skipped all {wording.count(found.steps, 'update')} since."
+    else:
+        message += ", and the job has not recovered." if found.steps > 1 else "."
+    if found.parameters:
+        more = found.parameter_count - len(found.parameters)
+        named = ", ".join(found.parameters) + f" and {more:,} more" * bool(more)
+        message += f" The first parameters affected are {named}."
+    if others := [each.rank for _, each in affected if each is not rank]:
+        message += f" It is also on {wording.ranks(others)}."
+    evidence = {"source": found.source, "parameters": ", ".join(found.parameters) or None, "steps": found.steps}
+    return [Finding(KIND, message, ADVICE[found.source], rank.rank, found.step, evidence=evidence)]
+
+
+def why_unchecked(ranks: Sequence[Snapshot]) -> str | None:
+    if any(names.LOSS.name in rank.learning.curves for rank in ranks):
+        return None
+    return "OTEL_FRAMEWORK_SIGNALS is off" if ranks[0].learning.reads_values is False else "no loss could be read"
+
+
+DETECTOR = Detector(
+    KIND,
+    22,
+    "The loss or the gradients became NaN or infinite. Under a loss scaler, that must last for "
+    f"{SCALED_STEPS[LOSS]} steps in the loss, or {SCALED_STEPS[GRADIENTS]} in the gradients.",
+    find,
+    is_confirmed=at_once,
+    looks_for="NaN",
+    why_unchecked=why_unchecked,
+)

@@ -1,0 +1,43 @@
+"""A learning rate that has reached 0 long before the end."""
+
+from collections.abc import Sequence
+
+from otel_framework import wording
+from otel_framework.findings.finding import Detector, Finding, for_each_rank, too_few_steps
+from otel_framework.snapshot.process import Snapshot
+
+KIND = "zero_learning_rate"
+LEAST_STEPS, LEAST_SHARE, ALWAYS_STEPS = 20, 0.35, 2000
+
+
+def find(rank: Snapshot) -> Finding | None:
+    zero, updates = rank.learning.zero_rate, rank.learning.updates_seen
+    if zero is None or zero.times < max(LEAST_STEPS, min(ALWAYS_STEPS, LEAST_SHARE * updates)):
+        return None
+    if zero.times == updates and rank.ending is None:  # a warm-up that goes by epochs begins so
+        return None
+    message = (
+        f"The learning rate of {zero.subject} has been 0 since step {zero.first_step:,}, so "
+        f"{wording.count(zero.last_step - zero.first_step + 1, 'step')} changed no weight."
+    )
+    advice = (
+        "Check the scheduler's length against how often its step() is called. "
+        "One that counts epochs, and is called for each batch, runs out early."
+    )
+    return Finding(KIND, message, advice, rank.rank, zero.first_step, evidence={"subject": zero.subject})
+
+
+def why_unchecked(ranks: Sequence[Snapshot]) -> str | None:
+    is_known = any(rank.learning.updates_seen for rank in ranks)
+    return too_few_steps(ranks, LEAST_STEPS) or (None if is_known else "no learning rate could be read")
+
+
+DETECTOR = Detector(
+    KIND,
+    25,
+    f"Every learning rate has been 0 for the latest {LEAST_STEPS} updates or more, and those are {LEAST_SHARE:.0%} of "
+    f"all updates or {ALWAYS_STEPS:,} in number. A rate that was 0 from the start is reported when the job ends.",
+    for_each_rank(find, severity=lambda rank: 0),
+    looks_for="a learning rate of 0",
+    why_unchecked=why_unchecked,
+)

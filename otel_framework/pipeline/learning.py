@@ -1,0 +1,181 @@
+"""Adds up each step's readings, in order, once its device has produced them. The aggregator's lock guards it."""
+
+from collections import Counter, deque
+from collections.abc import Callable
+from math import hypot, isfinite
+from typing import Any
+
+from msgspec.structs import replace
+
+from otel_framework import names
+from otel_framework.pipeline.curves import CurveBuilder
+from otel_framework.pipeline.non_finite import NonFiniteSteps
+from otel_framework.pipeline.peak_flops import peak_flops
+from otel_framework.recording import readings as reading
+from otel_framework.recording.readings import LOSS, RATE, Later, TokenModel
+from otel_framework.recording.step import Step, StepSignals
+from otel_framework.snapshot.learning import Learning, Replica, Suspicion
+
+WAITING_STEPS = 64
+OPTIMIZERS, SUSPICIONS, BATCHES, WEIGHTS = 8, 32, 16, 12
+_LOSS, _RATE, _NORM, _SCALE = (metric.name for metric in names.SIGNALS)
+Values = dict[str, float]  # the attributes of a step's span
+Rest = list[tuple[str, Any, str]]
+
+
+class LearningTotals:
+    def __init__(self, on_non_finite: Callable[[int], None], *, reads_values: bool) -> None:
+        """`on_non_finite` is given the first step of each stretch."""
+        self._on_non_finite, self._reads_values = on_non_finite, reads_values
+        self._waiting: deque[tuple[Step, int, StepSignals]] = deque()
+        self._curves: dict[str, CurveBuilder] = {}
+        self._rates: dict[str, CurveBuilder] = {}
+        self._tokens: Counter[str] = Counter()
+        self._skipped: int | None = None
+        self._updates, self._inspected = 0, False
+        self._zero_rate: Suspicion | None = None
+        self._non_finite = NonFiniteSteps()
+        self._suspicions: dict[tuple[str, str], Suspicion] = {}
+        self._model = TokenModel(None, None)
+        self._replica: Replica | None = None
+        self._epoch: tuple[float, int] | None = None  # its mean loss so far, and the samples in that
+
+    def add(self, step: Step, number: int, signals: StepSignals) -> None:
+        """The signals are those of step `number`, which is like `step`."""
+        if self._waiting or not self._try(step, number, signals, False):
+            self._waiting.append((step, number, signals))
+            self.settle()
+
+    def settle(self, *, give_up: bool = False) -> None:
+        while self._waiting and self._try(*self._waiting[0], give_up or len(self._waiting) > WAITING_STEPS):
+            self._waiting.popleft()
+
+    def _try(self, step: Step, number: int, signals: StepSignals, give_up: bool) -> bool:
+        loss, has_loss = 0.0, None
+        rates: dict[str, float] = {}
+        rest: Rest = []
+        for _, name, value, label in signals.readings:
+            if isinstance(value, Later):
+                if not (give_up or value.ready):
+                    return False
+                value = value.get()
+            if name == LOSS:
+                loss, has_loss = loss + (value or 0), has_loss is not False and value is not None
+            elif name != RATE:
+                rest.append((name, value, label))
+            elif value is not None and label not in rates:
+                rates[label] = value
+        values: Values = {}
+        signals.readings = ()
+        if step.kind != names.TRAIN:
+            self._add_the_rest(step, number, [each for each in rest if each[0] == reading.TOKENS], values)
+        else:
+            if has_loss:
+                values[_LOSS] = loss
+            if rest:
+                self._add_the_rest(step, number, rest, values)
+            if _LOSS in values:
+                _extend(self._curves, _LOSS, number, values[_LOSS])
+            if rates:
+                self._add_rates(number, rates, values)
+            if rest or self._non_finite.current or not isfinite(loss):
+                self._check(number, values, rest)
+        signals.attributes = values
+        return True
+
+    def _add_the_rest(self, step: Step, number: int, rest: Rest, values: Values) -> None:
+        for name, value, label in rest:
+            if value is None:
+                continue
+            if name == reading.TOKENS:
+                values[names.STEP_TOKENS] = values.get(names.STEP_TOKENS, 0) + value
+                self._tokens[step.kind] += value
+            elif name == reading.SCALE:
+                values[_SCALE], self._skipped = value, self._skipped or 0
+            elif name == reading.SKIPPED and value and names.STEP_SKIPPED not in values:
+                values[names.STEP_SKIPPED], self._skipped = True, (self._skipped or 0) + 1
+            elif name == reading.MODEL:
+                self._model = value
+            elif name in (reading.BATCH, reading.WEIGHTS):
+                self._add_checksum(number, name, value, label)
+            elif name == reading.INSPECTED:
+                self._inspected = True
+            elif name == reading.CLEARED:
+                self._suspicions.pop((label, value), None)
+            elif name == reading.SUSPECTED:
+                self._suspect(number, label, *value)
+        if (norms := [value for name, value, _ in rest if name == reading.NORM]) and None not in norms:
+            values[_NORM] = hypot(*norms)
+        if means := [(value, label) for name, value, label in rest if name == reading.MEAN_LOSS]:
+            values.pop(_LOSS, None)
+            values.update({} if (loss := self._loss_from_means(step, means)) is None else {_LOSS: loss})
+        for name in values.keys() & (_NORM, _SCALE):
+            _extend(self._curves, name, number, values[name])
+
+    def _loss_from_means(self, step: Step, means: list[tuple[float | None, str]]) -> float | None:
+        before, self._epoch = (0.0, 0) if means[0][1] == reading.FIRST else self._epoch, None
+        if before is None or (mean := means[-1][0]) is None or any(label for _, label in means[1:]):
+            return None
+        samples = step.samples or step.steps
+        self._epoch = mean, before[1] + samples
+        return mean + (mean - before[0]) * before[1] / samples if isfinite(mean) else mean
+
+    def _add_rates(self, number: int, rates: dict[str, float], values: Values) -> None:
+        self._updates += 1
+        for label, rate in rates.items() if self._reads_values else ():
+            values.setdefault(_RATE, rate)
+            if label in self._rates or len(self._rates) < OPTIMIZERS:
+                _extend(self._rates, label, number, rate)
+        if any(rates.values()):
+            self._zero_rate = None
+        else:
+            known = self._zero_rate or Suspicion("", " and ".join(rates), "", number, number, 0)
+            self._zero_rate = replace(known, last_step=number, times=known.times + 1)
+
+    def _check(self, number: int, values: Values, rest: Rest) -> None:
+        skipped = names.STEP_SKIPPED in values
+        scaled = skipped or any(name == reading.SCALE for name, *_ in rest)
+        if self._non_finite.add(number, values.get(_LOSS), values.get(_NORM), scaled=scaled, skipped=skipped):
+            self._on_non_finite(number)
+        for name, value, label in rest:
+            if name == reading.NON_FINITE and value is not None:
+                self._non_finite.add_parameters(number, value, is_first=label == reading.FIRST)
+
+    def _suspect(self, number: int, kind: str, subject: str, detail: str) -> None:
+        known = self._suspicions.get((kind, subject))
+        if known is not None or len(self._suspicions) < SUSPICIONS:
+            first, times = (known.first_step, known.times) if known else (number, 0)
+            self._suspicions[kind, subject] = Suspicion(kind, subject, detail, first, number, times + 1)
+
+    def _add_checksum(self, number: int, name: str, value: Any, group: str) -> None:
+        replica = self._replica if self._replica and self._replica.group == group else Replica(group)
+        if name == reading.BATCH:
+            replica = replace(replica, batches=(*replica.batches, (number, value))[:BATCHES])
+        elif isfinite(value):
+            kept = (*replica.weights, (number, value))
+            replica = replace(replica, weights=kept[:WEIGHTS] + kept[WEIGHTS:][-WEIGHTS:])  # the first and the latest
+        self._replica = replica
+
+    def snapshot(self, flops_per_step: float | None, peak: float | None) -> Learning:
+        """The two figures are the user's."""
+        self.settle()
+        return Learning(
+            self._reads_values,
+            {name: each.curve() for name, each in self._curves.items()},
+            {label: each.curve() for label, each in self._rates.items()},
+            self._skipped,
+            dict(self._tokens),
+            flops_per_step,
+            self._model.flops_per_token,
+            peak or peak_flops(self._model.device),
+            self._updates,
+            self._zero_rate,
+            self._non_finite.worst,
+            tuple(self._suspicions.values()),
+            self._replica,
+            self._inspected,
+        )
+
+
+def _extend(curves: dict[str, CurveBuilder], name: str, step: int, value: float) -> None:
+    (curves.get(name) or curves.setdefault(name, CurveBuilder(value))).add(step, value)

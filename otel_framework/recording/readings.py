@@ -1,0 +1,74 @@
+"""What an adapter can note of a step, and values that its device has yet to produce."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+LOSS, TOKENS = "loss", "tokens"  # those of one step are added up
+MEAN_LOSS = "mean loss"  # since the epoch began; the first of an epoch has the label FIRST
+RATE = "rate"  # labelled with the optimizer
+NORM = "norm"  # of some of the gradients
+SCALE, SKIPPED = "scale", "skipped"
+NON_FINITE = "non-finite"  # a BadParameters; labelled FIRST if no update has come since the value was not finite
+MODEL = "model"  # a TokenModel
+BATCH, WEIGHTS = "batch", "weights"  # a checksum of each, labelled with the group of replicas
+INSPECTED = "inspected"  # the signs of silent errors are being looked for
+SUSPECTED, CLEARED = "suspected", "cleared"  # labelled with the kind of finding
+
+FIRST = "first"
+# The kinds of finding whose signs an adapter notes.
+STALE_GRADIENTS, UNTRAINED_PARAMETERS, WRONG_MODE = "stale_gradients", "untrained_parameters", "wrong_mode"
+REPEATED_DATA, RANKS_DIVERGED = "repeated_data", "ranks_diverged"
+
+Reading = tuple[int, str, Any, str]  # time, name, value and label
+
+
+class BadParameters(NamedTuple):
+    names: tuple[str, ...]  # the first few
+    total: int
+    in_weights: bool  # and so from an earlier update, and not only in this step's gradients
+
+
+class TokenModel(NamedTuple):
+    flops_per_token: float | None
+    device: str | None  # its product name
+
+
+class Later:
+    """A number that is on its way from the device. The thread that can ask without waiting sets it."""
+
+    __slots__ = ("_ready", "_value")
+
+    def __init__(self) -> None:
+        self._ready, self._value = False, None
+
+    def set(self, value: Any) -> None:
+        self._value, self._ready = value, True
+
+    @property
+    def ready(self) -> bool:
+        return self._ready
+
+    def get(self) -> Any:
+        """None if it never came."""
+        return self._value
+
+
+class _Derived(Later):
+    __slots__ = ("_function", "_sources")
+
+    def __init__(self, function: Callable[..., Any], sources: tuple[Any, ...]) -> None:
+        self._function, self._sources = function, sources
+
+    @property
+    def ready(self) -> bool:
+        return all(each.ready for each in self._sources if isinstance(each, Later))
+
+    def get(self) -> Any:
+        return derive(self._function, *(each.get() if isinstance(each, Later) else each for each in self._sources))
+
+
+def derive(function: Callable[..., Any], *values: Any) -> Any:
+    """`function` of the values, once they are all there. None if one of them is unknown."""
+    if None in values:
+        return None
+    return _Derived(function, values) if any(isinstance(each, Later) for each in values) else function(*values)

@@ -1,0 +1,75 @@
+"""The side channel for what a job is learning: its loss and other summaries of values, and signs of silent errors.
+
+An adapter notes each reading with the time, and the step that holds that time takes it as it closes.
+"""
+
+from collections.abc import Callable
+from time import perf_counter, perf_counter_ns
+from typing import Any
+
+from otel_framework import diagnostics
+from otel_framework.recording.framework import Arguments, Keywords
+from otel_framework.recording.readings import CLEARED, SUSPECTED
+from otel_framework.recording.recorder import bound_buffer, local
+
+
+class Probe:
+    """What an adapter does as a recorded phase begins and ends. A failure costs the probe, and not the phase."""
+
+    __slots__ = ("enter", "leave", "leaves", "on")
+
+    def __init__(self, enter: Callable[[Arguments, Keywords], object], leave: Callable[[], object] = bool) -> None:
+        self.enter, self.leave = enter, leave
+        self.on, self.leaves = True, False  # whether each is called; the adapter may change these at any time
+
+    def failed(self, error: Exception) -> None:
+        diagnostics.report_bug("reading the job's signals", error)
+        self.enter, self.leave = _nothing, bool
+
+
+def _nothing(args: Arguments, kwargs: Keywords) -> None:
+    pass
+
+
+class Budget:
+    """Spaces out a kind of reading, so that it takes a share of the time."""
+
+    def __init__(self, share: float, *, unlimited: bool) -> None:
+        self.due = 0.0  # by `perf_counter`
+        self._share, self._unlimited, self._cost = share, unlimited, 0.0
+
+    def spend(self, since: float, more_seconds: float = 0) -> None:
+        """One slow reading, as the first often is, says little of the next."""
+        now = perf_counter()
+        before, self._cost = self._cost, now - since + more_seconds
+        self.due = 0 if self._unlimited else now + min(before, self._cost) / self._share
+
+
+class Signals:
+    def __init__(self, *, reads_values: bool, every_step: bool) -> None:
+        self.reads_values = reads_values  # else only shapes, flags and settings may be looked at
+        self._every_step = every_step
+
+    def budget(self, share: float) -> Budget:
+        return Budget(share, unlimited=self._every_step)
+
+    @staticmethod
+    def note(name: str, value: Any, label: str = "") -> None:
+        """`name` is one of those in `readings`. A value that is None is unknown."""
+        buffer: Any = local.buffer
+        if buffer.live or (buffer := bound_buffer()) is not None:
+            buffer.loop.readings.append((perf_counter_ns(), name, value, label))
+
+    @staticmethod
+    def drain() -> None:
+        """So that this step is not added up in bulk with those before it."""
+        if (buffer := bound_buffer()) is not None:
+            buffer.drain(live=False)
+
+    def suspect(self, kind: str, subject: str, detail: str = "") -> None:
+        """This step shows a sign of that kind of finding."""
+        self.note(SUSPECTED, (subject, detail), kind)
+
+    def clear(self, kind: str, subject: str) -> None:
+        """The earlier signs have turned out to mean nothing."""
+        self.note(CLEARED, subject, kind)

@@ -1,0 +1,64 @@
+"""Whether a process is learning: its loss and other signals, and the signs of errors that raise nothing."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct, field
+
+LOSS, GRADIENTS = "loss", "gradients"  # where a value that is not finite was first seen
+UNWRAPPED = "unwrapped"  # the group of ranks that share out their data, and have no wrapper to exchange gradients
+
+
+class Curve(Struct, frozen=True):
+    first: float
+    last: float  # it may not be finite, but the points are
+    last_step: int
+    points: tuple[tuple[float, float], ...]  # the mean step and the mean value of each interval of steps
+
+
+class NonFinite(Struct, frozen=True):
+    """A stretch of steps with a loss or gradients that are not finite."""
+
+    step: int
+    source: str
+    value: str  # `nan`, `inf` or `-inf`
+    steps: int = 1
+    finite_again: int | None = None  # in this step
+    scaled: bool = False  # by a loss scaler, which skips such updates
+    parameters: tuple[str, ...] = ()  # the first few that were affected
+    parameter_count: int = 0
+
+
+class Suspicion(Struct, frozen=True):
+    """The signs of one kind of finding, in one model, optimizer or sampler."""
+
+    kind: str
+    subject: str
+    detail: str
+    first_step: int
+    last_step: int
+    times: int
+
+
+class Replica(Struct, frozen=True):
+    """What must differ between data-parallel ranks, and what must not. Both are by step."""
+
+    group: str
+    batches: tuple[tuple[int, int], ...] = ()  # 16 bits of a hash
+    weights: tuple[tuple[int, float], ...] = ()  # the norm of a few of them
+
+
+class Learning(Struct, frozen=True, omit_defaults=True):
+    reads_values: bool | None = None
+    curves: Mapping[str, Curve] = field(default_factory=dict)  # by the name of the metric
+    rates: Mapping[str, Curve] = field(default_factory=dict)  # by optimizer
+    skipped_updates: int | None = None
+    tokens: Mapping[str, int] = field(default_factory=dict)  # by kind of step
+    flops_per_step: float | None = None  # as the user has set it
+    flops_per_token: float | None = None
+    peak_flops: float | None = None
+    updates_seen: int = 0  # steps whose learning rate is known
+    zero_rate: Suspicion | None = None  # if that has lasted until the latest update
+    non_finite: NonFinite | None = None
+    suspicions: tuple[Suspicion, ...] = ()
+    replica: Replica | None = None
+    inspected: bool = False  # the adapter has looked for the signs of the suspicions
