@@ -63,7 +63,11 @@ CASES = {
     "problems:replaced_head:1": [("untrained_parameters", 0, 0, None, None, "head.weight, head.bias")],
     "problems:zero_lr:1": [("zero_learning_rate", 0, 3, None, None, "since step 3")],
     "problems:eval_mode:1": [("wrong_mode", 0, 100, None, None, "Since step 100")],
-    "problems:same_data:2": [("repeated_data", 0, 0, None, None, "Ranks 0-1")],
+    # Without its sampler, each rank makes twice the steps that the job's schedule has.
+    "problems:same_data:2": [
+        ("repeated_data", 0, 0, None, None, "Ranks 0-1"),
+        *(("zero_learning_rate", rank, 300, None, None, "") for rank in range(2)),
+    ],
     "problems:same_order:2": [("repeated_data", rank, 100, None, None, "set_epoch") for rank in range(2)],
     "problems:bypassed_ddp:2": [("ranks_diverged", 0, 0, None, None, "gradients are not exchanged")],
 }

@@ -17,34 +17,27 @@ from otel_framework.names import Measurement, Metric
 from otel_framework.profiling.driver import Profiler
 from otel_framework.profiling.options import Options
 from otel_framework.recording import readings as reading
-from otel_framework.recording.readings import BadParameters, Later, TokenModel, derive
-from otel_framework.recording.signals import Probe, Signals
-from otel_framework.snapshot.learning import UNWRAPPED
 from otel_framework.recording.accumulation import Accumulation
 from otel_framework.recording.batches import batch_size
 from otel_framework.recording.framework import Allocator, DebugMode, DeviceClock, Does, Mode, Placement, Role
 from otel_framework.recording.hooks import Hooks
 from otel_framework.recording.memo import Memo
+from otel_framework.recording.readings import BadParameters, Later, TokenModel, derive
 from otel_framework.recording.recompiles import Argument, Signature, by_name, flattened, tensor_argument, value_argument
+from otel_framework.recording.signals import Probe, Signals
 from otel_framework.recording.staging import Staged
 from otel_framework.recording.weight_watch import WeightWatch, Written
 from otel_framework.recording.wrapping import Hook
 from otel_framework.snapshot.collectives import IssuedCollective, ProcessGroup
+from otel_framework.snapshot.learning import UNWRAPPED
 from otel_framework.stacks import is_users_frame, users_line, written_frames
 
 __all__ = [
+    "UNWRAPPED",
     "Accumulation",
     "Allocator",
     "Argument",
     "BadParameters",
-    "Later",
-    "Probe",
-    "Signals",
-    "TokenModel",
-    "UNWRAPPED",
-    "derive",
-    "reading",
-    "is_users_frame",
     "DebugMode",
     "DeviceClock",
     "Does",
@@ -53,6 +46,7 @@ __all__ = [
     "Hook",
     "Hooks",
     "IssuedCollective",
+    "Later",
     "Measurement",
     "Memo",
     "Metric",
@@ -61,18 +55,24 @@ __all__ = [
     "Operations",
     "Options",
     "Placement",
+    "Probe",
     "ProcessGroup",
     "Profiler",
     "Reserves",
     "Role",
+    "Signals",
     "Signature",
     "Staged",
     "Tensor",
+    "TokenModel",
     "WeightWatch",
     "Written",
     "batch_size",
     "by_name",
+    "derive",
     "flattened",
+    "is_users_frame",
+    "reading",
     "subclasses",
     "tensor_argument",
     "users_line",

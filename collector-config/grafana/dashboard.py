@@ -70,11 +70,13 @@ def variable(name, query, **more):
     return {"type": "query", "name": name, "datasource": PROMETHEUS, "query": query, "refresh": 2} | more
 
 
-GPU, RANK = "{{host_name}} {{hw_name}}", "rank {{ml_rank}}"
+HOST, GPU, RANK = "{{host_name}}", "{{host_name}} {{hw_name}}", "rank {{ml_rank}}"
 ALLOCATOR = "rank {{ml_rank}} {{ml_device}}"
 WAITS = 'ml_phase=~"collective|compute"'
 waited = rate("ml_phase_duration_seconds_sum", f'{TRAIN}, ml_phase="data"')
 waited += " or " + rate("ml_phase_duration_seconds_sum", f'{TRAIN}, ml_phase_parent="data"')
+by_category = f"sum by (ml_rank, ml_time_category) (last_over_time(ml_run_time_seconds_total{{{RANKS}}}[$__range]))"
+cpu = rate("process_cpu_time_seconds_total", RANKS)
 
 ROWS = {
     "": [
@@ -107,12 +109,59 @@ ROWS = {
             about="Selected ranks that have stopped making progress.",
         ),
     ],
+    "Learning": [
+        panel("Loss", "short", {"mean of the ranks": f"avg({live('ml_loss')})"}),
+        panel("Learning rate", "sci", {"{{ml_optimizer}}": f"max by (ml_optimizer) ({live('ml_learning_rate')})"}),
+        panel(
+            "Gradient norm",
+            "short",
+            {"largest of the ranks": f"max({live('ml_gradient_norm')})"},
+            about="Unscaled, and before clipping.",
+        ),
+        panel(
+            "Loss scale, and skipped updates",
+            "short",
+            {
+                "scale": f"min({live('ml_loss_scale')})",
+                "skipped": f"max({total('ml_updates_skipped_total', RANKS)})",
+            },
+            about="Empty unless the job has a loss scaler.",
+        ),
+    ],
+    "Findings and the whole time": [
+        panel(
+            "Active findings",
+            "none",
+            {"{{ml_finding_kind}}": f"sum by (ml_finding_kind) ({live('ml_findings_active')})"},
+            stacked=True,
+            about="What the selected ranks have found in themselves. `otel-framework summary` has the details.",
+        ),
+        panel(
+            "Time by category",
+            "s",
+            {"{{ml_time_category}}": f"avg by (ml_time_category) ({by_category})"},
+            stacked=True,
+            about="The wall time of a mean rank, over all attempts in this time range.",
+        ),
+    ],
     "Throughput": [
         panel("Steps per second", "short", {"steps": f"avg({rate('ml_steps_total')})"}),
         panel("Samples per second", "short", {"samples": f"sum({rate('ml_samples_total')})"}),
-        panel("Step time", "s", {f"p{each}": percentile(each / 100) for each in (50, 90, 99)}),
+        panel(
+            "Tokens per second",
+            "short",
+            {"tokens": f"sum({rate('ml_tokens_total')})"},
+            about="Summed over the selected ranks, so ranks that share a batch count it again.",
+        ),
+        panel(
+            "FLOP/s, as a share of the peak",
+            "percentunit",
+            {"estimate": f"avg({live('ml_flops_utilization')})"},
+            about="An estimate. Empty where the model's arithmetic or the device's peak is unknown.",
+        ),
     ],
     "Where a step's time goes": [
+        panel("Step time", "s", {f"p{each}": percentile(each / 100) for each in (50, 90, 99)}),
         panel(
             "On the host",
             "s",
@@ -168,6 +217,26 @@ ROWS = {
             "Memory of each GPU",
             "bytes",
             {f"{GPU} used": by_gpu("hw_gpu_memory_usage_bytes"), f"{GPU} size": by_gpu("hw_gpu_memory_limit_bytes")},
+        ),
+    ],
+    "Host": [
+        panel(
+            "Cores in use",
+            "short",
+            {f"{RANK} {{{{ml_process_part}}}}": f"sum by (ml_rank, ml_process_part) ({cpu})"},
+        ),
+        panel(
+            "CPU of each node",
+            "percentunit",
+            {HOST: f"max by (host_name) ({live('system_cpu_utilization_ratio', RUN)})"},
+        ),
+        panel(
+            "Open descriptors and threads",
+            "short",
+            {
+                f"{RANK} descriptors": live("process_unix_file_descriptor_count"),
+                f"{RANK} threads": live("process_thread_count"),
+            },
         ),
     ],
     "GPU health": [

@@ -34,7 +34,13 @@ class Jax(Framework):
         self.shield(forwarding, callees=False)
         for transform in ("jit", "pmap"):
             hooks.replace(f"jax:{transform}", make=forwarding, purpose="compute")
-        hooks.compute(f"{_JITTED}.__call__", describe=self._jitted, title="a jitted function", steady=True, probe=self._signals.step)
+        hooks.compute(
+            f"{_JITTED}.__call__",
+            describe=self._jitted,
+            title="a jitted function",
+            steady=True,
+            probe=self._signals.step,
+        )
         for stage in ("lower", "trace", "eval_shape"):
             hooks.derive(
                 f"{_JITTED}._{stage}", source=lambda args: args[0]._source, title=f"a jitted function's {stage}"

@@ -35,7 +35,9 @@ class TensorFlow(Framework):
             hooks.fetch(f"{_DISTRIBUTE}.input_lib:DistributedIteratorBase.{method}", size=lambda batch: None)
         self._signals = hooks.signals
         loss = Probe(self._note_loss) if hooks.signals.reads_values else None
-        hooks.backward("tensorflow.python.eager.backprop:GradientTape.gradient", weights=by_hand.mark_sources, probe=loss)
+        hooks.backward(
+            "tensorflow.python.eager.backprop:GradientTape.gradient", weights=by_hand.mark_sources, probe=loss
+        )
         by_hand.attach(hooks)
         hooks.compute(f"{_FUNCTIONS}.polymorphic_function:Function.__call__", describe=self._staged, steady=True)
         hooks.derive(f"{_FUNCTIONS}.polymorphic_function:Function.get_concrete_function")

@@ -52,7 +52,11 @@ class Torch(Framework):
             hooks.by_hand.optimizer_exists()
         # Global optimizer hooks miss a compiled step, and a wrapper on the instance breaks LR schedulers.
         hooks.update_in_subclasses(
-            "torch:optim.Optimizer._patch_step_function", "step", existing=_optimizers_in_use, part=_first_weight, probe=signals.update
+            "torch:optim.Optimizer._patch_step_function",
+            "step",
+            existing=_optimizers_in_use,
+            part=_first_weight,
+            probe=signals.update,
         )
         hooks.scaled_update("torch:amp.GradScaler.step", probe=signals.scaled_update)
         # Under both names, or pickle would not recognise the function.

@@ -102,11 +102,15 @@ class UntrainedParameters:
         named = [(parameters.title(model), parameters.named(model)) for model in models]
         in_models = {key for _, found in named for key in found}
         # What an optimizer holds in place of a layer that was replaced.
-        orphans = sum(key not in in_models and each.requires_grad and gradient(each) is None for key, each in held.items())
+        orphans = sum(
+            key not in in_models and each.requires_grad and gradient(each) is None for key, each in held.items()
+        )
         before, self._versions = self._versions, {}
         verdicts: dict[str, list[str]] = {}
         for title, found in named:
-            learning = {key: pair for key, pair in found.items() if pair[1].requires_grad and gradient(pair[1]) is not None}
+            learning = {
+                key: pair for key, pair in found.items() if pair[1].requires_grad and gradient(pair[1]) is not None
+            }
             versions = {key: weight._version for key, (_, weight) in learning.items() if key not in held}
             self._versions |= versions
             fixed = [key for key, version in versions.items() if before.get(key, version) == version]

@@ -49,7 +49,7 @@ class Inspection:
 
     def names(self) -> dict[int, str]:
         """Of the parameters of the models that have been seen."""
-        models, found = list(self._models.values()), {}
+        models, found = list(self._models.values()), dict[int, str]()
         for model in models:
             prefix = f"{parameters.title(model)}." * bool(models[1:])
             found |= {key: prefix + name for key, (name, _) in parameters.named(model).items()}

@@ -17,7 +17,8 @@ from otel_framework_torch.scalars import Scalars, unseen
 
 NORM_SHARE, CUDA_LOSS_SHARE = 0.002, 0.005  # of the time
 RECENT_LOSSES = 64
-Arguments, Keywords = tuple[Any, ...], dict[str, Any]
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
 _UNSCALED = 1.0
 
 
@@ -71,7 +72,7 @@ class TorchSignals:
             self.inspection.before_backward()
         if not self._signals.reads_values:
             return
-        given = args[0] if args else kwargs.get("tensors")
+        given: Any = args[0] if args else kwargs.get("tensors")
         scale = self._scale = self._gradient_scale = self._next_scale
         self._next_scale, self._clipped = _UNSCALED, None
         if (args[1] if args[1:] else kwargs.get("grad_tensors")) is not None or "deepspeed" in sys.modules:

@@ -63,6 +63,6 @@ def _attention_width(layers: list[Any]) -> int:
 
 
 def _shape(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[int, ...] | None:
-    ids = kwargs.get("input_ids", args[0] if args else None)
+    ids: Any = kwargs.get("input_ids", args[0] if args else None)
     with torch._C.DisableTorchFunction():
         return tuple(ids.shape) if is_plain(ids) and ids.dtype in _IDS and ids.ndim == 2 else None

@@ -8,9 +8,9 @@ from os.path import basename
 
 from otel_framework.analysis.jobs import latest_job
 from otel_framework.analysis.learning import Signal
-from otel_framework.names import SIGNALS
 from otel_framework.analysis.summary import Summary, summarize
 from otel_framework.findings import sampled
+from otel_framework.names import SIGNALS
 from otel_framework.runs.reader import Run
 from otel_framework.snapshot.process import Snapshot
 

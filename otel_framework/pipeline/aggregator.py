@@ -16,12 +16,12 @@ from otel_framework.pipeline.histogram import PHASE_BOUNDS, Histogram
 from otel_framework.pipeline.keep import KeepRule
 from otel_framework.pipeline.kept_steps import KeptSteps
 from otel_framework.pipeline.learning import LearningTotals
-from otel_framework.snapshot.learning import Learning
 from otel_framework.pipeline.run_time import TimeAccount
 from otel_framework.pipeline.slow_steps import SlowStepClassifier, SlowStepReport
 from otel_framework.pipeline.stack_table import Stack, StackTable
 from otel_framework.pipeline.time_series import StepTimeSeries
 from otel_framework.recording.step import ApiCall, PhaseKey, Sample, Span, Step, StepSignals
+from otel_framework.snapshot.learning import Learning
 from otel_framework.snapshot.run_time import RunTime
 from otel_framework.snapshot.samples import LOADERS, StackProfile
 from otel_framework.snapshot.steps import StepTimes

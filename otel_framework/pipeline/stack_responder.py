@@ -12,6 +12,7 @@ from otel_framework.descriptors import FileId, file_id, move_high
 from otel_framework.pipeline.background import start_thread
 from otel_framework.runs.stack_dumps import ASK, FORCE, MEMORY_FILE
 
+START_SECONDS = 0.1
 _register = faulthandler.register  # before `signal_log` wraps it
 
 
@@ -22,20 +23,25 @@ class StackResponder:
 
     def start(self) -> None:
         if self._thread is None and hasattr(os, "memfd_create") and signal.getsignal(FORCE) == signal.SIG_DFL:
-            self._thread = start_thread("stacks", self._run)
+            ready = threading.Event()
+            self._thread = start_thread("stacks", lambda: self._run(ready))
+            ready.wait(START_SECONDS)  # the job's next line may take the GIL for good
 
     def forked(self) -> None:
         if self._file is not None and file_id(self._file[0]) == self._file[1]:
             os.close(self._file[0])
 
-    def _run(self) -> None:
+    def _run(self, ready: threading.Event) -> None:
         try:
             descriptor = move_high(os.memfd_create(f"{MEMORY_FILE}{threading.get_native_id()}"))
         except OSError:  # no descriptor is free, or a sandbox forbids the call
             return
-        self._file = descriptor, file_id(descriptor)
-        _register(FORCE, descriptor, all_threads=True)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [FORCE])
+        else:
+            self._file = descriptor, file_id(descriptor)
+            _register(FORCE, descriptor, all_threads=True)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [FORCE])
+        finally:
+            ready.set()
         while signal.sigwait([ASK]):
             if file_id(descriptor) == self._file[1]:
                 faulthandler.dump_traceback(descriptor, all_threads=True)

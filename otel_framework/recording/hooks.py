@@ -63,7 +63,9 @@ class Hooks:
         """The call starts a pass over the data."""
         self._add(DATA, targets, EntrySpec(Loop.restart, Loop.end_fetch))
 
-    def forward(self, *targets: str, unless: Pick | None = None, layers: bool = True, probe: Probe | None = None) -> Hook:
+    def forward(
+        self, *targets: str, unless: Pick | None = None, layers: bool = True, probe: Probe | None = None
+    ) -> Hook:
         """The method calls a model. Only the outermost call is a phase; the rest are its `layers`."""
         label, mode, rows = self.framework.label, self.framework.mode, self.framework.rows
 
@@ -101,7 +103,12 @@ class Hooks:
         self._add(OPTIMIZER, (target,), spec._replace(probe=probe))
 
     def update_in_subclasses(
-        self, target: str, *methods: str, existing: Callable[[], list[type]], part: Pick | None = None, probe: Probe | None = None
+        self,
+        target: str,
+        *methods: str,
+        existing: Callable[[], list[type]],
+        part: Pick | None = None,
+        probe: Probe | None = None,
     ) -> None:
         """Optimizers define `methods` each for themselves, and call `target` as they are created.
 
@@ -237,7 +244,9 @@ class Hooks:
 
     # Compiled functions
 
-    def compute(self, *targets: str, describe: Describe, title: str = "", steady: bool = False, probe: Probe | None = None) -> None:
+    def compute(
+        self, *targets: str, describe: Describe, title: str = "", steady: bool = False, probe: Probe | None = None
+    ) -> None:
         """The call runs a compiled function.
 
         If `steady`, the first argument says which function it is, and any inputs are the rest. `probe`

@@ -4,6 +4,7 @@ It gives the same totals as replaying each entry would, in a tenth of the time.
 """
 
 from bisect import bisect_right
+from itertools import pairwise
 from operator import add, itemgetter, sub
 from typing import Any
 
@@ -43,7 +44,7 @@ def skip_repeats(loop: Loop, entries: list[Any], at: int, limit: int, period: in
     number = loop.counter.next_number[step.kind]
     taken = loop.counter.count_repeats(closed, list(map(sub, starts[1:], starts)), phases)
 
-    edges = zip(starts[:taken], starts[1:], strict=False) if loop.readings else ()
+    edges = pairwise(starts[: taken + 1]) if loop.readings else ()
     if signals := [StepSignals(loop.take_readings(*pair)) for pair in edges]:
         loop.counter.sink.add_signals(closed, number, signals)
 

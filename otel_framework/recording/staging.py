@@ -84,7 +84,9 @@ class Staging:
         self._steady: dict[int, _Steady] = {}  # by the identity of the call's first argument
         self._accumulates = False  # if so, calls of one function differ, and none is steady
 
-    def wrap(self, original: Any, hook: Hook, describe: Describe, steady: bool, probe: Probe | None) -> Callable[..., Any]:
+    def wrap(
+        self, original: Any, hook: Hook, describe: Describe, steady: bool, probe: Probe | None
+    ) -> Callable[..., Any]:
         framework, known = self._framework, self._steady
         compiling, tracing, rows, compute = framework.compiling, framework.tracing, framework.rows, Loop.compute
 

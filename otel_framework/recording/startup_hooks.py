@@ -108,7 +108,6 @@ def _is_starting() -> bool:
 def _in_a_generator() -> bool:
     """What a generator of the user's loads is data."""
     return any(
-        frame.f_code.co_flags & (CO_GENERATOR | CO_ASYNC_GENERATOR)
-        and stacks.is_users_frame(frame)
+        frame.f_code.co_flags & (CO_GENERATOR | CO_ASYNC_GENERATOR) and stacks.is_users_frame(frame)
         for frame, _ in walk_stack(sys._getframe(1))
     )

@@ -142,7 +142,17 @@ def wrap(original: Any, framework: BaseFramework, hook: Hook, spec: EntrySpec) -
     framework.shield(wrapper, callees=False)
     methods = Hook.failed, EventBuffer.drain, EventBuffer.look, EventBuffer.end_watched_forward, Probe.failed
     probing: Any = filter(ismethod, (spec.probe.enter, spec.probe.leave)) if spec.probe else ()
-    for callee in (tracing, describe, spec.after, bind, hide_our_frames, _write_failure, *methods, *probing, *(first or ())):
+    for callee in (
+        tracing,
+        describe,
+        spec.after,
+        bind,
+        hide_our_frames,
+        _write_failure,
+        *methods,
+        *probing,
+        *(first or ()),
+    ):
         if callee is not None:
             framework.shield(callee, callees=True)
     return wrapper

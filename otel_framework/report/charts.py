@@ -22,7 +22,9 @@ class Plot:
 
     width, height, left, floor = WIDTH, HEIGHT, LEFT, HEIGHT - BOTTOM
 
-    def __init__(self, points: Iterable[Point], label: Callable[[float], str], *, log: bool = False, small: bool = False) -> None:
+    def __init__(
+        self, points: Iterable[Point], label: Callable[[float], str], *, log: bool = False, small: bool = False
+    ) -> None:
         """A `small` plot has half the width, and spans only the range of its values."""
         steps, values = zip(*points, strict=True)
         if small:

@@ -24,16 +24,18 @@ from fake_cuda import work
 from opentelemetry import trace
 
 trace.get_tracer("job").start_span("large", attributes={{"text": "x" * 2**20}}).end()
-model = torch.nn.Linear(4, 1)
-optimizer = torch.optim.SGD(model.parameters(), 0.1)
+model = torch.nn.Sequential(torch.nn.Embedding(2, 4), torch.nn.Linear(4, 1))
+optimizer, scaler = torch.optim.SGD(model.parameters(), 0.01), torch.amp.GradScaler("cpu", init_scale=2.0**127)
 optimizer.register_step_pre_hook(lambda *_: work(2))
-for step, x in enumerate(torch.utils.data.DataLoader(torch.ones({2 * STEPS}, 4), 2)):
-    model(x).sum().backward()
+for step, x in enumerate(torch.utils.data.DataLoader(torch.ones({2 * STEPS}, 4, dtype=torch.long), 2)):
+    scaler.scale(model(x).square().sum() + 1).backward()
     with otel_framework.phase("collective"):
         time.sleep(0.11)
-    optimizer.step()
+    scaler.step(optimizer)
+    scaler.update(8.0)
+    optimizer.zero_grad()
     otel_framework.stats.int_stat("tokens").add(8)
-    time.sleep(step == 30)
+    time.sleep(1.5 * (step == 30))
 """
 
 
@@ -43,6 +45,7 @@ def fill_in(stack, tmp_path_factory, gpu_variables):
         (script := job.folder / "tuning.py").write_text(TRAINING)
         variables = stack.collector.variables() | gpu_variables | {"OTEL_METRIC_EXPORT_INTERVAL": 500}
         variables |= {"OTEL_FRAMEWORK_RUN_ID": RUN, "OTEL_FRAMEWORK_APIS": "torch", "WORLD_SIZE": 2}
+        variables |= {"OTEL_FRAMEWORK_PEAK_FLOPS": 10**6}
         began = time.time()
         for rank in [job.start(script, RANK=rank, **variables) for rank in range(2)]:
             job.finish(rank, warnings=1)

@@ -25,7 +25,7 @@ def touch():
 
 class Event:
     def __init__(self, enable_timing):
-        assert enable_timing
+        self.is_timed = enable_timing
 
     def record(self, stream):
         touch()
@@ -38,7 +38,7 @@ class Event:
         return self.time <= gpu.now - gpu.lag
 
     def elapsed_time(self, end):
-        gpu.misuse += [] if self.query() and end.query() else ["read too early"]
+        gpu.misuse += [] if self.is_timed and self.query() and end.query() else ["read too early"]
         return end.time - self.time
 
 

@@ -89,7 +89,10 @@ REGISTER = "faulthandler.register(signal.SIGTERM, sys.stdout, all_threads=False,
     ],
 )
 def test_the_jobs_own_handlers_win(job, before, after, how):
-    job.run_both(DIES.replace("input()", "").format(how=how, before=before, after=after), code=None)
+    script = DIES.replace("input()", "").format(how=how, before=before, after=after)
+    runs = [job.run(script, code=None, launcher=launcher) for launcher in (False, True)]
+    alone, traced = ((run.code, run.stdout.partition("\nExtension modules")[0]) for run in runs)  # ours are listed too
+    assert traced == alone
 
 
 def test_sigterm_still_ends_a_wait_that_only_a_fatal_signal_ends(job):

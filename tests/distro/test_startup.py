@@ -263,7 +263,8 @@ def test_a_rank_whose_batches_run_out_first(job):
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
         optimizer = torch.optim.SGD(model.parameters(), 0.1)
         for _ in range(5 + torch.distributed.get_rank()):
-            model(torch.ones(2)).backward()
+            optimizer.zero_grad()
+            model(torch.randn(2)).backward()
             optimizer.step()
     """
     job.run(script, python=TORCHRUN, code=1, GLOO_SOCKET_IFNAME="lo")

@@ -5,6 +5,7 @@ import json
 import re
 from contextlib import closing
 from functools import cache
+from itertools import zip_longest
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from support.telemetry import Stored
 PRESETS = "torch, tensorflow, keras, paddle, mindspore, jax, layers"
 DIFFER_WITH_PRESETS = {"warnings_name_the_jobs_line"}  # docs/api-calls.md says so
 MISCOUNTED = {"errors_name_the_jobs_lines": "a call that raises as it is traced is counted as an evaluation step"}
+SILENT_ERRORS = "non_finite stale_gradients untrained_parameters zero_learning_rate wrong_mode repeated_data"
 SCENARIOS = Path(__file__).with_name("scenarios")
 
 
@@ -93,6 +95,13 @@ def test_scenario(module, name, folder_of, stalls, request):
         kinds = stalls.finding_kinds(summary, *traced["during"], share=1 / 3)
         recorded["findings"] = [kind for kind in kinds if kind != "slow_code"]  # scenarios pad their steps with sleeps
         recorded["note"] = "note" in expected and expected["note"] in str(summary["notes"]) and expected["note"]
+    wrong = [each for each in stored.logs("ml.finding") if each["ml.finding.kind"] in SILENT_ERRORS]
+    recorded["wrong"] = [
+        [each["ml.finding.kind"], each["ml.step.number"], words if words in each.body.string_value else each.body]
+        for each, (*_, words) in zip_longest(wrong, expected["wrong"][: len(wrong)], fillvalue=["?"])
+    ]
+    for key, values in ast.literal_eval(traced["outcome"]["result"]).items() if expected.pop("signals", False) else ():
+        assert [span.get(key) for span in stored.spans("train.step")] == pytest.approx(values, rel=1e-4), key
     expect_a_known_miscount(request, name)
     assert {key: recorded[key] for key in expected} == expected
 

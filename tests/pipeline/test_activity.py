@@ -6,7 +6,7 @@ from otel_framework.pipeline.source_loops import share_a_loop, spins
 from support.job import wait_until
 
 WORK = {
-    "computing": "while not told():\n    sum(range(20_000))",
+    "computing": "while not told():\n    sum(abs(n) for n in range(10**6))",
     "reading or writing": "while not told():\n    open('out', 'wb').write(bytes(10**5)); time.sleep(0.1)",
     "moving on": "for n in until_told():\n    exec(compile('\\n' * n + 'time.sleep(0.5)', 'part.py', 'exec'))",
     "waiting for its children": "subprocess.run(['sh', '-c', 'while [ ! -e told ]; do :; done'])",

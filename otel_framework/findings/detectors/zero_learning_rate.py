@@ -34,7 +34,7 @@ def why_unchecked(ranks: Sequence[Snapshot]) -> str | None:
 
 DETECTOR = Detector(
     KIND,
-    25,
+    29,
     f"Every learning rate has been 0 for the latest {LEAST_STEPS} updates or more, and those are {LEAST_SHARE:.0%} of "
     f"all updates or {ALWAYS_STEPS:,} in number. A rate that was 0 from the start is reported when the job ends.",
     for_each_rank(find, severity=lambda rank: 0),

@@ -18,10 +18,16 @@ def scenario(skip="", **expected):
     """`train` and `eval` list each step's tree of phases; `steps`, `eval_steps` and `samples` are totals.
 
     Give `train` or `steps`. Without `eval` or `eval_steps`, there must be no evaluation step.
-    `findings` are the summary's kinds, and `note` is part of one of its notes.
+    `findings` are the summary's kinds, and `note` is part of one of its notes. `wrong` lists the errors that raise
+    nothing, each with its kind, its step and some of its words; without it, there must be none. With `signals`, the
+    scenario returns each step's values by the name of their attribute, and the spans must have the same.
     """
     assert expected.keys() & {"train", "steps"}, "a scenario must state its steps"
-    expected = {"steps": len(expected.get("train", ())), "eval_steps": len(expected.get("eval", ()))} | expected
+    expected = {
+        "steps": len(expected.get("train", ())),
+        "eval_steps": len(expected.get("eval", ())),
+        "wrong": [],
+    } | expected
 
     def mark(function):
         function.skip, function.expected = skip, expected

@@ -215,3 +215,17 @@ def the_back_end_is_left_for_the_job_to_start():
         time.sleep(1.5)
     jax.config.update("jax_num_cpu_devices", 3)
     return jax.device_count()
+
+
+@scenario(steps=4, signals=True)
+def the_loss_that_a_step_returns():
+    @jax.jit
+    def step(weights):
+        loss, gradient = jax.value_and_grad(lambda each: (each**2).sum())(weights)
+        return weights - 0.1 * gradient, loss
+
+    weights, losses = jax.numpy.ones(3), []
+    for _ in range(4):
+        weights, loss = step(weights)
+        losses.append(float(loss))
+    return {"ml.loss": [*losses[:3], None]}  # the job lets go of the last before another call

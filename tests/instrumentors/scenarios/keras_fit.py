@@ -159,3 +159,13 @@ def jit_compile():
     model = compiled(jit_compile=True)
     model.fit(X, Y, **QUIET)
     return weights(model)
+
+
+@scenario(steps=8, signals=True)
+def the_loss_of_each_batch_and_not_the_epochs_mean():
+    inputs, targets = np.arange(14, dtype="float32").reshape(-1, 1), np.zeros((14, 1), "float32")
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")])
+    model.compile(keras.optimizers.SGD(2.0**-60), "mse")
+    model.fit(inputs, targets, batch_size=4, epochs=2, shuffle=False, verbose=0)
+    losses = [float(np.mean(inputs[start : start + 4] ** 2)) for start in range(0, 14, 4)]
+    return {"ml.loss": 2 * losses, "ml.learning_rate": [2.0**-60] * 8}

@@ -175,3 +175,19 @@ def a_static_program_is_built_in_peace():
     loss = Net()(paddle.static.data("x", [2, 4])).mean()
     paddle.optimizer.SGD(0.1).minimize(loss)
     return len(paddle.static.default_main_program().global_block().ops)
+
+
+@scenario(steps=4, signals=True)
+def the_loss_the_rate_and_the_norm_before_clipping():
+    model, schedule = paddle.nn.Linear(4, 1), paddle.optimizer.lr.StepDecay(0.1, 1)
+    optimizer = paddle.optimizer.SGD(schedule, model.parameters(), grad_clip=paddle.nn.ClipGradByGlobalNorm(0.01))
+    seen = {"ml.loss": [], "ml.learning_rate": [], "ml.gradient.norm": []}
+    for _ in range(4):
+        (loss := model(paddle.ones([2, 4])).square().mean()).backward()
+        norm = paddle.concat([each.grad.flatten() for each in model.parameters()]).norm()
+        for values, value in zip(seen.values(), (loss, optimizer.get_lr(), norm), strict=True):
+            values.append(float(value))
+        optimizer.step()
+        optimizer.clear_grad()
+        schedule.step()
+    return seen

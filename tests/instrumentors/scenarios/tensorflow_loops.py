@@ -211,3 +211,16 @@ def markers_inside_a_function():
     for _ in range(3):
         step(batch())
     return trainer.weights()
+
+
+@scenario(steps=4, signals=True)
+def the_loss_is_what_the_outer_tape_is_given():
+    weight, optimizer, losses = tf.Variable(3.0), keras.optimizers.SGD(0.125), []
+    for _ in range(4):
+        with tf.GradientTape() as outer:
+            with tf.GradientTape() as inner:
+                value = weight * weight
+            loss = value + inner.gradient(value, weight)
+        optimizer.apply(outer.gradient(loss, [weight]), [weight])
+        losses.append(float(loss))
+    return {"ml.loss": losses, "ml.learning_rate": [0.125] * 4}

@@ -1,0 +1,305 @@
+"""The signals, the errors that raise nothing, and the healthy jobs that look like those."""
+
+import copy
+import gc
+import weakref
+
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.utils.data import DataLoader, DistributedSampler
+
+from harness import digest, scenario
+from torch_parts import prepare as prepare
+
+LOSS, RATE, NORM = "ml.loss", "ml.learning_rate", "ml.gradient.norm"
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.rnn = nn.Embedding(50, 8), nn.GRU(8, 8, batch_first=True)
+        self.norm, self.tags = nn.BatchNorm1d(8), nn.Linear(8, 3)
+
+    def forward(self, ids):
+        return self.tags(self.norm(self.rnn(self.embed(ids))[0][:, -1]))
+
+
+def batch():
+    return torch.randint(50, (4, 6))
+
+
+def loss_of(model):
+    return functional.cross_entropy(model(batch()), torch.arange(4) % 3)
+
+
+def tagger(optimizer=torch.optim.RMSprop, rate=0.01):
+    model = Tagger()
+    return model, optimizer(model.parameters(), rate)
+
+
+def train(model, optimizer, steps=20, each_step=lambda step: None, loss=loss_of):
+    for step in range(steps):
+        optimizer.zero_grad()
+        loss(model).backward()
+        optimizer.step()
+        each_step(step)
+    return digest(*model.parameters())
+
+
+def evaluate(model):
+    model.eval()
+    with torch.no_grad():
+        model(batch())
+
+
+def norm_of(model):
+    return torch.cat([each.grad.flatten() for each in model.parameters() if each.grad is not None]).norm().item()
+
+
+# Signals
+
+
+def scaled(clip, **options):
+    model, seen = Tagger(), {key: [] for key in (LOSS, RATE, NORM, "ml.loss_scale", "ml.step.tokens")}
+    optimizer = torch.optim.Adam(model.parameters(), 0.01, **options)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 0.1, total_iters=5)
+    scaler = torch.amp.GradScaler("cpu", growth_interval=3)
+    for _ in range(8):
+        total, scale = 0, scaler.get_scale()
+        for _ in range(3):
+            scaler.scale(loss := loss_of(model) / 3).backward()
+            total += loss.item()
+        for key, value in zip(seen, (total, schedule.get_last_lr()[0], norm_of(model) / scale, scale, 72), strict=True):
+            seen[key].append(value)
+        clip(scaler, optimizer, model)
+        scaler.step(optimizer)
+        scaler.update()
+        schedule.step()
+        optimizer.zero_grad()
+    return seen
+
+
+@scenario(steps=8, signals=True)
+def accumulation_a_scheduler_and_a_scaler():
+    return scaled(lambda *_: None)
+
+
+@scenario(steps=8, signals=True)
+def the_same_with_clipping_and_a_fused_optimizer():
+    def clip(scaler, optimizer, model):
+        scaler.unscale_(optimizer)
+        nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+
+    return scaled(clip, fused=True)
+
+
+@scenario(steps=8, signals=True)
+def the_same_with_clipping_by_value_before_unscaling():
+    return scaled(lambda scaler, optimizer, model: nn.utils.clip_grad_value_(model.parameters(), 1))
+
+
+@scenario(steps=6, signals=True)
+def a_closure_and_two_optimizers():
+    model, seen = Tagger(), {LOSS: [], NORM: [], RATE: [0.5] * 6}
+    first, second = torch.optim.SGD([*model.parameters()][:3], 0.5), torch.optim.SGD([*model.parameters()][3:], 0.1)
+
+    def closure():
+        model.zero_grad()
+        (loss := loss_of(model)).backward()
+        seen[LOSS].append(loss.item()), seen[NORM].append(norm_of(model))
+
+    for _ in range(6):
+        first.step(closure)
+        second.step()
+    return seen
+
+
+@scenario(steps=4, signals=True)
+def a_trainer_logs_the_same():
+    from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
+
+    model = GPT2LMHeadModel(GPT2Config(vocab_size=50, n_positions=8, n_embd=8, n_layer=1, n_head=1, bos_token_id=0))
+    data = [{"input_ids": ids, "labels": ids} for ids in torch.randint(50, (16, 6))]
+    options = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2, "num_train_epochs": 1}
+    arguments = TrainingArguments(".", logging_steps=1, save_strategy="no", report_to=[], use_cpu=True, **options)
+    (trainer := Trainer(model, arguments, train_dataset=data)).train()
+    logged = [each for each in trainer.state.log_history if "loss" in each]
+    keys = {LOSS: "loss", RATE: "learning_rate", NORM: "grad_norm"}
+    return {name: [each[key] for each in logged] for name, key in keys.items()} | {"ml.step.tokens": [24] * 4}
+
+
+@scenario(steps=20)
+def no_tensor_outlives_its_step():
+    gc.disable()
+    model, optimizer = tagger()
+    alive = []
+    for _ in range(20):
+        (loss := model(ids := batch()).sum()).backward()
+        norm = nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimizer.step()
+        held = [weakref.ref(each) for each in (loss, ids, norm, model.tags.weight.grad)]
+        optimizer.zero_grad()
+        del loss, ids, norm
+        alive += [each() is not None for each in held]
+    held = weakref.ref(model), weakref.ref(optimizer)
+    del model, optimizer
+    gc.collect()
+    return any(alive), [each() is None for each in held]
+
+
+# Errors
+
+
+@scenario(steps=20, wrong=[["non_finite", 7, "The loss became nan in step 7, and the job has not recovered."]])
+def a_nan_in_the_loss():
+    factors = iter([1] * 7 + [float("nan")] + [1] * 12)
+    return train(*tagger(), loss=lambda model: loss_of(model) * next(factors))
+
+
+@scenario(steps=20, wrong=[["non_finite", 5, "parameters affected are tags.bias."]])
+def a_nan_in_one_gradient():
+    shifts = iter([1] * 5 + [0] + [1] * 14)
+    return train(*tagger(), loss=lambda model: loss_of(model) + (model.tags.bias * 0 + next(shifts)).sqrt().sum())
+
+
+@scenario(steps=20, wrong=[["stale_gradients", 1, "RMSprop"]])
+def gradients_that_are_never_cleared():
+    model, optimizer = tagger()
+    for _ in range(20):
+        for _ in range(2):
+            loss_of(model).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimizer.step()
+    return digest(*model.parameters())
+
+
+@scenario(steps=20, wrong=[["untrained_parameters", 0, "tags.weight, tags.bias"]])
+def a_layer_that_was_replaced():
+    model, optimizer = tagger()
+    model.tags = nn.Linear(8, 5)
+    return train(model, optimizer)
+
+
+@scenario(steps=20, wrong=[["untrained_parameters", 0, "tags.1.weight, tags.1.bias"]])
+def a_layer_that_was_added():
+    model, optimizer = tagger()
+    model.tags = nn.Sequential(model.tags, nn.Linear(3, 3))
+    return train(model, optimizer)
+
+
+@scenario(steps=40, wrong=[["zero_learning_rate", 5, "RMSprop has been 0 since step 5"]])
+def a_schedule_that_runs_out():
+    model, optimizer = tagger()
+    schedule = torch.optim.lr_scheduler.PolynomialLR(optimizer, total_iters=5)
+    return train(model, optimizer, 40, lambda step: schedule.step())
+
+
+@scenario(steps=20, eval_steps=1, wrong=[["wrong_mode", 13, "BatchNorm1d"]])
+def a_model_left_in_evaluation_mode():
+    model, optimizer = tagger()
+    return train(model, optimizer, each_step=lambda step: step == 12 and evaluate(model))
+
+
+def epochs(set_epoch, shuffle=True):
+    model, optimizer = tagger()
+    data = torch.randint(50, (16, 6))
+    samplers = DistributedSampler(data, 1, 0, shuffle=shuffle), DistributedSampler(data, 1, 0)
+    for epoch in range(3):
+        samplers[0].set_epoch(epoch * set_epoch)
+        for ids in DataLoader(data, 4, sampler=samplers[0]):
+            optimizer.zero_grad()
+            model.train()(ids).sum().backward()
+            optimizer.step()
+        with torch.no_grad():
+            for ids in DataLoader(data, 8, sampler=samplers[1]):
+                model.eval()(ids)
+    return digest(*model.parameters())
+
+
+@scenario(steps=12, eval_steps=6, wrong=[["repeated_data", 4, "same order in each epoch"]])
+def a_sampler_that_is_not_told_the_epoch():
+    return epochs(set_epoch=False)
+
+
+# Healthy
+
+
+@scenario(steps=24, eval_steps=12)
+def samplers_that_are_told_or_do_not_shuffle():
+    return epochs(set_epoch=True), epochs(set_epoch=False, shuffle=False)
+
+
+@scenario(steps=30)
+def a_scaler_that_skips_steps():
+    model, optimizer = tagger()
+    scaler = torch.amp.GradScaler("cpu", init_scale=2.0**127, growth_interval=4)
+    for step in range(30):
+        optimizer.zero_grad()
+        scaler.scale(loss_of(model) * (float("inf") if step == 20 else 100)).backward()
+        scaler.unscale_(optimizer)
+        nn.utils.clip_grad_norm_(model.parameters(), 1)
+        scaler.step(optimizer)
+        scaler.update()
+    return digest(*model.parameters())
+
+
+@scenario(steps=40)
+def gradients_that_are_cleared_in_other_ways():
+    model, optimizer = tagger()
+    for clear in (lambda grad: grad.zero_(), lambda grad: grad.data.zero_()):
+        for step in range(20):
+            loss = loss_of(model)
+            for each in model.parameters() if step else ():
+                clear(each.grad)
+            loss.backward()
+            optimizer.step()
+    return digest(*model.parameters())
+
+
+@scenario(steps=20)
+def frozen_layers_and_an_adapter():
+    model = Tagger().requires_grad_(False)
+    model.tags = nn.Sequential(model.tags, nn.Linear(3, 1, bias=False), nn.Linear(1, 3, bias=False))
+    return train(model, torch.optim.Adam(each for each in model.parameters() if each.requires_grad))
+
+
+@scenario(steps=20)
+def only_the_head_is_given_to_the_optimizer():
+    model = Tagger()
+    return train(model, torch.optim.Adam(model.tags.parameters()))
+
+
+@scenario(steps=20)
+def a_teacher_and_frozen_batch_norm_in_evaluation_mode():
+    model, optimizer = tagger()
+    teacher = copy.deepcopy(model).eval()
+    model.norm.eval()
+    return train(model, optimizer, loss=lambda model: functional.mse_loss(model(ids := batch()), teacher(ids)))
+
+
+@scenario(steps=20)
+def a_model_that_is_always_in_evaluation_mode():
+    model, optimizer = tagger()
+    return train(model.eval(), optimizer)
+
+
+@scenario(steps=20)
+def a_gan_whose_critic_is_in_evaluation_mode_for_the_generator():
+    make, judge = nn.Linear(4, 4), nn.Sequential(nn.Linear(4, 4), nn.Dropout(), nn.Linear(4, 1))
+    makers, judges = torch.optim.Adam(make.parameters()), torch.optim.Adam(judge.parameters())
+    for real in DataLoader(torch.randn(40, 4), 2):
+        judges.zero_grad()
+        (judge.train()(make(real).detach()) - judge(real)).sum().backward()
+        judges.step()
+        makers.zero_grad()
+        judge.eval()(make(real)).sum().backward()
+        makers.step()
+    return digest(*make.parameters(), *judge.parameters())
+
+
+@scenario(steps=100)
+def warm_up_from_0_by_epochs_and_decay_to_0():
+    model, optimizer = tagger()
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: [0, 1, 0.5, 0, 0][step // 25])
+    return train(model, optimizer, 100, lambda step: schedule.step())
