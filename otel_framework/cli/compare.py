@@ -1,12 +1,11 @@
-import json
 import math
-from dataclasses import asdict
 
 import click
 
 from otel_framework.analysis import comparison
 from otel_framework.cli.runs import damage_errors, open_run
 from otel_framework.report.sentences import printable
+from otel_framework.snapshot.codec import to_json
 from otel_framework.snapshot.process import EXITED, FINISHED
 
 
@@ -45,7 +44,7 @@ def compare(a: str, b: str, as_json: bool, max_slowdown: float | None, max_memor
 
     (first, here), (second, there) = open_run(a), open_run(b)
     result, gated = comparison.compare(first, second), (max_slowdown, max_memory_growth) != (None, None)
-    click.echo(json.dumps(asdict(result), indent=2)) if as_json else show_changes(result)
+    click.echo(to_json(result, indent=2)) if as_json else show_changes(result)
     known = [change for change in result.changes if change.percent is not None]
     steps = [change for change in known if (change.section, change.name) == (comparison.STEP, comparison.USUAL_STEP)]
     memory = [change for change in known if change.section == comparison.MEMORY]

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from otel_framework.devices import cgroups, host
 from otel_framework.distro.adapter import Adapters
 from otel_framework.names import DATA
+from otel_framework.pipeline.activity import DELEGATING
 from otel_framework.pipeline.watchdog import Watchdog
 from otel_framework.runs import deaths, stack_dumps
 from otel_framework.snapshot.collectives import ProcessGroup
@@ -31,13 +32,15 @@ class StallEvidence:
                 str(self._events), *found, self.oom_kills.at_start if self.oom_kills else found[1]
             )
         watchdog, stall = self._watchdog, self._watchdog.stall
+        if stall and stall.phase == DATA and stall.activity == DELEGATING:
+            before, self._workers = self._workers, _loading_workers()
+            watchdog.workers_stuck_in = watchdog.stalled_since if before and before == self._workers else None
         if stall is None or stall.seconds < watchdog.hang_seconds / 2 or stall.activity:
             return False
         if self._read_for == (which := (watchdog.stalled_since, stall.hung)):
             return False
         self._groups = self._adapters.process_groups()
-        pids = host.worker_pids()[:WORKERS_ASKED] if stall.phase == DATA else []
-        self._workers, self._read_for = tuple(filter(None, map(stack_dumps.loading_worker, pids))), which
+        self._workers, self._read_for = _loading_workers() if stall.phase == DATA else (), which
         return True
 
     def read_after_a_failure(self) -> None:
@@ -57,3 +60,7 @@ class StallEvidence:
     @property
     def process_groups(self) -> tuple[ProcessGroup, ...]:
         return self._groups if self._failed or self._is_current else ()
+
+
+def _loading_workers() -> tuple[WorkerStack, ...]:
+    return tuple(filter(None, map(stack_dumps.loading_worker, host.worker_pids()[:WORKERS_ASKED])))

@@ -10,7 +10,7 @@ from time import perf_counter_ns
 from otel_framework import stacks
 from otel_framework.diagnostics import guard
 from otel_framework.names import COMPILE, STARTUP
-from otel_framework.pipeline.activity import MOVING, Activity
+from otel_framework.pipeline.activity import DELEGATING, MOVING, Activity
 from otel_framework.pipeline.aggregator import StepAggregator
 from otel_framework.pipeline.background import start_thread
 from otel_framework.pipeline.slow_steps import StackSample
@@ -39,6 +39,7 @@ class Watchdog:
         """`on_change` is called as a hang begins or ends. `clock` is the one that the hooks read."""
         self.stall: Stall | None = None
         self.stalled_since = 0  # tells one stall from the next
+        self.workers_stuck_in: int | None = None  # the stall in which the loader's workers are busy in one place
         self.hang_seconds = hang_seconds or LEAST_HANG_SECONDS
         self.watches_startup = False  # also outside any phase; a worker or a notebook may be idle there for good
         self.thread = threading.main_thread().ident  # the one that is watched
@@ -146,7 +147,7 @@ class Watchdog:
         doing = MOVING if self._activity.has_moved(self._stack) else None
         if doing is None and now - self._active > WORK_CHECK_SHARE * limit:
             doing = self._activity.work()
-        if doing is not None:
+        if doing is not None and not (doing == DELEGATING and self.workers_stuck_in == self.stalled_since):
             self._active, self._doing = now, doing
 
     def _has_progressed(self, now: int) -> bool:
