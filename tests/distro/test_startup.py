@@ -104,7 +104,7 @@ def test_a_first_fetch_that_hangs_has_the_workers_stack(job, stuck):
     """
     job.start(script, OTEL_FRAMEWORK_SAMPLING="false", **QUICK)
     finding = job.wait_for_finding("hang", "waiting for its first batch", "inside read_row")
-    assert finding["stack"].endswith("in read_row") and "other worker" not in finding["message"]
+    assert "line 12, in read_row" in finding["stack"] and "other worker" not in finding["message"]
     (threads,) = (rank["threads"] for rank in json.loads(job.cli("stacks", "--json").stdout))
     assert threads[-1] == {"name": f"loader worker {finding['evidence']['worker']}", "stack": finding["stack"]}
 
