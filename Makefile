@@ -20,7 +20,7 @@ define READY
 	@"$(1)" -m compileall -q otel_framework otel_framework_pytest instrumentors
 endef
 
-.PHONY: demo test test-all test-rest test-backends test-gpu bench bench-endurance bench-findings lint docs torch-env test-env frameworks-env bench-env lint-env
+.PHONY: demo test test-all test-rest test-backends test-stacks test-gpu gpu-kit bench bench-endurance bench-findings lint docs torch-env test-env frameworks-env bench-env lint-env
 
 demo: torch-env
 	"$(MAIN)/bin/opentelemetry-instrument" "$(MAIN)/bin/python" examples/train_torch.py
@@ -41,6 +41,13 @@ test-rest: frameworks-env
 
 test-backends: test-env servers
 	"$(MAIN)/bin/python" -m pytest -q tests/backends
+
+test-stacks: $(ENVS)/stacks/bin/python
+	$(INSTALL) -p "$<" -e ".[torch]" --group stacks
+	"$<" -m pytest -q tests/stacks
+
+gpu-kit: $(MAIN)/bin/python
+	"$<" tests/gpu/make_kit.py "$(UV)" "$(CACHE)/tools/bin/pip"
 
 test-gpu: test-env
 	"$(MAIN)/bin/python" -m pytest -q tests/gpu

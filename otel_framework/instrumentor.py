@@ -14,12 +14,13 @@ from otel_framework.diagnostics import guard
 from otel_framework.distro import session
 from otel_framework.distro.adapter import Framework
 from otel_framework.names import Measurement, Metric
+from otel_framework.pipeline.background import is_our_thread
 from otel_framework.profiling.driver import Profiler
 from otel_framework.profiling.options import Options
 from otel_framework.recording import readings as reading
 from otel_framework.recording.accumulation import Accumulation
 from otel_framework.recording.batches import batch_size
-from otel_framework.recording.framework import Allocator, DebugMode, DeviceClock, Does, Mode, Placement, Role
+from otel_framework.recording.framework import Allocator, DebugMode, DeviceClock, Does, Mode, ModelSize, Placement, Role
 from otel_framework.recording.hooks import Hooks
 from otel_framework.recording.memo import Memo
 from otel_framework.recording.readings import BadParameters, Later, TokenModel, derive
@@ -51,6 +52,7 @@ __all__ = [
     "Memo",
     "Metric",
     "Mode",
+    "ModelSize",
     "Named",
     "Operations",
     "Options",
@@ -71,6 +73,7 @@ __all__ = [
     "by_name",
     "derive",
     "flattened",
+    "is_our_thread",
     "is_users_frame",
     "reading",
     "subclasses",

@@ -120,6 +120,7 @@ HW_PARENT = _attribute("hw.parent", "GPU metrics", "The UUID of a MIG instance's
 HW_STATE = _attribute("hw.state", "`hw.status`", "`ok` or `degraded`.")
 GPU_TASK = _attribute("hw.gpu.task", "`hw.gpu.utilization`", "`general`.")
 THROTTLE_REASON = _attribute("ml.gpu.throttle.reason", "`ml.gpu.throttled`", "`power_cap`, `thermal` or `hardware`.")
+XID = _attribute("ml.gpu.xid", "`ml.gpu.xid_errors`", "The number by which NVIDIA's catalogue knows the error.")
 ERROR_TYPE = _attribute("error.type", "`hw.errors`", "`corrected` or `uncorrected`.")
 DROP_REASON = _attribute("ml.drop.reason", "`ml.telemetry.dropped`", "The limit or fault that caused the drop.")
 RUN_STATUS = _attribute("ml.run.status", "`ml.run.end`", "`finished`, `failed`, `interrupted` or `exited`.")
@@ -263,6 +264,7 @@ POWER = _metric("hw.power", "gauge", "W", "Power that the GPU draws.")
 ENERGY = _metric("hw.energy", "counter", "J", "Energy that the GPU has used since the driver was loaded.")
 TEMPERATURE = _metric("hw.temperature", "gauge", "Cel", "Temperature of the GPU's chip.")
 HW_ERRORS = _metric("hw.errors", "counter", "{error}", "ECC errors of the GPU since the driver was loaded.")
+XID_ERRORS = _metric("ml.gpu.xid_errors", "counter", "{error}", "Xid errors of the GPU since the job's first step.")
 HW_STATUS = _metric(
     "hw.status",
     "updowncounter",

@@ -7,9 +7,10 @@ from typing import Any
 import keras
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
-from otel_framework.instrumentor import DebugMode, Framework, Hooks, Mode, subclasses
+from otel_framework.instrumentor import DebugMode, Framework, Hooks, Mode, ModelSize, subclasses
 from otel_framework_keras.accumulating import Accumulating
 from otel_framework_keras.executions import Executions
+from otel_framework_keras.model_memory import FittedModel
 from otel_framework_keras.signals import KerasSignals
 
 BACK_ENDS = {"tensorflow": "TensorFlow", "jax": "Jax", "torch": "Torch"}
@@ -30,8 +31,12 @@ class Keras(Framework):
             self._beneath = pkgutil.resolve_name(f"otel_framework_{self._on}.adapter:{BACK_ENDS[self._on]}")()
         self.compiling = self._beneath.compiling
 
+    def model_memory(self) -> list[ModelSize]:
+        return self._fitted.measure()
+
     def attach(self, hooks: Hooks) -> None:
         signals = KerasSignals(hooks, self._beneath.scalar)
+        self._fitted = FittedModel(hooks)
         hooks.forward("keras:layers.Layer.__call__")
         hooks.update_in_subclasses(
             "keras.src.optimizers.base_optimizer:BaseOptimizer.__init__",

@@ -1,5 +1,6 @@
 """Where MindSpore's phases are."""
 
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +15,7 @@ from otel_framework.instrumentor import (
     Hooks,
     Memo,
     Mode,
+    Placement,
     Profiler,
     Signature,
     Staged,
@@ -39,8 +41,19 @@ class MindSpore(Framework):
     def __init__(self) -> None:
         super().__init__()
         self._does = Memo(does)
+        self._placement: Placement | None = None
+
+    def placement(self) -> Placement | None:
+        return self._placement
+
+    def _joined(self, args: tuple[Any, ...]) -> None:
+        """Without `--node_rank`, msrun's workers learn their ranks only from its scheduler, which is no rank."""
+        if self._placement is None and os.environ.get("MS_ROLE") == "MS_WORKER":
+            communication = sys.modules["mindspore.communication.management"]
+            self._placement = Placement(communication.get_rank(), communication.get_group_size())
 
     def attach(self, hooks: Hooks) -> None:
+        hooks.watch("mindspore.communication.management:_set_envs", after=self._joined, purpose="rendezvous")
         hooks.restart("mindspore:dataset.engine.iterators.Iterator.__init__")
         hooks.fetch("mindspore:dataset.engine.iterators.Iterator.__next__")
         hooks.loader_worker("mindspore:dataset.engine.datasets_user_defined._generator_worker_loop")

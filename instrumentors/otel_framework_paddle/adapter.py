@@ -14,6 +14,7 @@ from otel_framework.instrumentor import (
     Does,
     Framework,
     Hooks,
+    ModelSize,
     Profiler,
     Signature,
     Staged,
@@ -23,6 +24,7 @@ from otel_framework.instrumentor import (
     value_argument,
 )
 from otel_framework_paddle import by_hand, readings
+from otel_framework_paddle.model_memory import measure
 from otel_framework_paddle.signals import PaddleSignals
 
 _TRANSLATOR = "paddle.jit.dy2static.program_translator"
@@ -39,6 +41,9 @@ class Paddle(Framework):
     compiling = staticmethod(paddle.base.dygraph.base.in_sot_simulation_mode)
     allocators, counters = staticmethod(readings.allocators), staticmethod(readings.counters)
 
+    def model_memory(self) -> list[ModelSize]:
+        return measure(list(self._signals.optimizers.values()))
+
     def attach(self, hooks: Hooks) -> None:
         hooks.restart("paddle:io.DataLoader.__iter__")
         for kind in ("Single", "Multi"):
@@ -48,7 +53,7 @@ class Paddle(Framework):
             "paddle:io.dataloader.worker._worker_loop", "paddle:io.dataloader.dataloader_iter._worker_loop"
         )
         layers = hooks.forward("paddle:nn.Layer.__call__")
-        signals = PaddleSignals(hooks.signals)
+        self._signals = signals = PaddleSignals(hooks.signals)
         hooks.backward("paddle:Tensor.backward", weights=by_hand.no_watch, probe=signals.backward)
         hooks.backward("paddle:autograd.backward", "paddle:autograd.backward_mode.backward", weights=by_hand.no_watch)
         by_hand.attach(hooks)

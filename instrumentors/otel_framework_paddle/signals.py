@@ -3,11 +3,13 @@
 import math
 from time import perf_counter
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy
 import paddle
 
 from otel_framework.instrumentor import Probe, Signals, reading
+from otel_framework_paddle.model_memory import weights_of
 
 NORM_SHARE = 0.002  # of the time
 _to_numpy = paddle.Tensor.numpy  # as it is now, whichever APIs are traced later
@@ -19,6 +21,7 @@ class PaddleSignals:
         self._signals, self._budget = signals, signals.budget(NORM_SHARE)
         self.backward = Probe(self._backward) if signals.reads_values else None
         self.update = Probe(self._update)
+        self.optimizers = WeakValueDictionary[int, Any]()
 
     def _backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         given = args[1] if args[1:] else kwargs.get("grad_tensor")
@@ -27,15 +30,16 @@ class PaddleSignals:
 
     def _update(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         own = args[0].__dict__
+        if id(args[0]) not in self.optimizers:
+            self.optimizers[id(args[0])] = args[0]
         rate = getattr(own.get("_learning_rate"), "last_lr", own.get("_learning_rate"))
         self._signals.note(reading.RATE, float(rate) if isinstance(rate, float | int) else None, type(args[0]).__name__)
         if self._signals.reads_values:
-            self._signals.note(reading.NORM, self._norm(own) if perf_counter() >= self._budget.due else None)
+            self._signals.note(reading.NORM, self._norm(args[0]) if perf_counter() >= self._budget.due else None)
 
-    def _norm(self, optimizer: dict[str, Any]) -> float | None:
+    def _norm(self, optimizer: Any) -> float | None:
         """Paddle's optimizers clip inside their update, so this is before that."""
-        began, listed, norm = perf_counter(), optimizer.get("_parameter_list") or (), None
-        weights = [weight for each in listed for weight in (each["params"] if type(each) is dict else [each])]
+        began, weights, norm = perf_counter(), weights_of(optimizer), None
         found = [grad for each in weights if not each.stop_gradient and (grad := each._grad_ivar()) is not None]
         if found and all(map(_is_readable, found)):
             with numpy.errstate(all="ignore"):

@@ -12,8 +12,28 @@ from torch import Tensor, is_grad_enabled
 from torch._C import _has_torch_function_unary, _is_tracing
 from torch.compiler import is_compiling
 
-from otel_framework.instrumentor import DebugMode, Framework, Hooks, Mode, Placement, Profiler, Role, subclasses
-from otel_framework_torch import by_hand, collectives, flight_recorder, profiler, readings, startup
+from otel_framework.instrumentor import (
+    DebugMode,
+    Framework,
+    Hooks,
+    Mode,
+    ModelSize,
+    Placement,
+    Profiler,
+    Role,
+    subclasses,
+)
+from otel_framework_torch import (
+    by_hand,
+    collectives,
+    flight_recorder,
+    graph_capture,
+    launchers,
+    model_memory,
+    profiler,
+    readings,
+    startup,
+)
 from otel_framework_torch.parallelism import Parallelism
 from otel_framework_torch.scalars import Scalars
 from otel_framework_torch.signals import TorchSignals
@@ -67,6 +87,8 @@ class Torch(Framework):
             )
         hooks.checkpoint("safetensors.torch:save_file")
         startup.attach(hooks)
+        launchers.attach(hooks)
+        graph_capture.attach(hooks)
         collectives.attach(hooks)
         self._parallelism.attach(hooks)
         profiler.attach(hooks)
@@ -105,6 +127,9 @@ class Torch(Framework):
     def collect_signals(self) -> None:
         self._signals.scalars.collect()
 
+    def model_memory(self) -> list[ModelSize]:
+        return model_memory.measure(self._signals.inspection.models(), self._signals.inspection.optimizers())
+
     def records_gradients(self) -> bool:
         # Inside an autograd Function, as in reentrant checkpointing, gradients are only put off.
         return is_grad_enabled() or not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
@@ -125,6 +150,9 @@ class Torch(Framework):
 
     def data_parallel(self) -> int | None:
         return self._parallelism.data_parallel
+
+    def pipeline_stage(self) -> int | None:
+        return self._parallelism.stage
 
     def agree(self, key: str, proposal: str) -> str | None:
         if self.placement() is None:

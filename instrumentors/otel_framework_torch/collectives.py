@@ -3,6 +3,9 @@
 import sys
 import weakref
 from collections.abc import Callable
+from itertools import islice
+from traceback import walk_stack
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -11,10 +14,15 @@ from otel_framework.instrumentor import Hooks
 
 OPERATIONS = (
     "all_reduce all_gather all_gather_into_tensor all_to_all all_to_all_single barrier broadcast gather "
-    "monitored_barrier recv reduce reduce_scatter reduce_scatter_tensor scatter send "
+    "batch_isend_irecv irecv isend monitored_barrier recv reduce reduce_scatter reduce_scatter_tensor scatter send "
     "all_gather_object broadcast_object_list gather_object scatter_object_list"
 )
 NEWER_OPERATIONS = "all_gather_single gather_single reduce_scatter_single"
+# DTensor, and so tensor parallelism, uses these. Which of them exist differs between versions.
+FUNCTIONAL = (
+    "all_reduce all_gather_single all_gather_tensor reduce_scatter_single reduce_scatter_tensor all_to_all_single "
+    "broadcast wait_tensor"
+)
 _DDP = "torch:nn.parallel.DistributedDataParallel"
 
 
@@ -25,6 +33,8 @@ def attach(hooks: Hooks) -> None:
     for name in (*OPERATIONS.split(), *newer):
         # Under both names, or dynamo and P2POp would not recognise the function.
         hooks.collective(f"torch:distributed.{name}", f"torch:distributed.distributed_c10d.{name}", size=_size)
+    hooks.when_imported("torch.distributed._functional_collectives", lambda module: _attach_functional(hooks, module))
+    hooks.collective("torch:cuda.Stream.wait_event", name="wait", when=_fsdp_waits)
     waits = hooks.collective("torch:distributed.Work.wait")
 
     def step_aside(args: tuple[Any, ...]) -> None:
@@ -36,6 +46,18 @@ def attach(hooks: Hooks) -> None:
     hooks.watch(f"{_DDP}.__init__", after=_Gradients(hooks).created, purpose="collective")
 
 
+def _attach_functional(hooks: Hooks, module: ModuleType) -> None:
+    for name in FUNCTIONAL.split():
+        if hasattr(module, name):
+            hooks.collective(f"{module.__name__}:{name}", size=_size, name="wait" if name == "wait_tensor" else "")
+
+
+def _fsdp_waits(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """FSDP exchanges on side streams. What that costs is the time for which the model's stream waits for them."""
+    callers = islice((frame for frame, _ in walk_stack(sys._getframe(1))), 6)
+    return any("/distributed/fsdp/" in each.f_code.co_filename for each in callers)
+
+
 def _size(args: tuple[Any, ...], kwargs: dict[str, Any]) -> int | None:
     with torch._C.DisableTorchFunction():
         return max(map(_bytes, (*args, *kwargs.values())), default=0) or None
@@ -43,6 +65,7 @@ def _size(args: tuple[Any, ...], kwargs: dict[str, Any]) -> int | None:
 
 def _bytes(value: Any) -> int:
     tensors = value if type(value) is list else [value]
+    tensors = [each.tensor if isinstance(each, torch.distributed.P2POp) else each for each in tensors]
     dense = (each for each in tensors if isinstance(each, torch.Tensor) and each.layout is torch.strided)
     return sum(each.numel() * each.element_size() for each in dense)
 

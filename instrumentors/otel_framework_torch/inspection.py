@@ -47,9 +47,12 @@ class Inspection:
     def optimizers(self) -> list[Any]:
         return list(self._optimizers.values())
 
+    def models(self) -> list[Any]:
+        return list(self._models.values())
+
     def names(self) -> dict[int, str]:
         """Of the parameters of the models that have been seen."""
-        models, found = list(self._models.values()), dict[int, str]()
+        models, found = self.models(), dict[int, str]()
         for model in models:
             prefix = f"{parameters.title(model)}." * bool(models[1:])
             found |= {key: prefix + name for key, (name, _) in parameters.named(model).items()}
@@ -102,8 +105,8 @@ class Inspection:
             self._stale.update(optimizer)
             if self._left in THOROUGH:
                 self._signals.note(reading.INSPECTED, True)
-                self._untrained.check(list(self._models.values()), self.optimizers())
-                self._tokens.describe(list(self._models.values()))
+                self._untrained.check(self.models(), self.optimizers())
+                self._tokens.describe(self.models())
         self._cost += perf_counter() - began
         if not self._left:
             self._pause()

@@ -12,6 +12,7 @@ from otel_framework.instrumentor import Hooks
 # The names that are usual for the dimensions of a DeviceMesh.
 _SPLITS_THE_DATA = re.compile(r"(dp|ddp|fsdp|hsdp|data|batch|replica|replicate|shard)(_.*)?", re.I)
 _SHARES_A_BATCH = re.compile(r"tp|pp|cp|sp|mp|(tensor|pipe|pipeline|context|sequence|model)(_parallel)?", re.I)
+_STAGE = "torch.distributed.pipelining.stage:_PipelineStageBase"
 
 
 class Parallelism:
@@ -21,10 +22,13 @@ class Parallelism:
         self._by_mesh: int | None = None
         self._by_ddp: int | None = None
         self._by_tensors: int | None = None
+        self._by_stages: int | None = None
+        self._tensor_ranks = 1
+        self.stage: int | None = None  # the first that this rank runs
 
     @property
     def data_parallel(self) -> int | None:
-        return self._by_mesh or self._by_ddp or self._by_tensors
+        return self._by_mesh or self._by_ddp or self._by_stages or self._by_tensors
 
     def attach(self, hooks: Hooks) -> None:
         if not torch.distributed.is_available():
@@ -34,8 +38,15 @@ class Parallelism:
             ("torch:distributed.device_mesh.DeviceMesh.__init__", self._meshed),
             ("torch.distributed.tensor.parallel:ColwiseParallel._apply", self._split),
             ("torch.distributed.tensor.parallel:RowwiseParallel._apply", self._split),
+            (f"{_STAGE}.__init__", self._staged),
         ):
             hooks.watch(target, after=after, purpose="collective")
+        hooks.staged_batch(f"{_STAGE}.forward_one_chunk", inputs=self._inputs)
+
+    def _inputs(self, args: tuple[Any, ...]) -> Any:
+        """A rank may run several stages, through each of which a micro-batch passes."""
+        stage, number = (*args, None)[:2]
+        return stage.fwd_cache[number][1] if stage.stage_index == self.stage and number in stage.fwd_cache else None
 
     def _wrapped(self, args: tuple[Any, ...]) -> None:
         self._by_ddp = args[0].process_group.size()
@@ -53,6 +64,11 @@ class Parallelism:
     def _split(self, args: tuple[Any, ...]) -> None:
         if not args[2:] or not torch.distributed.is_initialized():
             return
-        groups = torch.distributed.get_world_size() // args[2].size()
+        self._tensor_ranks = args[2].size()
+        groups = torch.distributed.get_world_size() // self._tensor_ranks
         if groups == 1 or "torch.distributed.pipelining" not in sys.modules:  # else the groups may be stages
             self._by_tensors = groups
+
+    def _staged(self, args: tuple[Any, ...]) -> None:
+        self.stage = args[0].stage_index if self.stage is None else self.stage
+        self._by_stages = torch.distributed.get_world_size() // (args[0].group_size * self._tensor_ranks)

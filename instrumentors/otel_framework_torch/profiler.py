@@ -7,12 +7,14 @@ import inspect
 import os
 import sys
 import weakref
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from otel_framework.instrumentor import Hooks, Options, Profiler, subclasses
+from otel_framework_torch import graph_capture, readings
 
 # Between its warm-up and its end, a profile cannot be told from outside, and a second one would cancel it.
 _prepared: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -80,11 +82,17 @@ class Kineto(Profiler):
         return True
 
     def settle(self) -> None:
-        if self._device:
+        if self._device == "cuda":
+            for index in readings.devices_in_use():
+                torch.cuda.synchronize(index)
+        elif self._device:
             sys.modules[f"torch.{self._device}"].synchronize()
 
+    def may_start(self) -> bool:
+        return not (self._device == "cuda" and graph_capture.is_on())
+
     def may_stop(self) -> bool:
-        return all(each is self._profile for each in _prepared)
+        return self.may_start() and all(each is self._profile for each in _prepared)
 
     def stop(self, save: bool) -> Path:
         # A range that outlived the profile would write into its freed memory during the next. Ending one twice is safe.
@@ -92,7 +100,9 @@ class Kineto(Profiler):
             if issubclass(type(each), marker) and getattr(each, "record", None) is not None:
                 with torch._C.DisableTorchFunction():
                     torch.ops.profiler._record_function_exit._RecordFunction(each.record)
-        self._profile.__exit__(None, None, None)
+        used = readings.devices_in_use()  # it waits for the current GPU, and would start a context there
+        with torch.cuda.device(used[0]) if used and torch.cuda.current_device() not in used else nullcontext():
+            self._profile.__exit__(None, None, None)
         if save:
             self._profile.export_chrome_trace(str(self._path))
         del self._profile

@@ -6,24 +6,42 @@ from typing import Any
 
 import torch
 
-from otel_framework.instrumentor import Allocator, DeviceClock, Measurement, Reserves
-from otel_framework_torch import metrics
+from otel_framework.instrumentor import Allocator, DeviceClock, Measurement, Reserves, is_our_thread
+from otel_framework_torch import graph_capture, metrics
 
 
-def _in_use() -> list[int]:
+def devices_in_use() -> list[int]:
     if not torch.cuda.is_initialized():
         return []
     return list(filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())))
 
 
 def _statistics() -> dict[int, Any]:
-    return {index: torch.cuda.memory_stats_as_nested_dict(index) for index in _in_use()}
+    return {index: torch.cuda.memory_stats_as_nested_dict(index) for index in devices_in_use()}
+
+
+class LatestStatistics:
+    """Reading them holds the GIL while it waits for the allocator's lock, so only the job's own threads do."""
+
+    def __init__(self) -> None:
+        self.are_wanted = False
+        self._latest: dict[int, Any] = {}
+
+    def read(self) -> dict[int, Any]:
+        if is_our_thread():
+            self.are_wanted = torch.cuda.is_initialized()
+        else:
+            self.are_wanted, self._latest = False, _statistics()
+        return self._latest
+
+
+statistics = LatestStatistics()
 
 
 def allocators() -> Iterator[Allocator]:
     if not torch.cuda.is_initialized():
         raise LookupError("CUDA was not started, and PyTorch keeps no figures for the CPU")
-    for index, stats in _statistics().items():
+    for index, stats in statistics.read().items():
         allocated, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
         limit = torch.cuda.get_device_properties(index).total_memory
         yield Allocator(f"cuda:{index}", allocated["current"], reserved["current"], allocated["peak"], limit)
@@ -35,7 +53,9 @@ def counters() -> Iterator[Measurement]:
         for (group, key), metric in metrics.COMPILER.items():
             counts = dict(kept.get(group, {}))
             yield Measurement(metric, sum(counts.values()) if key is None else counts.get(key, 0), {})
-    for index, stats in _statistics().items():
+    found = statistics.read()
+    is_native = bool(found) and torch.cuda.get_allocator_backend() == "native"  # the others leave these at 0
+    for index, stats in found.items() if is_native else ():
         device = {"ml.device": f"cuda:{index}"}
         yield from (Measurement(metric, stats[key], device) for key, metric in metrics.ALLOCATOR.items())
         yield Measurement(metrics.FRAGMENTED, stats["inactive_split_bytes"]["all"]["current"], device)
@@ -47,11 +67,11 @@ class TorchReserves(Reserves):
         return {f"cuda:{index}": (sizes["current"], sizes["peak"]) for index, sizes in reserved.items()}
 
     def empty_cache(self) -> None:
-        if _in_use():
+        if devices_in_use():
             torch.cuda.empty_cache()
 
     def reset_peaks(self) -> None:
-        for index in _in_use():
+        for index in devices_in_use():
             torch.cuda.reset_peak_memory_stats(index)
 
 
@@ -68,13 +88,16 @@ class _Events(DeviceClock):
         self._index = index
 
     def mark(self) -> object:
-        if torch.cuda.is_current_stream_capturing():
+        if graph_capture.is_on():
             return None
         event = torch.cuda.Event(enable_timing=True)
         event.record(torch.cuda.current_stream(self._index))
         return event
 
+    def stream(self) -> Any:
+        return torch.cuda.current_stream(self._index)
+
     def elapsed(self, start: Any, end: Any) -> int | None:
-        if torch.cuda.is_current_stream_capturing() or not (end.query() and start.query()):
+        if graph_capture.is_on() or not (end.query() and start.query()):
             return None
         return max(0, round(float(start.elapsed_time(end)) * 1e6))

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch._C import DisableTorchFunction, _DisableTorchDispatch, _has_torch_function_unary
 
 from otel_framework.instrumentor import Later
+from otel_framework_torch import graph_capture
 
 SLOTS = 1024
 _IN_MEMORY = {torch.float32: ctypes.c_float.from_address, torch.float64: ctypes.c_double.from_address}
@@ -34,7 +35,7 @@ def can_compute_on(tensor: Tensor) -> bool:
     """A capture would record our kernels in the job's graph, and a transform would hand us its own wrappers."""
     if torch._C._are_functorch_transforms_active() or torch.compiler.is_compiling() or torch._C._is_tracing():
         return False
-    return bool(tensor.is_cpu or (tensor.is_cuda and not torch.cuda.is_current_stream_capturing()))
+    return bool(tensor.is_cpu or (tensor.is_cuda and not graph_capture.is_on()))
 
 
 def is_plain(value: Any) -> bool:
@@ -85,7 +86,7 @@ class Scalars:
         """Only the thread that queued a copy asks, since only that thread knows when it is capturing a graph."""
         try:
             while self._waiting and self._waiting[0][3] == threading.get_ident():
-                if torch.cuda.is_current_stream_capturing() or not self._waiting[0][0].query():
+                if graph_capture.is_on() or not self._waiting[0][0].query():
                     return
                 _, slot, result, _ = self._waiting.popleft()
                 with DisableTorchFunction():

@@ -13,6 +13,7 @@ from torch import Tensor
 from otel_framework.instrumentor import Hooks, Later, Memo, Probe, Signals, derive, reading
 from otel_framework_torch import gradients, parameters
 from otel_framework_torch.inspection import Inspection
+from otel_framework_torch.readings import statistics
 from otel_framework_torch.scalars import Scalars, unseen
 
 NORM_SHARE, CUDA_LOSS_SHARE = 0.002, 0.005  # of the time
@@ -168,6 +169,8 @@ class TorchSignals:
 
     def _update(self, args: Arguments, kwargs: Keywords) -> None:
         optimizer = args[0]
+        if statistics.are_wanted:
+            statistics.read()
         if groups := parameters.groups(optimizer):
             if type(rate := groups[0].get("lr")) is not float or not rate:
                 rate = derive(lambda first, *others: first or max((first, *others)), *map(self._rate, groups))

@@ -26,7 +26,7 @@ from otel_framework.position import Position
 from otel_framework.runs.profile import Profile
 from otel_framework.runs.reader import Process, Run
 from otel_framework.snapshot.instrumentation import ApiTotals, ExportStatus
-from otel_framework.snapshot.memory import AllocatorMemory, GpuReading, HostMemory, Memory
+from otel_framework.snapshot.memory import AllocatorMemory, GpuReading, HostMemory, Memory, ModelMemory
 from otel_framework.snapshot.process import DAEMON, FAILED, LOST, RUNNING, Snapshot
 from otel_framework.snapshot.stage import Stage
 from otel_framework.snapshot.totals import KindTotals, add_stats
@@ -59,11 +59,12 @@ class Timing(Struct, frozen=True):
 
 
 class MemoryLayers(Struct, frozen=True, omit_defaults=True):
-    """All three are absent for a process that read no memory."""
+    """All are absent for a process that read no memory."""
 
     allocators: Sequence[AllocatorMemory] | None = None
     host: HostMemory | None = None
     gpus: Sequence[GpuReading] | None = None
+    model: Sequence[ModelMemory] | None = None
 
 
 class StatTotal(Struct, frozen=True):
@@ -145,6 +146,7 @@ def summarize(run: Run, job: Job | None = None) -> Summary:
     ranks, members, everyone = snapshots(job.ranks), snapshots(job.processes), snapshots(run.processes)
     furthest, leader, found = job.furthest, decisive(job), verdict(job)
     totals, ending, memory = furthest.totals, leader.ending, furthest.memory
+    layers = memory.allocators, memory.host, memory.gpus
     launched = eldest(everyone, min(each.started for each in members)).started
     return Summary(
         run_id=furthest.run_id,
@@ -172,7 +174,7 @@ def summarize(run: Run, job: Job | None = None) -> Summary:
         notes=[*run.problems, *_notes(furthest), *_others(run, job, times)],
         apis=furthest.apis,
         calls_file=furthest.calls_file,
-        memory=MemoryLayers() if memory == Memory() else MemoryLayers(memory.allocators, memory.host, memory.gpus),
+        memory=MemoryLayers() if memory == Memory() else MemoryLayers(*layers, memory.model or None),
         stats=_stats([each for each in everyone if each.started >= launched]),
         explained=explanations(ranks),
         by_rank=rank_times(ranks),

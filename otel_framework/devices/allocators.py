@@ -7,6 +7,7 @@ from typing import TypeVar
 from otel_framework import diagnostics, names
 from otel_framework.names import Measurement
 from otel_framework.recording.framework import Allocator, frameworks
+from otel_framework.snapshot.memory import ModelMemory
 
 T = TypeVar("T")
 WAITING_PERIOD = 5.0  # seconds between readings of an allocator that makes the job wait
@@ -40,6 +41,12 @@ class Allocators:
     def read_counters(self) -> None:
         attached = list(frameworks.values())
         self._counters = [each for one in attached for each in self._ask(f"{one.name}'s counters", one.counters)]
+
+    def read_models(self) -> tuple[ModelMemory, ...]:
+        """Keras and its back end may both describe one model, and Keras knows more of it."""
+        attached = sorted(frameworks.values(), key=lambda each: each.label == each.name)
+        answers = (self._ask(f"{each.name}'s model", each.model_memory) for each in attached)
+        return tuple(ModelMemory(*each) for each in next(filter(None, answers), ()))
 
     def measurements(self) -> Iterator[Measurement]:
         for (framework, device), allocator in self.latest.items():

@@ -6,7 +6,9 @@ from collections.abc import Callable, Collection
 
 import pynvml
 
+from otel_framework.devices.gpu_history import GpuHistory
 from otel_framework.devices.nvidia import Nvml, Sample
+from otel_framework.devices.visible import DRIVER_ERRORS
 from otel_framework.pipeline.background import start_thread
 
 LONGEST_PERIOD = 5.0
@@ -17,6 +19,7 @@ class Gpus:
     def __init__(self, period: float, pids: Callable[[], Collection[int]], reports: Callable[[str], bool]) -> None:
         self._period, self._pids, self._reports = min(max(period, 0.1), LONGEST_PERIOD), pids, reports
         self._sample, self._taken = Sample(), time.monotonic()
+        self.history = GpuHistory()
         self._asked, self._ending = threading.Event(), False
         pynvml.libLoadLock = threading.Lock()  # a fork may have left it held
         self._thread = start_thread("gpus", self._run)
@@ -44,9 +47,10 @@ class Gpus:
             while not last:
                 last = self._ending
                 self._sample, self._taken = nvml.sample(self._pids(), self._reports), time.monotonic()
+                self.history.add(self._sample)
                 if not self._ending and self._asked.wait(self._period):
                     self._asked.clear()
-        except pynvml.NVMLError as error:
+        except DRIVER_ERRORS as error:
             self._sample = Sample(absent={"GPUs": f"no NVIDIA driver ({error})"})
         except Exception:
             self._sample = Sample()

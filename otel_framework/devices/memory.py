@@ -14,10 +14,11 @@ from otel_framework.devices.nvidia import Sample
 from otel_framework.devices.trend import Trend
 from otel_framework.names import Measurement
 from otel_framework.recording.framework import Allocator
-from otel_framework.snapshot.memory import HOST, WORKERS, AllocatorMemory, GpuReading, HostMemory, Memory
+from otel_framework.snapshot.memory import HOST, WORKERS, AllocatorMemory, GpuReading, HostMemory, Memory, ModelMemory
 
 FINAL_SAMPLE_SECONDS = 0.4
 LIMIT_SECONDS = 30  # between looks at the memory that is available on the host
+MODEL_SPACING = 4  # the model is measured each time that the run has grown so many times longer
 _GPU_FIGURES = {
     names.PROCESS_GPU_MEMORY: "process",
     names.GPU_MEMORY: "used",
@@ -49,6 +50,9 @@ class MemoryMonitor:
         self._in_a_step: _Layers | None = None
         self._limit: int | None = None
         self._limit_due = self._follows_steps_until = 0.0
+        self._model: tuple[ModelMemory, ...] = ()
+        self._model_due = 0  # in training steps
+        self._exhausted_in: str | None = None
         self._ended = False
 
     def start(self, period: float, reports: Callable[[str], bool]) -> None:
@@ -67,7 +71,9 @@ class MemoryMonitor:
             changes = {
                 _CHANGES[key]: int(now[key]) - int(before[key]) for key in comparable if key in now and key in before
             }
-        self._in_a_step = self._layers()
+        self._in_a_step, self._exhausted_in = self._layers(), None
+        if training_steps and training_steps >= self._model_due:
+            self._model, self._model_due = self._allocators.read_models(), MODEL_SPACING * training_steps
         if total_steps == steps and self._gpus is not None:
             self._gpus.refresh()  # the job has its rank and its GPU by now
         return now | changes
@@ -75,10 +81,11 @@ class MemoryMonitor:
     def recent(self) -> Attributes:
         return self._recent
 
-    def out_of_memory(self) -> Attributes:
+    def out_of_memory(self, phase: str) -> Attributes:
         """With the GPU's figures from its latest sample."""
         found = self._read(in_the_loop=True)
-        self._in_a_step = self._layers()
+        self._in_a_step, self._exhausted_in = self._layers(), phase
+        self._model = self._allocators.read_models()
         if gpus := _by_gpu(self._in_a_step.gpus.measurements):
             gpu = max(gpus, key=lambda each: (each.process or 0, each.used or 0))
             sizes = {
@@ -147,12 +154,17 @@ class MemoryMonitor:
         """It reads no device. By its end, a job may have let go of its memory, so then this is as of its last steps."""
         now = self._layers()
         layers = self._in_a_step if self._ended and self._in_a_step else now
+        gpus = now.gpus if self._exhausted_in else layers.gpus  # the sample from before that may be seconds older
         return Memory(
             tuple(AllocatorMemory(framework, *each) for (framework, _), each in layers.allocators.items()),
             HostMemory(layers.resident, layers.workers, self._limit),
-            _by_gpu(layers.gpus.measurements or now.gpus.measurements),
+            _by_gpu(gpus.measurements or now.gpus.measurements),
             dict(self._trend.points),
             self._allocators.absent | now.gpus.absent,
+            visible=now.gpus.visible,
+            health=self._gpus.history.health if self._gpus else (),
+            model=self._model,
+            exhausted_in=self._exhausted_in,
         )
 
     def _layers(self) -> _Layers:

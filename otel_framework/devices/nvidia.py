@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import pynvml as nvml
 
 from otel_framework import names
-from otel_framework.devices.visible import VARIABLE, Gpu, visible_gpus
+from otel_framework.devices.visible import DRIVER_ERRORS, VARIABLE, Gpu, visible_gpus
+from otel_framework.devices.xids import Xids
 from otel_framework.names import Measurement
 
 # NVML's reasons for lowered clocks. A card at its power cap is only working flat out.
@@ -22,6 +24,8 @@ Values = Iterator[tuple[names.Metric, float, dict[str, str]]]
 class Sample:
     measurements: list[Measurement] = field(default_factory=list)
     absent: dict[str, str] = field(default_factory=dict)
+    lost: dict[str, str] = field(default_factory=dict)  # names, by UUID
+    visible: tuple[str, ...] = ()
 
 
 class Nvml:
@@ -31,13 +35,14 @@ class Nvml:
         self._gpus: list[Gpu] = []
         self._unseen: dict[str, str] = {}
         self._setting: object = object()
+        self._xids = Xids()
 
     def sample(self, pids: Collection[int], reports: Callable[[str], bool]) -> Sample:
         """`reports` says whether a device's own figures are ours to give, and not another rank's."""
         if (setting := os.environ.get(VARIABLE)) != self._setting:  # a script may set it as it starts
             self._unseen = {}
             self._gpus, self._setting = visible_gpus(self._unseen), setting
-        sample = Sample(absent=dict(self._unseen))
+        sample = Sample(absent=dict(self._unseen), visible=tuple(gpu.uuid for gpu in self._gpus))
 
         def read(gpu: Gpu, readings: Mapping[str, Callable[[Any], Values]]) -> None:
             identity = {names.HW_ID: gpu.uuid, names.HW_NAME: gpu.name, names.HW_MODEL: gpu.model, names.HW_TYPE: "gpu"}
@@ -45,9 +50,9 @@ class Nvml:
             for title, reading in readings.items():
                 try:
                     sample.measurements += [Measurement(m, v, identity | more) for m, v, more in reading(gpu.handle)]
-                except (nvml.NVMLError, LookupError) as error:
+                except (*DRIVER_ERRORS, LookupError) as error:
                     if isinstance(error, nvml.NVMLError_GpuIsLost):
-                        sample.absent[gpu.name] = str(error)
+                        sample.absent[gpu.name], sample.lost[gpu.uuid] = str(error), gpu.name
                         return
                     sample.absent[f"{gpu.name}: {title}"] = str(error)
 
@@ -57,8 +62,20 @@ class Nvml:
         # MIG instances share their card's power and temperature.
         for card in {(gpu.parent or gpu).uuid: gpu.parent or gpu for gpu in self._gpus}.values():
             if reports(card.uuid):
-                read(card, _OF_THE_CARD)
+                read(card, {"Xid errors": self._xid_errors} | _OF_THE_CARD)
         return sample
+
+    def _xid_errors(self, handle: Any) -> Values:
+        for code, count in self._xids.counts(handle).items():
+            yield names.XID_ERRORS, count, {names.XID: str(code)}
+
+
+def _ask(functions: tuple[str, str], *args: Any) -> Any:
+    """By its newer name or, where the driver or nvidia-ml-py is too old for that, by the one that is going away."""
+    for name in functions:
+        with suppress(nvml.NVMLError_FunctionNotFound, nvml.NVMLLibraryMismatchError, AttributeError):
+            return getattr(nvml, name)(*args)
+    raise LookupError("the driver has no such function")
 
 
 def _memory(handle: Any) -> Values:
@@ -94,11 +111,12 @@ def _energy(handle: Any) -> Values:
 
 
 def _temperature(handle: Any) -> Values:
-    yield names.TEMPERATURE, float(nvml.nvmlDeviceGetTemperature(handle, nvml.NVML_TEMPERATURE_GPU)), {}
+    celsius = _ask(("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature"), handle, nvml.NVML_TEMPERATURE_GPU)
+    yield names.TEMPERATURE, float(celsius), {}
 
 
 def _throttling(handle: Any) -> Values:
-    reasons = nvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)  # older drivers lack its newer name
+    reasons = _ask(("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"), handle)
     for reason, bits in _THROTTLES.items():
         yield names.THROTTLED, int(bool(reasons & bits)), {names.THROTTLE_REASON: reason}
     for state in ("ok", "degraded"):
@@ -112,7 +130,7 @@ def _errors(handle: Any) -> Values:
         yield names.HW_ERRORS, count, {names.ERROR_TYPE: kind}
 
 
-_OF_THE_CARD = {
+_OF_THE_CARD: dict[str, Callable[[Any], Values]] = {
     "power": _power,
     "energy": _energy,
     "temperature": _temperature,

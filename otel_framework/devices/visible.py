@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pynvml as nvml
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
+DRIVER_ERRORS = (nvml.NVMLError, nvml.NVMLLibraryMismatchError)  # the second is for a function that the driver lacks
 
 
 class Gpu(NamedTuple):
@@ -24,7 +25,7 @@ def visible_gpus(absent: dict[str, str]) -> list[Gpu]:
     for index in range(nvml.nvmlDeviceGetCount()):
         try:
             cards.append(_describe(nvml.nvmlDeviceGetHandleByIndex(index), f"GPU {index}", None))
-        except nvml.NVMLError as error:
+        except DRIVER_ERRORS as error:
             absent[f"GPU {index}"] = str(error)
             cards.append(None)
     present = list(filter(None, cards))
@@ -65,16 +66,16 @@ def _usable(card: Gpu) -> list[Gpu]:
 
 
 def _instances(card: Gpu) -> Iterator[Gpu]:
-    with suppress(nvml.NVMLError):
+    with suppress(*DRIVER_ERRORS):
         for index in range(nvml.nvmlDeviceGetMaxMigDeviceCount(card.handle)):
-            with suppress(nvml.NVMLError):  # an empty place, or MIG is off
+            with suppress(*DRIVER_ERRORS):  # an empty place, or MIG is off
                 handle = nvml.nvmlDeviceGetMigDeviceHandleByIndex(card.handle, index)
                 yield _describe(handle, f"{card.name} MIG {index}", card)
 
 
 def _old_name(instance: Gpu) -> str | None:
     """Before driver 470, an instance was named by its card and two numbers."""
-    with suppress(nvml.NVMLError):
+    with suppress(*DRIVER_ERRORS):
         ids = nvml.nvmlDeviceGetGpuInstanceId(instance.handle), nvml.nvmlDeviceGetComputeInstanceId(instance.handle)
         return instance.parent and f"MIG-{instance.parent.uuid}/{ids[0]}/{ids[1]}"
     return None

@@ -23,6 +23,10 @@ class Framework(BaseFramework):
         """How many different batches the ranks work on in one step, if that is known. It must not block."""
         return None
 
+    def pipeline_stage(self) -> int | None:
+        """Which stage of a pipeline this rank runs. It must not block."""
+        return None
+
     def process_groups(self) -> Iterable[ProcessGroup]:
         """The latest collectives that this rank has issued. Asked off the training thread, in a long stall."""
         return ()
@@ -67,6 +71,10 @@ class Adapters:
 
     def data_parallel(self) -> int | None:
         return next(filter(None, (framework.data_parallel() for framework, _ in list(self._attached.values()))), None)
+
+    def pipeline_stage(self) -> int | None:
+        stages = (framework.pipeline_stage() for framework, _ in list(self._attached.values()))
+        return next((stage for stage in stages if stage is not None), None)
 
     def process_groups(self) -> tuple[ProcessGroup, ...]:
         return tuple(group for framework, _ in list(self._attached.values()) for group in framework.process_groups())

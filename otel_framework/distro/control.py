@@ -5,7 +5,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from otel_framework.profiling.driver import Profiler
 
 LEAST_STEP_TIMEOUT_SECONDS = 60
+MOST_LOCAL_RANKS = 64
 
 
 class Control:
@@ -54,8 +55,10 @@ class Control:
         """The process has turned out to be a rank."""
         self.keep_listening()
         if (port := self._context.settings.profiler_port) is not None and self.address.port is None:
-            several = self._identity().world_size > 1
-            self.start_server(port and port + several * (launchers.local_rank() or 0), None, None)
+            ranks, local_rank = self._identity().world_size, launchers.local_rank() or 0
+            # Some launchers call every process local rank 0. Each then takes the next free port.
+            tries = min(ranks, MOST_LOCAL_RANKS) if port and not local_rank else 1
+            self.start_server(port and port + (ranks > 1) * local_rank, None, None, tries)
 
     def keep_listening(self) -> None:
         """The job may have closed our socket, or had no descriptor to spare for it."""
@@ -67,7 +70,7 @@ class Control:
                 diagnostics.log.warning("`profile` and `stacks` cannot reach this process: %s", error)
             self._trouble = str(error)
 
-    def start_server(self, port: int, token: str | None, host: str | None) -> int | None:
+    def start_server(self, port: int, token: str | None, host: str | None, tries: int = 1) -> int | None:
         chosen = self._context.settings
         with _warning("start_server"):
             if self.address.port is not None:
@@ -77,7 +80,10 @@ class Control:
                 if self._context.runs is None:
                     raise ProfilerError("without a run folder, it needs a token")
                 self._store_token(token := os.urandom(16).hex())
-            return self._server.listen_on(host or chosen.profiler_host, port, str(token))
+            for candidate in range(port, port + tries - 1):
+                with suppress(OSError):
+                    return self._server.listen_on(host or chosen.profiler_host, candidate, str(token))
+            return self._server.listen_on(host or chosen.profiler_host, port + tries - 1, str(token))
         return None
 
     def _store_token(self, token: str) -> None:

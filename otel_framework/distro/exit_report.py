@@ -103,7 +103,7 @@ def _ran_steps_itself(process: Process) -> bool:
 
 def _children_recorded(process: Process) -> bool:
     """True also where there is no telling."""
-    if not any(os.times()[2:4]):
+    if not (any(os.times()[2:4]) or process.is_a_launcher):  # a driver's ranks are not its children
         return False
     if (runs := process.context.runs) is None:
         return True

@@ -44,8 +44,16 @@ def rank_variables() -> str:
     return digest([os.environ.get(name) for name in names])
 
 
-def restarts() -> int:
-    return restarts_in_place() + (_number("SLURM_RESTART_COUNT") or 0)
+def requeues() -> int:
+    return _number("SLURM_RESTART_COUNT") or 0
+
+
+def counts_restarts_by_node() -> bool:
+    """Each node's torchrun counts only its own ranks' failures, though all ranks restart when any fails or joins."""
+    variables = os.environ
+    return "TORCHELASTIC_RESTART_COUNT" in variables and variables.get("LOCAL_WORLD_SIZE") != variables.get(
+        "WORLD_SIZE"
+    )
 
 
 def restarts_in_place() -> int:
@@ -112,7 +120,9 @@ def _slurm_step() -> str | None:
     """Only srun's tasks are ranks. A batch script and an interactive shell have most of their variables too."""
     job, step = os.environ.get("SLURM_JOB_ID", "").strip(), _number("SLURM_STEP_ID")
     several = (_number("SLURM_STEP_NUM_TASKS") or 0) > 1 and "SLURM_PTY_PORT" not in os.environ
-    return f"{job}.{step}" if job and step is not None and several else None
+    # mpirun starts its daemons on the other nodes with srun, and their ranks inherit that step.
+    by_mpirun = "OMPI_COMM_WORLD_SIZE" in os.environ or "MPI_LOCALRANKID" in os.environ
+    return f"{job}.{step}" if job and step is not None and several and not by_mpirun else None
 
 
 def _tf_placement() -> Placement | None:

@@ -8,6 +8,7 @@ import sys
 import time
 import uuid
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,7 +27,9 @@ from otel_framework.snapshot.process import DAEMON, PROGRAM, WORKER
 from otel_framework.version import __version__
 
 _HANDED_DOWN = "_OTEL_FRAMEWORK_ORIGIN"
+PROGRAM_NAME = "_OTEL_FRAMEWORK_PROGRAM"  # of the driver, for a rank that runs a cluster's own program
 _STORE_KEY = "otel_framework/run"
+MOST_ROUNDS = 1000
 STORE_SECONDS, FOLDER_SECONDS = 2, 1
 NEAREST_ANCESTORS = 8  # besides the first; a job may execute itself any number of times
 
@@ -69,7 +72,9 @@ class Identifier:
         self.launched = origin.launched or time.time()
         self.was_given_a_rank = _several(launchers.placement()) and origin.rank_variables != launchers.rank_variables()
         self.previous_end: float | None = None  # of the attempt before this one
-        self._attempt, self._attempt_of, self._runs = 0, "", runs
+        self.restarts_in_place = launchers.restarts_in_place()
+        self._attempt, self._attempt_of, self._runs = 0, ("", 0), runs
+        self._has_counted_rounds = False
         self._generated, self._named = origin.generated_id, chosen_id or launchers.named_run()
         self._agreed: list[str] = []  # a run's id and a job's, from the first rank to offer them
         self._may_agree = True
@@ -83,6 +88,10 @@ class Identifier:
             {"telemetry.distro.name": "otel-framework", "telemetry.distro.version": __version__}
         )
         self._users = OTELResourceDetector().detect()
+
+    @property
+    def restarts(self) -> int:
+        return self.restarts_in_place + launchers.requeues()
 
     def forked(self, frameworks: Iterable[BaseFramework]) -> None:
         """A connection to the ranks' store that a child has inherited is its parent's to use."""
@@ -128,6 +137,22 @@ class Identifier:
         self._agreed = (answer or "").split()
         self._may_agree = answer == ""  # there is no store yet
 
+    def _count_rounds(self, frameworks: list[BaseFramework], instance: uuid.UUID, place: Placement) -> None:
+        """The store outlives the ranks. This round is the first of this size in which nobody has had this rank."""
+
+        def takes(key: str, proposal: str) -> bool:
+            offers = (framework.agree(f"{_STORE_KEY}/{key}", proposal) for framework in frameworks)
+            return next(filter(None, offers), proposal) == proposal
+
+        def count() -> int:
+            with suppress(Exception):  # the store has gone, which the job will find out for itself
+                sized = (n for n in range(MOST_ROUNDS) if takes(str(n), str(place.world_size)))
+                return next((n for n in sized if takes(f"{n}/{place.rank}", instance.hex)), 0)
+            return 0
+
+        self._has_counted_rounds = True
+        self.restarts_in_place = max(self.restarts_in_place, call_within(STORE_SECONDS, "run id", count) or 0)
+
     def _shared_job(self) -> str:
         """Something that all ranks of a job know, and that another job of the same run does not share."""
         if self._agreed:
@@ -138,9 +163,9 @@ class Identifier:
 
     def _find_attempt(self, job: str, rank: int) -> int:
         """An id that was generated for this job cannot have been used before."""
-        launch, restarts = launchers.launch(), launchers.restarts()
-        if self.run_id != self._attempt_of:
-            self._attempt_of, self._attempt, self.previous_end = self.run_id, restarts, None
+        launch, restarts = launchers.launch(), self.restarts
+        if (self.run_id, restarts) != self._attempt_of:
+            self._attempt_of, self._attempt, self.previous_end = (self.run_id, restarts), restarts, None
             if self._runs is not None and (restarts or self._named or (launch and self.run_id == launch.name)):
                 from otel_framework.distro.attempts import find_attempt
 
@@ -155,11 +180,13 @@ class Identifier:
         place, launch = known or launchers.placement(), launchers.launch()
         if (is_rank or startup.has_joined) and self._may_agree and _several(place) and not (launch and launch.unique):
             self._agree(frameworks, instance)
+        if place and startup.has_joined and not self._has_counted_rounds and launchers.counts_restarts_by_node():
+            self._count_rounds(frameworks, instance, place)
         rank, world_size = place or Placement(0, 1)
         self._place = Placement(rank, world_size) if is_rank else None
         self.run_id = self._run_id(place)
         job = digest(instance) if world_size == 1 else self._shared_job()
-        attempt, program = self._find_attempt(job, rank), _program()
+        attempt, program = self._find_attempt(job, rank), os.environ.get(PROGRAM_NAME) or program_name()
         defaults: dict[str, str | int] = {
             "service.instance.id": str(instance),
             "host.name": socket.gethostname(),
@@ -189,7 +216,7 @@ def _several(place: Placement | None) -> bool:
     return place is not None and place.world_size > 1
 
 
-def _program() -> str:
+def program_name() -> str:
     """The script's or module's name. Its arguments may hold secrets."""
     main = sys.modules.get("__main__")
     if (spec := getattr(main, "__spec__", None)) is not None and spec.name != "__main__":

@@ -17,7 +17,7 @@ from opentelemetry.sdk.metrics.export import ScopeMetrics
 
 from otel_framework import clock, diagnostics, names
 from otel_framework.diagnostics import guard
-from otel_framework.distro import launchers
+from otel_framework.distro import forwarding, launchers
 from otel_framework.distro.context import Context
 from otel_framework.distro.control import Control
 from otel_framework.distro.lifecycle import Lifecycle, ScriptEnd
@@ -76,6 +76,7 @@ class Process:
         startup = self.recorder.startup
         startup.on_rank, startup.on_joined = lambda: self.watch.expect_a_rank(), self._joined
         startup.on_launcher = lambda: self.watch.turn_out_a_launcher()
+        startup.variables_for_ranks = partial(forwarding.variables_for_ranks, context.identifier.run_id)
         self.sampling = Sampling(context, self.recorder, self.aggregator)
         self.lifecycle: Lifecycle = Lifecycle(self.recorder)
         self.stats = Publisher(
@@ -122,6 +123,10 @@ class Process:
     @property
     def may_train(self) -> bool:
         return self._watch is not None and self._watch.may_train
+
+    @property
+    def is_a_launcher(self) -> bool:
+        return self._watch is not None and self._watch.is_launcher
 
     @property
     def is_expected_as_a_rank(self) -> bool:
@@ -358,7 +363,7 @@ class Process:
     def _run_time(self) -> RunTime:
         """A launcher's start is part of its first ranks' start-up. A restart's wait for the ranks is downtime."""
         identifier, startup = self.context.identifier, self.recorder.startup
-        began_the_job = (self.is_root or self.is_expected_as_a_rank) and not launchers.restarts_in_place()
+        began_the_job = (self.is_root or self.is_expected_as_a_rank) and not identifier.restarts_in_place
         launcher_s = self._since_launch * began_the_job
         start = self.started - launcher_s
         return replace(
@@ -386,10 +391,11 @@ class Process:
             lineage=self.context.identifier.lineage,
             started_as=self.context.identifier.started_as(),
             data_parallel=self.context.adapters.data_parallel(),
+            pipeline_stage=self.context.adapters.pipeline_stage(),
             runs_steps=self.recorder.runs_steps,
             may_train=watch.may_train,
             spawn_index=self.recorder.startup.spawn_index,
-            restarts=launchers.restarts(),
+            restarts=self.context.identifier.restarts,
             may_restart=launchers.may_restart(),
             started=booted + self._began,
             updated=booted + clock.uptime(),

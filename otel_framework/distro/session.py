@@ -15,11 +15,13 @@ from otel_framework import diagnostics, settings
 from otel_framework.calls.choice import adopt_paddle_flag
 from otel_framework.diagnostics import guard
 from otel_framework.distro.adapter import Adapters, Framework
+from otel_framework.failure import Failure
 from otel_framework.recording import recorder
 from otel_framework.recording.framework import frameworks
 from otel_framework.recording.hooks import Hooks
 from otel_framework.recording.markers import shield_markers
 from otel_framework.recording.signals import Signals
+from otel_framework.snapshot.process import FAILED, FINISHED, Ending
 
 EXPORT_WAIT_SECONDS = 1.2
 STUCK_EXPORT_WAIT_SECONDS = 0.05
@@ -99,6 +101,7 @@ class Session:
             if problem not in origin.reported:
                 diagnostics.warn_once(problem, problem)
         replace(origin, reported=problems).hand_down()
+        self.process.recorder.startup.on_exit = self._rank_exit
         recorder.activate(self.process.recorder)
         os.register_at_fork(after_in_child=self._forked)
         atexit.register(self._exit)  # first in, so it runs after the job's handlers, and gets their spans
@@ -181,6 +184,13 @@ class Session:
         if process.pid == os.getpid() and (process.is_started or process.may_train or process.stats.has_work()):
             process.lifecycle.end_script(self.context.end_watch.by_status(status))
             self._close(HANDLER_EXIT_SECONDS if diagnostics.in_a_signal_handler() else math.inf)
+
+    def _rank_exit(self, failure: Failure | None) -> None:
+        self._read_before_exit()
+        self.process.lifecycle.end_script(
+            Ending(FAILED if failure else FINISHED, time.time(), int(bool(failure)), failure)
+        )
+        self._close()
 
     def _exit(self) -> None:
         self._note_end()

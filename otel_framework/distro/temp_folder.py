@@ -11,7 +11,8 @@ from pathlib import Path
 from otel_framework.distro.launchers import digest, local_rank
 from otel_framework.pipeline.identity import Identity
 
-CLAIM_SECONDS = 24 * 3600  # ranks look at a claim only as they start
+CLAIM_SECONDS = 24 * 3600
+TAKE_OVER_SECONDS = 4  # the ranks of a job that is ending do not take over from each other
 SOCKET_FOLDER_BYTES = 80  # a socket's whole path has about 104
 
 
@@ -19,6 +20,7 @@ class TempFolder:
     def __init__(self, temporary: str, origin: str) -> None:
         self._folder, self._origin = Path(temporary, f"otel-framework-{os.getuid()}"), origin
         self._claims: dict[tuple[str, int], bool] = {}
+        self._orphaned: dict[str, float] = {}  # since when the holder of a claim has been gone
         self._started = time.time()
 
     def workers_folder(self, parent: int | None) -> Path:
@@ -61,31 +63,37 @@ class TempFolder:
     def is_first(self, identity: Identity, device: str) -> bool:
         """Whether this process is the first of its job on this machine to claim the device, or the node itself."""
         prefix = f"gpu-{digest((identity.run_id, device))}"
-        if (key := (device, os.getpid())) not in self._claims:
+        if not self._claims.get(key := (device, os.getpid())):
             try:
-                self._make()
-                self._clear_old_claims()
+                if key not in self._claims:
+                    self._make()
+                    self._clear_old_claims()
                 self._claims[key] = self._claim(f"{prefix}-{digest((identity.job, identity.attempt))}")
             except (OSError, ValueError):
                 self._claims[key] = (identity.rank if (local := local_rank()) is None else local) == 0
         return self._claims[key]
 
     def _claim(self, name: str) -> bool:
-        """One that an earlier job left is passed over, and not removed, which two ranks might both do."""
+        """One whose holder has ended is passed over, and not removed, which two ranks might both do."""
         import psutil
 
         claim = self._folder / name
         with suppress(FileExistsError):
             claim.symlink_to(str(os.getpid()))  # made and filled in one stroke
         holder = int(os.readlink(claim))
-        if claim.lstat().st_mtime < self._started and not psutil.pid_exists(holder):
-            return self._claim(f"gpu-{name.split('-')[1]}-{digest(name)}")
+        if not psutil.pid_exists(holder):
+            orphaned = time.monotonic() - self._orphaned.setdefault(name, time.monotonic())
+            if claim.lstat().st_mtime < self._started or orphaned > TAKE_OVER_SECONDS:
+                return self._claim(f"gpu-{name.split('-')[1]}-{digest(name)}")
         return holder == os.getpid()
 
     def _clear_old_claims(self) -> None:
+        import psutil
+
         for claim in self._folder.glob("gpu-*"):
-            with suppress(OSError):
-                if claim.lstat().st_mtime < time.time() - CLAIM_SECONDS:
+            with suppress(OSError, ValueError):
+                is_old = claim.lstat().st_mtime < time.time() - CLAIM_SECONDS
+                if is_old and not psutil.pid_exists(int(os.readlink(claim))):
                     claim.unlink()
 
     def _make(self) -> None:

@@ -25,6 +25,7 @@ class RankTime(Struct, frozen=True):
     wait_s: float
     on_device: bool
     phases: Mapping[str, float]
+    stage: int | None = None  # of a pipeline
 
 
 def rank_times(ranks: Sequence[Snapshot]) -> list[RankTime]:
@@ -44,4 +45,4 @@ def _rank_time(rank: Snapshot, on_device: bool) -> RankTime:
         phases[OTHER] = max(0, sum(seconds for _, seconds in on_host) - sum(phases.values()))
     own = sum(seconds for name, seconds in phases.items() if name not in WAITS + UNEVEN_BY_DESIGN)
     wait = sum(phases.get(name, 0) for name in WAITS)
-    return RankTime(rank.rank, rank.host, rank.status, train.steps, own, wait, on_device, phases)
+    return RankTime(rank.rank, rank.host, rank.status, train.steps, own, wait, on_device, phases, rank.pipeline_stage)

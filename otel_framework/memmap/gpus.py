@@ -5,7 +5,7 @@ from os import F_OK, access
 
 import pynvml as nvml
 
-from otel_framework.devices.visible import visible_gpus
+from otel_framework.devices.visible import DRIVER_ERRORS, visible_gpus
 
 
 class GpuUse:
@@ -33,7 +33,7 @@ class GpuUse:
         for handle in self._handles:
             try:
                 processes = nvml.nvmlDeviceGetComputeRunningProcesses(handle)
-            except nvml.NVMLError:
+            except DRIVER_ERRORS:
                 self._unmatched_pids = True
                 continue
             if not processes:

@@ -10,8 +10,7 @@ from contextlib import suppress
 from time import monotonic, thread_time
 from typing import TYPE_CHECKING
 
-import pynvml
-
+from otel_framework.devices.visible import DRIVER_ERRORS
 from otel_framework.diagnostics import guard
 from otel_framework.memmap.figures import HOST_PEAK, HOST_RETAINED, MIB, NVIDIA, RESERVED, Figures
 from otel_framework.memmap.gpus import GpuUse
@@ -43,7 +42,7 @@ class Meter:
             self._host = ProcessTree(with_self=with_self)
             self._repeat("test memory", self._poll_host)
         if not passive:
-            with suppress(pynvml.NVMLError):
+            with suppress(*DRIVER_ERRORS):
                 self._gpus = GpuUse()
                 self._repeat("test GPUs", self._poll_gpus)
 

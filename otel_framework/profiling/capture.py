@@ -104,6 +104,8 @@ class Capture:
             if not may or self.began:
                 return
             self.framework, profiler = self._choose()
+            if not profiler.may_start():
+                return
             self.stem.parent.mkdir(parents=True, exist_ok=True)
             profiler.settle()
             self._peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

@@ -16,6 +16,10 @@ class Profiler:
         """For each tracer level, the supported values besides the default. The user is told if another is ignored."""
         return {}
 
+    def may_start(self) -> bool:
+        """False while starting would harm the job. It is asked again after each step."""
+        return True
+
     def start(self, stem: Path, options: Options) -> bool:
         """Returns False if the job's own profiler is in use. `stem` is the output's path, without a suffix."""
         raise NotImplementedError
@@ -24,7 +28,7 @@ class Profiler:
         """Wait for the work that has been handed to a device."""
 
     def may_stop(self) -> bool:
-        """False while stopping would spoil a profile that the job has started over ours."""
+        """False while stopping would harm the job, or spoil a profile that it has started over ours."""
         return True
 
     def stop(self, save: bool) -> Path:

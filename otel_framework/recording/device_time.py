@@ -1,6 +1,6 @@
 """Times a watched step's phases on the device, with marks that are read later and never waited for.
 
-Only the loop's own thread touches a mark: it has the job's stream, and knows when that is capturing a graph.
+Only the threads that run the step touch a mark: they have the job's stream, and know when that is capturing a graph.
 """
 
 import threading
@@ -21,6 +21,7 @@ class DeviceTimer:
         self._deliver = deliver
         self._thread = threading.get_ident()
         self._clock: DeviceClock | None = None
+        self._stream: object = None  # of the outermost open phase
         self._broken = False
 
     def begin(self, step: StepDraft) -> None:
@@ -31,7 +32,15 @@ class DeviceTimer:
             step.marks = []
 
     def mark(self) -> object:
-        return self._ask(self._clock.mark) if self._clock and threading.get_ident() == self._thread else None
+        """Also on autograd's thread, which works for the loop's and is lent its stream."""
+        return self._ask(self._clock.mark) if self._clock else None
+
+    def open(self, *, nested: bool) -> object:
+        """The mark at a phase's start. One on a side stream overlaps the phase around it, so it is not timed."""
+        stream = self._clock and self._ask(self._clock.stream)
+        if not nested:
+            self._stream = stream
+        return self.mark() if stream == self._stream else None
 
     def ended(self, step: StepDraft, key: PhaseKey, start: int, end: int, depth: int, opening: object) -> object:
         """A phase has ended, or one piece of it has. Returns the mark of that moment."""

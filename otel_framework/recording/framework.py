@@ -48,6 +48,15 @@ class Allocator(NamedTuple):
         return self.device.lower().startswith("cpu")
 
 
+class ModelSize(NamedTuple):
+    """In bytes, on one device. A `device` of None means all of them together."""
+
+    device: str | None
+    weights: int
+    gradients: int | None
+    optimizer: int
+
+
 class DebugMode(NamedTuple):
     """A setting that helps to find a bug, and slows every step."""
 
@@ -61,6 +70,10 @@ class DeviceClock:
     def mark(self) -> object:
         """Something that the device passes when it has done the work so far. None if that is unsafe just now."""
         raise NotImplementedError
+
+    def stream(self) -> Hashable:
+        """The queue that `mark` would use now. Work in different queues overlaps."""
+        return None
 
     def elapsed(self, start: Any, end: Any) -> int | None:
         """Nanoseconds between two marks. None if it cannot be known yet."""
@@ -146,6 +159,10 @@ class BaseFramework:
 
     def allocators(self) -> Iterable[Allocator]:
         """Those of the devices in use. It may raise LookupError, to tell `doctor` why there are none."""
+        return ()
+
+    def model_memory(self) -> Iterable[ModelSize]:
+        """From shapes alone. Asked on the training thread, after a few updates and when memory has run out."""
         return ()
 
     def counters(self) -> Iterable[Measurement]:

@@ -6,6 +6,7 @@ Several targets in one call are names of one function. A `Pick` is given the cal
 import functools
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from types import ModuleType
 from typing import Any
 
 from otel_framework.diagnostics import guard
@@ -147,6 +148,15 @@ class Hooks:
 
         self._around(STEP, targets, enter, None)
 
+    def staged_batch(self, target: str, *, inputs: Callable[[Arguments], Any]) -> None:
+        """The call has run one micro-batch forward through a stage of a pipeline. `inputs` then gives that batch."""
+
+        def after(args: Arguments) -> None:
+            if (size := batch_size(inputs(args), self.framework.rows)) and (buffer := bound_buffer()) is not None:
+                buffer.write(Loop.staged_batch, size)
+
+        self.watch(target, after=after)
+
     def checkpoint(self, *targets: str, unless: Pick = lambda args, kwargs: False) -> None:
         """The call saves a checkpoint."""
 
@@ -155,11 +165,15 @@ class Hooks:
 
         self._add(CHECKPOINT, targets, EntrySpec(Loop.begin_phase, Loop.end_phase, before))
 
-    def collective(self, *targets: str, size: Pick = lambda args, kwargs: None, name: str = "") -> Hook:
+    def collective(
+        self, *targets: str, size: Pick = lambda args, kwargs: None, name: str = "", when: Pick | None = None
+    ) -> Hook:
         """The call exchanges `size` bytes with other ranks, and so waits for them."""
         name = name or targets[0].replace(":", ".").rpartition(".")[2]
 
         def before(buffer: EventBuffer, args: Arguments, kwargs: Keywords) -> Fields | None:
+            if when and not when(args, kwargs):
+                return None
             return None if self.framework.tracing() else (COLLECTIVE, Collective(name, size(args, kwargs)))
 
         return self._add(COLLECTIVE, targets, EntrySpec(Loop.begin_phase, Loop.end_phase, before))
@@ -344,9 +358,17 @@ class Hooks:
         """`after` is given what `before` gave, or else the arguments, and the result. None from `before` skips it."""
         self._around(SIGNALS, targets, before, lambda token, result, error: None if error else after(token, result))
 
+    def finally_(self, *targets: str, after: Callable[[], object]) -> None:
+        """`after` is called when the call has ended, even by an exception."""
+        self._around(STEP, targets, None, lambda *outcome: after())
+
     def replace(self, *targets: str, make: Callable[[Any], Any], purpose: str = STEP) -> None:
         """`make` is given the original, and returns what takes its place. Its code runs unguarded."""
         self.patches.add(purpose, targets, lambda original, hook: make(original))
+
+    def when_imported(self, module: str, attach: Callable[[ModuleType], None]) -> None:
+        """For hooks that depend on what the module has, or that `doctor` need not list in a job without it."""
+        self.patches.when_imported(module, attach)
 
     def withdraw(self, hook: Hook, reason: str) -> None:
         """Put the original back, where the hook has stopped being safe."""

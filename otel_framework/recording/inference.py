@@ -280,6 +280,11 @@ class Inference(Timeline):
         elif passed is not None and not draft.loaded_samples:
             draft.passed_samples += passed
 
+    def staged_batch(self, size: int) -> None:
+        """A pipeline runs several micro-batches forward before the first goes back, so its passes do not show them."""
+        if self.draft is not None:
+            self.draft.staged_samples += size
+
     # Phases that say nothing of where a step ends
 
     def begin_phase(self, phase: str, target: str | Collective | None = None, marked: bool = False) -> Frame:

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from otel_framework.diagnostics import guard
 from otel_framework.recording.wrapping import Hook
 
 _INHERITED = object()
@@ -46,6 +47,16 @@ class Patches:
         else:
             hook.turn_off(f"not as expected in this version: there is no module {module}")
         return hook
+
+    def when_imported(self, module: str, attach: Callable[[ModuleType], None]) -> None:
+        import wrapt
+
+        def apply(imported: ModuleType) -> None:
+            with guard(f"instrumenting {module}"):
+                if not self._undone:
+                    attach(imported)
+
+        wrapt.register_post_import_hook(apply, module)
 
     def begin(self, purpose: str, title: str) -> Hook:
         """A hook whose replacements are made one by one, with `set`."""

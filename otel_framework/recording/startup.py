@@ -34,6 +34,8 @@ class Startup:
         self.on_rank: Callable[[], object] = bool
         self.on_joined: Callable[[], object] = bool
         self.on_launcher: Callable[[], object] = bool
+        self.on_exit: Callable[[Failure | None], object] = bool  # the rank's work is over, and it will be killed
+        self.variables_for_ranks: Callable[..., dict[str, str]] = lambda *args, **kwargs: {}
         self._stages: list[Span] = []
         self._samples: list[tuple[int, bool, str]] = []  # when, whether it was importing, and the user's line
 

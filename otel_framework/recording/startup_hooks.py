@@ -40,6 +40,23 @@ class StartupHooks:
 
         self._add(STARTUP, (target,), enter)
 
+    def rank_exit(self, target: str, *, outcome: Callable[[Arguments], BaseException | bool]) -> None:
+        """The call is made in a rank that its launcher is about to kill.
+
+        `outcome` gives the exception that ended the rank's work, or else whether that work is over.
+        """
+
+        def enter(startup: Startup, args: Arguments, kwargs: Keywords) -> None:
+            if (found := outcome(args)) is not False:
+                startup.on_exit(Failure.of(found) if isinstance(found, BaseException) else None)
+
+        self._add(STARTUP, (target,), enter)
+
+    @staticmethod
+    def variables_for_ranks(survives: Callable[[str], object], *, is_driver: bool = False) -> dict[str, str]:
+        """What a rank on another machine needs to join this run. It has no secret, and only values that `survives`."""
+        return recorder.active.startup.variables_for_ranks(survives, is_driver=is_driver) if recorder.active else {}
+
     def rendezvous(
         self, *targets: str, placement: Callable[[Arguments, Keywords], tuple[object, object]] | None = None
     ) -> None:

@@ -128,6 +128,7 @@ class StepDraft:
     marks: list[DeviceMarks] | None = None  # None unless the step is being timed on the device
     loaded_samples: int = 0  # as the loader delivered them
     passed_samples: int = 0  # as the model received them
+    staged_samples: int = 0  # as a stage of a pipeline received them
     worked: bool = False  # more than set-up: a fetch, a model or a compiler ran
     sized: bool = False  # the current micro-batch is in the sample count
     from_loader: bool = False  # its batch came from a loader, so the next step will start with a fetch
@@ -144,7 +145,7 @@ class StepDraft:
 
     @property
     def samples(self) -> int:
-        return self.loaded_samples or self.passed_samples
+        return self.staged_samples or self.loaded_samples or self.passed_samples
 
     @property
     def evaluates(self) -> bool:

@@ -8,7 +8,7 @@ from types import CodeType
 
 from otel_framework import diagnostics, stacks
 from otel_framework.failure import Failure
-from otel_framework.names import EVAL, TRAIN, Attributes
+from otel_framework.names import EVAL, OTHER, TRAIN, Attributes
 from otel_framework.recording.interfaces import MemoryReader, StepBoundaryTask, StepSink
 from otel_framework.recording.step import PhaseKey, Step, StepDraft
 
@@ -102,9 +102,9 @@ class StepCounter:
         self.sink.close(step := draft.freeze())
         return step
 
-    def note_failure(self, step: StepDraft, failure: Failure) -> None:
+    def note_failure(self, step: StepDraft, failure: Failure, phase: str = OTHER) -> None:
         if step.out_of_memory is None and failure.out_of_memory:
-            step.out_of_memory = self._read_memory(lambda reader: reader.out_of_memory())
+            step.out_of_memory = self._read_memory(lambda reader: reader.out_of_memory(phase))
 
     def until_watched(self, offset: int) -> int:
         """Steps before a watched one, counted from `offset` steps after the next."""

@@ -124,7 +124,7 @@ class Timeline:
         frame.outer_suppressed = self.suppressed_hooks
         frame.start = self.now
         timed = self.live and (step := self.draft or self.last) and step.marks is not None
-        frame.mark = self.timer.mark() if timed else None
+        frame.mark = self.timer.open(nested=bool(self.stack)) if timed else None
         self.stack.append(frame)
         self.suppressed_hooks |= suppresses
         return frame
@@ -159,7 +159,7 @@ class Timeline:
             frame.mark = self.timer.ended(step, key, frame.start, end, depth, frame.mark if self.live else None)
         if failure is not None:
             step.phase_raised = True
-            self.counter.note_failure(step, failure)
+            self.counter.note_failure(step, failure, frame.phase)
 
     def cut(self, at: int) -> None:
         """Charge the open phases up to `at`: one that spans several steps has a piece in each."""

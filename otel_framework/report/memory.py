@@ -7,6 +7,10 @@ from otel_framework.snapshot.memory import GpuReading, HostMemory, Memory
 
 def rows(memory: Memory | MemoryLayers) -> list[tuple[str, str]]:
     found = []
+    for model in memory.model or ():
+        parts = {"weights": model.weights, "gradients": model.gradients, "optimizer state": model.optimizer}
+        figures = ", ".join(f"{wording.size(size)} of {name}" for name, size in parts.items() if size)
+        found.append((f"model on {model.device}" if model.device else "model", figures))
     for each in memory.allocators or ():
         sizes = {"allocated": each.allocated, "reserved": each.reserved, "peak": each.peak}
         figures = ", ".join(f"{wording.size(size)} {name}" for name, size in sizes.items() if size is not None)

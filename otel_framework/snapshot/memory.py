@@ -37,6 +37,27 @@ class GpuReading(Struct, frozen=True, omit_defaults=True):
     throttled: tuple[str, ...] = ()
 
 
+class GpuHealth(Struct, frozen=True, omit_defaults=True):
+    """Since the process first sampled the GPU."""
+
+    id: str
+    name: str
+    lost: bool = False
+    new_errors: int = 0  # uncorrected ones
+    xids: tuple[int, ...] = ()
+    samples: int = 0
+    degraded: int = 0  # those of the samples in which heat or hardware had lowered its clocks
+
+
+class ModelMemory(Struct, frozen=True):
+    """On one device, from the shapes of the tensors."""
+
+    device: str | None  # None for all of them together
+    weights: int
+    gradients: int | None
+    optimizer: int
+
+
 class KeptObjects(Struct, frozen=True):
     """What one line made, and the job kept, in each step."""
 
@@ -60,3 +81,7 @@ class Memory(Struct, frozen=True):
     trend: Mapping[str, TrendPoints] = field(default_factory=dict)  # by owner
     absent: Mapping[str, str] = field(default_factory=dict)  # the readings that could not be taken, and why
     traced: AllocationTrace | None = None  # once growth has been seen
+    visible: tuple[str, ...] = ()  # the UUIDs of the GPUs that it can use, whichever rank reports them
+    health: tuple[GpuHealth, ...] = ()
+    model: tuple[ModelMemory, ...] = ()
+    exhausted_in: str | None = None  # the phase, if the figures are those of the moment when memory ran out

@@ -10,6 +10,7 @@ import torch
 
 GIB = 2**30
 gpu = SimpleNamespace(now=0.0, recorded=0, lag=0, capturing=False, failed=False, allocated=GIB, ooms=0, misuse=[])
+gpu.backend = "native"
 
 
 def work(milliseconds):
@@ -43,6 +44,8 @@ class Event:
 
 
 def statistics(index):
+    if threading.current_thread() is not threading.main_thread():
+        gpu.misuse.append("held the GIL on another thread, where the allocator may be locked")
     sizes = {"allocated_bytes": gpu.allocated, "reserved_bytes": gpu.allocated + GIB, "inactive_split_bytes": 512}
     stats = {name: {"all": {"current": size, "peak": size + GIB // 2}} for name, size in sizes.items()}
     return stats | {"num_alloc_retries": 3, "num_ooms": gpu.ooms, "num_device_alloc": 7}
@@ -57,5 +60,6 @@ vars(torch.cuda).update(
     current_stream=lambda index=0: f"stream of {index}",
     is_current_stream_capturing=lambda: gpu.capturing,
     memory_stats_as_nested_dict=statistics,
+    get_allocator_backend=lambda: gpu.backend,
     get_device_properties=lambda index: SimpleNamespace(total_memory=16 * GIB),
 )

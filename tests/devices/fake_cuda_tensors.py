@@ -31,7 +31,7 @@ def start():
     """Once the model is built, since PyTorch itself copies and reads as it does that."""
     torch.empty, torch.Tensor.copy_, Event.query = empty, copy_, query
     torch.Tensor.is_cuda, torch.Tensor.is_cpu = True, False
-    torch.cuda.current_stream, torch.cuda.get_device_name = lambda device: "stream of 1", lambda _: "NVIDIA A100-SXM4"
+    torch.cuda.current_stream, torch.cuda.get_device_name = lambda device=1: "stream of 1", lambda _: "NVIDIA A100-SXM4"
     torch.cuda.synchronize = Event.synchronize = waits("synchronize")
     for name in ("item", "tolist", "numpy", "cpu", "__float__", "__int__", "__bool__"):
         setattr(torch.Tensor, name, waits(name))

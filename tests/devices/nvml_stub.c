@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { OK = 0, UNSUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, TOO_SMALL = 7, NO_DRIVER = 9, LOST = 15 };
+enum { OK = 0, UNSUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, TOO_SMALL = 7, NO_DRIVER = 9, TIMEOUT = 10, LOST = 15 };
 typedef unsigned long long u64;
 typedef struct { unsigned version; u64 total, reserved, free, used; } Memory;
 typedef struct { unsigned pid; u64 used; unsigned gpu_instance, compute_instance; } Process;
@@ -61,6 +61,7 @@ static int listed(int device, unsigned room, unsigned *count, Process *found) {
     closedir(folder);
     return room < *count ? TOO_SMALL : OK;
 }
+#ifndef OLDEST
 READING(ComputeRunningProcesses_v3, unsigned *count, Process *found) {
     ALIVE;
     unsigned room = *count;
@@ -73,6 +74,7 @@ READING(ComputeRunningProcesses_v3, unsigned *count, Process *found) {
     }
     return OK;
 }
+#endif
 READING(UtilizationRates, unsigned *rates) {
     ALIVE;
     if (*device >= 2) return UNSUPPORTED;
@@ -81,11 +83,29 @@ READING(UtilizationRates, unsigned *rates) {
 }
 READING(PowerUsage, unsigned *milliwatts) { CARD; *milliwatts = 250500; return OK; }
 READING(TotalEnergyConsumption, u64 *millijoules) { CARD; *millijoules = 9000500; return OK; }
+#ifdef NEWEST  // without the functions that CUDA 14 removes
+READING(TemperatureV, int *reading) { CARD; reading[2] = 61; return OK; }
+#define CLOCKS CurrentClocksEventReasons
+#else
 READING(Temperature, int sensor, unsigned *celsius) { CARD; *celsius = 61; return OK; }
-READING(CurrentClocksThrottleReasons, u64 *reasons) { CARD; *reasons = *device ? 0x20 : 0x4; return OK; }
+#define CLOCKS CurrentClocksThrottleReasons
+#endif
+#define EXPANDED(name, ...) READING(name, __VA_ARGS__)
+EXPANDED(CLOCKS, u64 *reasons) { CARD; *reasons = *device ? 0x20 : 0x4; return OK; }
 READING(TotalEccErrors, int uncorrected, int aggregate, u64 *count) {
     CARD;
     if (*device == 1) return UNSUPPORTED;
-    *count = aggregate ? 1000 : uncorrected ? 0 : 2;
+    *count = aggregate ? 1000 : uncorrected ? (fault("worn") ? 4 : 0) + (!*device && fault("flipping") ? 9 : 0) : 2;
+    return OK;
+}
+
+// The fault `xid79` announces that error once, on the first card.
+typedef struct { Device device; u64 type, data; unsigned gpu_instance, compute_instance; } Event;
+int nvmlEventSetCreate(const void **set) { *set = devices; return OK; }
+int nvmlDeviceRegisterEvents(Device device, u64 types, void *set) { CARD; return types == 8 ? OK : UNSUPPORTED; }
+int nvmlEventSetWait_v2(void *set, Event *event, unsigned milliseconds) {
+    static int announced;
+    if (!fault("xid") || announced++) return TIMEOUT;
+    *event = (Event){devices, 8, atoi(strstr(getenv("STUB_FAULTS"), "xid") + 3)};
     return OK;
 }

@@ -2,7 +2,10 @@
 
 import json
 
+import psutil
 import pytest
+
+from support.servers import free_address
 
 
 def tf_config(role, index):
@@ -55,3 +58,42 @@ def test_what_is_no_rank(job, variables):
     job.run("train(1)", **variables)
     resource = job.stored().spans()[0].resource
     assert (resource["ml.rank"], resource["ml.world_size"], resource["ml.run.id"][:2]) == (0, 1, "20")
+
+
+def test_mpirun_in_a_batch_script_is_one_run_though_srun_started_some_of_its_daemons(job):
+    for rank, slurm in enumerate([{"SLURM_JOB_ID": 77}, SRUN | {"SLURM_PROCID": 0}]):
+        job.run("train(1)", **LAUNCHERS["mpi- Open MPI"](rank), **slurm)
+    assert (len(list(job.runs.iterdir())), job.summary()["ranks"]) == (1, 2)
+
+
+def test_ranks_that_are_all_local_rank_0_each_get_a_port(job):
+    (script := job.folder / "rank.py").write_text(
+        "import otel_framework as o\nwith o.step(): print(flush=True)\ninput()"
+    )
+    port = int(free_address().rpartition(":")[2])
+    shared = {"WORLD_SIZE": 2, "LOCAL_RANK": 0, "OTEL_FRAMEWORK_RUN_ID": "run", "OTEL_FRAMEWORK_PROFILER_PORT": port}
+    ranks = [job.start(script, RANK=rank, **shared) for rank in range(2)]
+    for rank in ranks:
+        rank.stdout.readline()
+    ports = [each.laddr.port for rank in ranks for each in psutil.Process(rank.pid).net_connections("tcp")]
+    assert len(set(ports)) == 2 and min(ports) >= port
+    for rank in ranks:
+        rank.stdin.write("\n")
+        job.finish(rank)
+
+
+@pytest.mark.mindspore
+def test_mindspore_workers_that_learn_their_ranks_from_the_scheduler(job):
+    (script := job.folder / "rank.py").write_text("""if True:
+        import os, otel_framework, mindspore.communication
+        mindspore.communication.init("mccl")
+        if os.environ["MS_ROLE"] == "MS_WORKER":
+            with otel_framework.step():
+                pass
+    """)
+    cluster = {"MS_WORKER_NUM": 2, "MS_SCHED_HOST": "127.0.0.1", "MS_SCHED_PORT": free_address().rpartition(":")[2]}
+    roles = "MS_SCHED", "MS_WORKER", "MS_WORKER"
+    for process in [job.start(script, MS_ROLE=role, OTEL_FRAMEWORK_RUN_ID="run", **cluster) for role in roles]:
+        job.finish(process)
+    places = [(span.resource["ml.rank"], span.resource["ml.world_size"]) for span in job.stored().spans("train.step")]
+    assert sorted(places) == [(0, 2), (1, 2)]

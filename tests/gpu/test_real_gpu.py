@@ -1,9 +1,12 @@
-"""Needs an NVIDIA GPU with 4 GiB free, and fails without one: `make test-gpu`."""
+"""Needs an NVIDIA GPU with 4 GiB free, and fails without one: `make test-gpu`. The GPU kit skips instead."""
 
+import importlib.util
 import json
 import statistics
 
 import pytest
+
+pytestmark = pytest.mark.usefixtures("cuda")
 
 GIB = 2**30
 LOOP = """
@@ -32,14 +35,15 @@ def test_a_gibibyte_shows_in_all_three_layers(job):
     assert len(after) == 3 or (len(after) == 2 and "a container hides its PID" in job.cli("doctor").stdout)
 
 
-def test_device_time_agrees_with_a_synchronised_measurement(job):
+def test_device_time_agrees_with_cuda_events(job):
     synchronised = """
 def timed():
-    torch.cuda.synchronize()
-    start = time.perf_counter()
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
     learn()
-    torch.cuda.synchronize()
-    return time.perf_counter() - start
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1000
 
 print(json.dumps([timed() for _ in range(40)]))
 """
@@ -70,6 +74,8 @@ def test_running_out_records_the_readings(job):
     failed = job.stored().spans("train.step")[-1]
     assert failed["ml.memory.exhausted"] and failed["ml.memory.allocated"] > GIB / 4
     assert job.stored().value("torch.allocator.ooms") == 1
+    (finding,) = job.summary()["findings"]
+    assert (finding["phase"], finding["evidence"]["weights"]) == ("forward", 4 * 4 * 4096 * 4097)
 
 
 def test_a_profile_has_the_kernels_unless_the_device_tracer_is_off(job):
@@ -85,3 +91,97 @@ for level in (1, 0):
     on, off = job.summary()["profiles"]
     assert (bool(on["kernels"]), off["kernels"], off["notes"]) == (True, [], [])
     assert sum(row["count"] for row in on["kernels"] if "gemm" in row["name"].lower()) >= 3 * 4
+
+
+def test_memory_agrees_with_pytorch_and_nvidia_smi(job):
+    script = """
+import subprocess
+learn(), learn(), torch.cuda.synchronize()
+uuid = f"GPU-{torch.cuda.get_device_properties(0).uuid}"
+used = subprocess.check_output(["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "-i", uuid])
+print(json.dumps([torch.cuda.memory_allocated(), torch.cuda.memory_reserved(), uuid, int(used) * 2**20]))
+"""
+    allocated, reserved, uuid, used = json.loads(job.run(LOOP + script).stdout)
+    stored = job.stored()
+    assert [stored.value(f"ml.memory.{name}") for name in ("allocated", "reserved")] == [allocated, reserved]
+    assert stored.value("hw.gpu.memory.usage", {"hw.id": uuid}) == pytest.approx(used, abs=GIB / 16)
+    assert job.summary()["findings"] == []
+
+
+def test_the_signals_are_the_scripts_own_and_add_no_wait(job):
+    script = """
+losses, norms = [], []
+torch.cuda.set_sync_debug_mode("error")
+for _ in range(12):
+    optimizer.zero_grad()
+    (loss := net(x).square().mean()).backward()
+    losses.append(loss.detach())
+    norms.append(torch.stack([each.grad.norm() for each in net.parameters()]).norm())
+    optimizer.step()
+torch.cuda.set_sync_debug_mode("default")
+print(json.dumps([torch.stack(each).tolist() for each in (losses, norms)]))
+"""
+    losses, norms = json.loads(job.run(LOOP + script, OTEL_FRAMEWORK_STEPS="all").stdout)
+    steps = job.stored().spans("train.step")
+    assert [step["ml.loss"] for step in steps] == pytest.approx(losses, 1e-5)
+    assert [step["ml.gradient.norm"] for step in steps] == pytest.approx(norms, 1e-3)
+
+
+def test_the_wait_for_nccl_has_device_time(job, cuda):
+    ranks = min(2, len(cuda))
+    script = f"""
+import os, torch
+torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+torch.distributed.init_process_group("nccl")
+{LOOP}
+net = torch.nn.parallel.DistributedDataParallel(net)
+x += torch.distributed.get_rank()
+if torch.distributed.get_rank():
+    net.module[0].register_forward_hook(lambda *_: torch.cuda._sleep(3 * 10**8))
+for _ in range(20):
+    learn()
+    torch.cuda.synchronize()
+torch.distributed.destroy_process_group()
+"""
+    job.run(script, python=("-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"))
+    summary = job.summary()
+    assert all(rank["on_device"] and "collective" in rank["phases"] for rank in summary["by_rank"])
+    stragglers = [finding["rank"] for finding in summary["findings"] if finding["kind"] == "straggler"]
+    assert (summary["steps"], stragglers) == (20, [1] * (ranks - 1))
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="JAX is not installed")
+def test_jax(job):
+    script = """
+import jax, jax.numpy as jnp
+step = jax.jit(lambda w: w - 0.1 * jax.grad(lambda w: (w @ w).mean())(w))
+w = jnp.ones((2048, 2048))
+for _ in range(20):
+    w = step(w)
+print(w.block_until_ready().device.platform)
+"""
+    if job.run(script, XLA_PYTHON_CLIENT_PREALLOCATE="false").stdout.strip() != "gpu":
+        pytest.skip("this JAX does not use the GPU")
+    assert job.summary()["steps"] == 20 and job.stored().value("ml.memory.allocated") >= 4 * 2048**2
+
+
+def test_the_overhead_on_a_small_transformer_is_measured(job, record_property):
+    script = """
+import time, torch
+layer = torch.nn.TransformerEncoderLayer(512, 8, batch_first=True)
+net, x = torch.nn.TransformerEncoder(layer, 6).cuda(), torch.randn(32, 256, 512, device="cuda")
+optimizer = torch.optim.AdamW(net.parameters())
+for steps in (50, 200):
+    start = time.perf_counter()
+    for _ in range(steps):
+        optimizer.zero_grad()
+        net(x).square().mean().backward()
+        optimizer.step()
+    torch.cuda.synchronize()
+print((time.perf_counter() - start) / steps)
+"""
+    pairs = [[float(job.run(script, launcher=on).stdout) for on in (False, True)] for _ in range(2)]
+    alone, traced = map(min, zip(*pairs, strict=True))
+    record_property("step_seconds", alone)
+    record_property("overhead_percent", round(100 * (traced / alone - 1), 2))
+    assert job.summary()["steps"] == 250

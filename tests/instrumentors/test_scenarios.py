@@ -93,7 +93,8 @@ def test_scenario(module, name, folder_of, stalls, request):
             summary = job.summary(*processes)
         # A full garbage collection of a framework's heap is real work, which a smaller stall takes past a second.
         kinds = stalls.finding_kinds(summary, *traced["during"], share=1 / 3)
-        recorded["findings"] = [kind for kind in kinds if kind != "slow_code"]  # scenarios pad their steps with sleeps
+        # Scenarios pad their steps with sleeps, and compilers start many threads on cores that the tests share.
+        recorded["findings"] = [kind for kind in kinds if kind not in ("slow_code", "cpu_contention")]
         recorded["note"] = "note" in expected and expected["note"] in str(summary["notes"]) and expected["note"]
     wrong = [each for each in stored.logs("ml.finding") if each["ml.finding.kind"] in SILENT_ERRORS]
     recorded["wrong"] = [
@@ -101,7 +102,9 @@ def test_scenario(module, name, folder_of, stalls, request):
         for each, (*_, words) in zip_longest(wrong, expected["wrong"][: len(wrong)], fillvalue=["?"])
     ]
     for key, values in ast.literal_eval(traced["outcome"]["result"]).items() if expected.pop("signals", False) else ():
-        assert [span.get(key) for span in stored.spans("train.step")] == pytest.approx(values, rel=1e-4), key
+        assert [span.get(key) for span in stored.spans("train.step")] == [
+            v and pytest.approx(v, 1e-4) for v in values
+        ], key
     expect_a_known_miscount(request, name)
     assert {key: recorded[key] for key in expected} == expected
 

@@ -9,6 +9,7 @@ from otel_framework import wording
 from otel_framework.failure import Failure
 from otel_framework.findings.detectors import collective_mismatch, hang
 from otel_framework.findings.finding import Detector, Finding, at_once, subject
+from otel_framework.findings.memory_holders import holders
 from otel_framework.findings.mismatch import find_mismatch
 from otel_framework.findings.stalls import stall_of, stalled_ranks
 from otel_framework.findings.stopped_ranks import SNAPSHOT_LAG_SECONDS, Cause, cause_of, stopped_ranks
@@ -20,7 +21,6 @@ from otel_framework.snapshot.process import LOST, PROGRAM, Snapshot
 from otel_framework.snapshot.stage import Stage
 
 KIND = "crash"
-OUT_OF_MEMORY_ADVICE = "Use smaller batches with accumulation, activation checkpointing or a narrower dtype."
 SIZES_ADVICE = " It was in a collective, and gloo aborts when the ranks pass tensors of different sizes."
 HANDLERS_REMARK = " The job has its own handlers for SIGTERM or native crashes, so those would look the same."
 DEATHS = {
@@ -77,6 +77,10 @@ def _crash(rank: Snapshot, others: list[Snapshot]) -> Finding | None:
     elif error:
         message = f"{subject(rank)} died{during} of {error}"
         finding = replace(finding, message=message, stack=error.stack, advice=_advice(error, rank))
+        if error.out_of_memory and not finding.advice:
+            (held, advice, evidence), phase = holders(rank.memory, error), rank.memory.exhausted_in
+            message += f"\n{held[1:]}" if held else ""
+            finding = replace(finding, message=message, advice=advice, phase=phase, evidence=evidence or None)
     elif rank.world_size > 1 or rank.started_as != PROGRAM:
         finding = replace(finding, message=f"{subject(rank)} exited with status {rank.ending.exit_code}{during}.")
     else:
@@ -102,7 +106,7 @@ def _died_together(first: Snapshot, others: list[Snapshot]) -> set[int]:
 
 def _advice(error: Failure, rank: Snapshot) -> str | None:
     if not _WORKER_DIED.search(error.message):
-        return OUT_OF_MEMORY_ADVICE if error.out_of_memory else None
+        return None
     if (kills := rank.oom_kills) and kills.count > kills.at_start:
         return "The out-of-memory killer has ended a process in this cgroup. Use fewer workers, or give it more memory."
     if "Bus error" in error.message:

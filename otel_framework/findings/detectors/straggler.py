@@ -1,5 +1,6 @@
 """A rank that the others wait for."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median_low
 
@@ -26,6 +27,18 @@ USUAL_ADVICE = (
 
 
 def find(ranks: Sequence[Snapshot]) -> list[Finding]:
+    return [finding for peers in _by_stage(ranks) for finding in _among(peers)]
+
+
+def _by_stage(ranks: Sequence[Snapshot]) -> list[list[Snapshot]]:
+    """The stages of a pipeline do different work, so a rank is compared only with those of its own stage."""
+    stages = defaultdict[int | None, list[Snapshot]](list)
+    for rank in ranks:
+        stages[rank.pipeline_stage].append(rank)
+    return list(stages.values())
+
+
+def _among(ranks: Sequence[Snapshot]) -> list[Finding]:
     times = [each for each in rank_times(ranks) if each.steps >= LEAST_STEPS] if ranks[1:] else []
     if len(times) < 2:
         return []
@@ -91,6 +104,8 @@ def _finding(time: RankTime, typical: RankTime, phase: str, usual: float, bursts
 def why_unchecked(ranks: Sequence[Snapshot]) -> str | None:
     if not ranks[1:]:
         return "the job has no ranks to compare" if ranks[0].world_size == 1 else "only one rank was read"
+    if len(_by_stage(ranks)) == len(ranks):
+        return "each stage of the pipeline has only one rank"
     if sum(not too_few_steps([rank], LEAST_STEPS) for rank in ranks) < 2:
         return f"fewer than {LEAST_STEPS} training steps were timed"
     if all(rank.totals.train.phase(COMPUTE) for rank in ranks):

@@ -135,7 +135,7 @@ def a_function_made_in_each_step():
     return [digest(jax.jit(lambda w, x: step(w, x))(*arrays())) for _ in range(6)]
 
 
-@scenario(train=["compute(compile) checkpoint"])
+@scenario(train=["compute(compile) checkpoint checkpoint_load"])
 def checkpoint():
     import os
 

@@ -1,0 +1,53 @@
+"""DeepSpeed and Ray Train start ranks on other machines without our variables, and Ray kills its ranks at the end."""
+
+import os
+import re
+import sys
+from types import ModuleType
+from typing import Any
+
+from otel_framework.instrumentor import Hooks
+
+_TRAINER = "ray.train.v2.api.data_parallel_trainer"
+_WORKERS = "ray.train.v2._internal.execution.worker_group"
+_SAFE_IN_A_SHELL = re.compile(r"[\w@%+=:,./-]*")  # DeepSpeed puts any other value between double quotes, as it is
+RAY_REMARK = (
+    "Ray Train ran the steps, and its workers recorded nothing here. Install otel-framework at the same path on every "
+    "node, and set OTEL_FRAMEWORK_DIR to a folder that they share, or set OTEL_EXPORTER_OTLP_ENDPOINT."
+)
+
+
+def attach(hooks: Hooks) -> None:
+    hooks.when_imported("deepspeed.launcher.multinode_runner", lambda module: _attach_deepspeed(hooks, module))
+    hooks.when_imported(_TRAINER, lambda module: _attach_ray(hooks))
+
+
+def _attach_deepspeed(hooks: Hooks, module: ModuleType) -> None:
+    def export(args: tuple[Any, ...]) -> None:
+        """PYTHONPATH is passed on already, and `.deepspeed_env` is read after this, so it wins."""
+        args[0].exports.update(hooks.startup.variables_for_ranks(_SAFE_IN_A_SHELL.fullmatch))
+
+    hooks.startup.launcher("deepspeed.launcher.runner:parse_args")
+    hooks.watch(f"{module.__name__}:MultiNodeRunner.__init__", after=export, purpose="startup")
+
+
+def _attach_ray(hooks: Hooks) -> None:
+    def add_ours(args: tuple[Any, ...], variables: dict[str, str]) -> None:
+        """They go to the controller, from which the workers inherit them. Ray expands `$` in them."""
+        variables |= hooks.startup.variables_for_ranks(lambda value: "$" not in value, is_driver=True)
+        if launcher := sys.modules.get("opentelemetry.instrumentation.auto_instrumentation"):
+            variables["PYTHONPATH"] = launcher.__path__[0] + os.pathsep + "${PYTHONPATH}"
+        hooks.framework.remarks.add(RAY_REMARK)
+
+    hooks.startup.launcher(f"{_TRAINER}:DataParallelTrainer._initialize_and_run_controller")
+    hooks.observe(f"{_TRAINER}:get_env_vars_to_propagate", after=add_ours)
+    failed = f"{_WORKERS}.thread_runner:construct_user_exception_with_traceback"
+    hooks.startup.rank_exit(failed, outcome=lambda args: args[0])
+    hooks.startup.rank_exit(f"{_WORKERS}.worker:RayTrainWorker.shutdown", outcome=_has_returned)
+
+
+def _has_returned(args: tuple[Any, ...]) -> bool:
+    """A worker is also shut down in the middle of its work, when another has failed."""
+    context = sys.modules["ray.train.v2._internal.execution.context"]._train_context
+    thread = context and context.execution_context.training_thread_runner._thread
+    return bool(thread and not thread.is_alive())
