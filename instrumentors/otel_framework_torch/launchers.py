@@ -9,7 +9,7 @@ from typing import Any
 from otel_framework.instrumentor import Hooks
 
 _TRAINER = "ray.train.v2.api.data_parallel_trainer"
-_WORKERS = "ray.train.v2._internal.execution.worker_group"
+_RUNNER = "ray.train.v2._internal.execution.worker_group.thread_runner"
 _SAFE_IN_A_SHELL = re.compile(r"[\w@%+=:,./-]*")  # DeepSpeed puts any other value between double quotes, as it is
 RAY_REMARK = (
     "Ray Train ran the steps, and its workers recorded nothing here. Install otel-framework at the same path on every "
@@ -41,13 +41,6 @@ def _attach_ray(hooks: Hooks) -> None:
 
     hooks.startup.launcher(f"{_TRAINER}:DataParallelTrainer._initialize_and_run_controller")
     hooks.observe(f"{_TRAINER}:get_env_vars_to_propagate", after=add_ours)
-    failed = f"{_WORKERS}.thread_runner:construct_user_exception_with_traceback"
-    hooks.startup.rank_exit(failed, outcome=lambda args: args[0])
-    hooks.startup.rank_exit(f"{_WORKERS}.worker:RayTrainWorker.shutdown", outcome=_has_returned)
-
-
-def _has_returned(args: tuple[Any, ...]) -> bool:
-    """A worker is also shut down in the middle of its work, when another has failed."""
-    context = sys.modules["ray.train.v2._internal.execution.context"]._train_context
-    thread = context and context.execution_context.training_thread_runner._thread
-    return bool(thread and not thread.is_alive())
+    # The first is called on the training thread. The second returns when that thread's function has, and is waited for.
+    hooks.startup.rank_exit(f"{_RUNNER}:construct_user_exception_with_traceback", error=lambda args: args[0])
+    hooks.startup.rank_exit(f"{_RUNNER}:ThreadRunner._monitor_target", error=lambda args: args[0]._exc)

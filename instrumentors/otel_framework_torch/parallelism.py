@@ -45,7 +45,7 @@ class Parallelism:
 
     def _inputs(self, args: tuple[Any, ...]) -> Any:
         """A rank may run several stages, through each of which a micro-batch passes."""
-        stage, number = (*args, None)[:2]
+        stage, number = args[0], args[1] if args[1:] else None
         return stage.fwd_cache[number][1] if stage.stage_index == self.stage and number in stage.fwd_cache else None
 
     def _wrapped(self, args: tuple[Any, ...]) -> None:

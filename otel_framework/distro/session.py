@@ -186,6 +186,8 @@ class Session:
             self._close(HANDLER_EXIT_SECONDS if diagnostics.in_a_signal_handler() else math.inf)
 
     def _rank_exit(self, failure: Failure | None) -> None:
+        if self.process.lifecycle.script_end is not None:
+            return
         self._read_before_exit()
         self.process.lifecycle.end_script(
             Ending(FAILED if failure else FINISHED, time.time(), int(bool(failure)), failure)

@@ -19,7 +19,7 @@ from otel_framework.recording.wrapping import around
 LOADS_IN_STEPS = 8  # a job that loads more often is reading its data
 STEPS_BETWEEN_LOADS = 100
 
-Finish = Callable[[Failure | None], None]
+Finish = Callable[[Failure | None], object]
 
 
 class StartupHooks:
@@ -40,15 +40,11 @@ class StartupHooks:
 
         self._add(STARTUP, (target,), enter)
 
-    def rank_exit(self, target: str, *, outcome: Callable[[Arguments], BaseException | bool]) -> None:
-        """The call is made in a rank that its launcher is about to kill.
+    def rank_exit(self, target: str, *, error: Callable[[Arguments], BaseException | None]) -> None:
+        """When the call returns, the rank's work is over, perhaps by an `error`, and its launcher will kill it."""
 
-        `outcome` gives the exception that ended the rank's work, or else whether that work is over.
-        """
-
-        def enter(startup: Startup, args: Arguments, kwargs: Keywords) -> None:
-            if (found := outcome(args)) is not False:
-                startup.on_exit(Failure.of(found) if isinstance(found, BaseException) else None)
+        def enter(startup: Startup, args: Arguments, kwargs: Keywords) -> Finish:
+            return lambda _: startup.on_exit(None if (found := error(args)) is None else Failure.of(found))
 
         self._add(STARTUP, (target,), enter)
 
