@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from otel_framework.analysis.families import Family, families
-from otel_framework.analysis.launched import with_launchers_ends, with_ranks
+from otel_framework.analysis.launched import with_launchers_ends, with_ranks, with_restarts
 from otel_framework.runs.reader import Process, Run
 from otel_framework.snapshot.process import EXITED, FINISHED, RUNNING, Snapshot
 
@@ -35,7 +35,7 @@ def latest_job(run: Run) -> Job:
 
 def jobs(run: Run) -> Iterator[Job]:
     """The jobs that trained, or stopped as they started, the newest first. If there is none, only the newest."""
-    everyone = with_launchers_ends(with_ranks(snapshots(run.processes)))
+    everyone = with_launchers_ends(with_restarts(with_ranks(snapshots(run.processes))))
     processes = {
         id(own): each if own is each.snapshot else each._replace(snapshot=own)
         for own, each in zip(everyone, run.processes, strict=True)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from otel_framework.findings.stalls import stall_of
 from otel_framework.snapshot.death import KILLED, TERMINATED, UNKNOWN
-from otel_framework.snapshot.process import FAILED, FINISHED, PROGRAM, Ending, Snapshot
+from otel_framework.snapshot.process import FAILED, FINISHED, PROGRAM, RUNNING, Ending, Snapshot
 from otel_framework.snapshot.stage import Stage
 
 
@@ -27,6 +27,21 @@ def with_ranks(everyone: Sequence[Snapshot]) -> list[Snapshot]:
 
 def _parent(process: Snapshot) -> tuple[str, int | None]:
     return process.host, process.parent
+
+
+def with_restarts(everyone: Sequence[Snapshot]) -> list[Snapshot]:
+    """On another machine, a killed rank passes for alive until it has long been silent. Its restart shows it sooner."""
+    restarts: dict[tuple[object, ...], int] = defaultdict(int)
+    for each in everyone:
+        restarts[_place(each)] = max(restarts[_place(each)], each.restarts or 0)
+    return [
+        replace(each, lost=True) if each.status == RUNNING and (each.restarts or 0) < restarts[_place(each)] else each
+        for each in everyone
+    ]
+
+
+def _place(rank: Snapshot) -> tuple[object, ...]:
+    return rank.host, rank.lineage[:1], rank.rank, rank.world_size, rank.runs_steps or rank.may_train
 
 
 def with_launchers_ends(everyone: Sequence[Snapshot]) -> list[Snapshot]:

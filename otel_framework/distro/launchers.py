@@ -48,12 +48,14 @@ def requeues() -> int:
     return _number("SLURM_RESTART_COUNT") or 0
 
 
-def counts_restarts_by_node() -> bool:
-    """Each node's torchrun counts only its own ranks' failures, though all ranks restart when any fails or joins."""
-    variables = os.environ
-    return "TORCHELASTIC_RESTART_COUNT" in variables and variables.get("LOCAL_WORLD_SIZE") != variables.get(
-        "WORLD_SIZE"
-    )
+def launch_folder_of_a_node() -> Path | None:
+    """Where this node's torchrun keeps its logs, if the job has other nodes."""
+    return _launch_folder() if os.environ.get("LOCAL_WORLD_SIZE") != os.environ.get("WORLD_SIZE") else None
+
+
+def _launch_folder() -> Path | None:
+    error_file = Path(os.environ.get("TORCHELASTIC_ERROR_FILE", ""))  # <launch>/attempt_0/<local rank>/error.json
+    return error_file.parents[2] if len(error_file.parents) > 3 else None
 
 
 def restarts_in_place() -> int:
@@ -75,9 +77,8 @@ def launch() -> Launch | None:
     variables = os.environ
     if step := _slurm_step():
         return Launch(f"slurm-{step}", True)
-    error_file = Path(variables.get("TORCHELASTIC_ERROR_FILE", ""))  # <launch>/attempt_0/<local rank>/error.json
-    if variables.get("LOCAL_WORLD_SIZE") == variables.get("WORLD_SIZE") and len(error_file.parents) > 3:
-        return Launch(f"torchrun-{digest(str(error_file.parents[2]))}", True, one_node=True)
+    if variables.get("LOCAL_WORLD_SIZE") == variables.get("WORLD_SIZE") and (folder := _launch_folder()):
+        return Launch(f"torchrun-{digest(str(folder))}", True, one_node=True)
     if "OMPI_COMM_WORLD_SIZE" in variables:
         keys = [variables.get(name) for name in ("PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports")]
         if any(keys):

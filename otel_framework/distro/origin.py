@@ -8,7 +8,6 @@ import sys
 import time
 import uuid
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +16,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
 from otel_framework import clock, diagnostics, names
 from otel_framework.distro import launchers
+from otel_framework.distro.launch_notes import LaunchNotes
 from otel_framework.distro.launchers import digest
 from otel_framework.pipeline.background import call_within
 from otel_framework.pipeline.identity import HashedResource, Identity
@@ -29,7 +29,6 @@ from otel_framework.version import __version__
 _HANDED_DOWN = "_OTEL_FRAMEWORK_ORIGIN"
 PROGRAM_NAME = "_OTEL_FRAMEWORK_PROGRAM"  # of the driver, for a rank that runs a cluster's own program
 _STORE_KEY = "otel_framework/run"
-MOST_ROUNDS = 1000
 STORE_SECONDS, FOLDER_SECONDS = 2, 1
 NEAREST_ANCESTORS = 8  # besides the first; a job may execute itself any number of times
 
@@ -74,7 +73,8 @@ class Identifier:
         self.previous_end: float | None = None  # of the attempt before this one
         self.restarts_in_place = launchers.restarts_in_place()
         self._attempt, self._attempt_of, self._runs = 0, ("", 0), runs
-        self._has_counted_rounds = False
+        self._has_recalled = False
+        self._notes: LaunchNotes | None = None
         self._generated, self._named = origin.generated_id, chosen_id or launchers.named_run()
         self._agreed: list[str] = []  # a run's id and a job's, from the first rank to offer them
         self._may_agree = True
@@ -136,22 +136,16 @@ class Identifier:
         answer = call_within(STORE_SECONDS, "run id", ask)
         self._agreed = (answer or "").split()
         self._may_agree = answer == ""  # there is no store yet
+        if self._agreed and self._notes is not None:
+            call_within(FOLDER_SECONDS, "attempt", partial(self._notes.keep_run_id, self._agreed[0]))
 
-    def _count_rounds(self, frameworks: list[BaseFramework], instance: uuid.UUID, place: Placement) -> None:
-        """The store outlives the ranks. This round is the first of this size in which nobody has had this rank."""
-
-        def takes(key: str, proposal: str) -> bool:
-            offers = (framework.agree(f"{_STORE_KEY}/{key}", proposal) for framework in frameworks)
-            return next(filter(None, offers), proposal) == proposal
-
-        def count() -> int:
-            with suppress(Exception):  # the store has gone, which the job will find out for itself
-                sized = (n for n in range(MOST_ROUNDS) if takes(str(n), str(place.world_size)))
-                return next((n for n in sized if takes(f"{n}/{place.rank}", instance.hex)), 0)
-            return 0
-
-        self._has_counted_rounds = True
-        self.restarts_in_place = max(self.restarts_in_place, call_within(STORE_SECONDS, "run id", count) or 0)
+    def _recall(self) -> None:
+        self._has_recalled = True
+        if self.was_given_a_rank and (folder := launchers.launch_folder_of_a_node()):
+            self._notes = LaunchNotes(folder, launchers.local_rank() or 0)
+            restarts, run_id = call_within(FOLDER_SECONDS, "attempt", self._notes.read) or (0, None)
+            self.restarts_in_place = max(self.restarts_in_place, restarts)
+            self._named, self._generated = self._named or run_id, run_id or self._generated
 
     def _shared_job(self) -> str:
         """Something that all ranks of a job know, and that another job of the same run does not share."""
@@ -176,12 +170,12 @@ class Identifier:
     def identify(
         self, instance: uuid.UUID, frameworks: list[BaseFramework], startup: Startup, *, is_rank: bool
     ) -> Identity:
+        if not self._has_recalled:
+            self._recall()
         known = next(filter(None, (framework.placement() for framework in frameworks)), startup.placement)
         place, launch = known or launchers.placement(), launchers.launch()
         if (is_rank or startup.has_joined) and self._may_agree and _several(place) and not (launch and launch.unique):
             self._agree(frameworks, instance)
-        if place and startup.has_joined and not self._has_counted_rounds and launchers.counts_restarts_by_node():
-            self._count_rounds(frameworks, instance, place)
         rank, world_size = place or Placement(0, 1)
         self._place = Placement(rank, world_size) if is_rank else None
         self.run_id = self._run_id(place)

@@ -5,10 +5,8 @@ import tempfile
 
 import pytest
 
-from support.job import BIN
+from support.job import BIN, ISOLATED
 
-# The PID namespace ends every process of the cluster with the script.
-ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-ec"]
 START = "ray start --head --num-cpus=3 --include-dashboard=false --object-store-memory=100000000 >&2"
 DRIVER = """
 import os, sys, ray, torch

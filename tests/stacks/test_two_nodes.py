@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from support.job import BIN
+from support.job import BIN, ISOLATED
 
 NODES = """
 mount -t tmpfs none /run
@@ -43,7 +43,8 @@ for step in range(torch.load("checkpoint") if is_resumed else 0, 20):
 def test_through_a_restart_that_only_one_launcher_counts(job):
     (job.folder / "train.py").write_text(TRAIN)
     variables = {"PATH": f"{BIN}:{os.environ['PATH']}", "GLOO_SOCKET_IFNAME": "wire"}
-    job.finish(job.begin(["unshare", "--map-root-user", "--net", "--mount", "sh", "-ec", NODES], variables))
+    variables["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = 1  # or gloo may find the addresses that the first attempt left
+    job.finish(job.begin([*ISOLATED, NODES], variables))
     for node in ("node1", "node2"):
         shutil.copytree(job.folder / node / "otel-runs", job.runs, dirs_exist_ok=True)
     (run,) = job.runs.iterdir()

@@ -25,6 +25,8 @@ ROOT = Path(__file__).parents[2]
 WARNING = "otel-framework: warning: "
 FIXED = {"COLUMNS": "200", "OMP_NUM_THREADS": "1"}  # tests run side by side, where spinning threads are slow
 TIMEOUT = 600  # seconds; only for a test that would otherwise hang
+# Runs a shell script with no network. Every process that the script starts ends with it.
+ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-ec"]
 
 STEPS = """
 import otel_framework
