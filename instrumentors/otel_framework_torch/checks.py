@@ -96,6 +96,7 @@ class UntrainedParameters:
     def __init__(self, signals: Signals) -> None:
         self._signals = signals
         self._versions: dict[int, int] = {}  # of the parameters that were left out in the check before
+        self.updated: set[int] = set()  # in this inspection; an optimizer may be handed its parameters in turns
 
     def check(self, models: list[Any], optimizers: list[Any]) -> None:
         held = {id(each): each for optimizer in optimizers for each in parameters.optimized(optimizer)}
@@ -105,13 +106,13 @@ class UntrainedParameters:
         orphans = sum(
             key not in in_models and each.requires_grad and gradient(each) is None for key, each in held.items()
         )
-        before, self._versions = self._versions, {}
+        before, self._versions, trained = self._versions, {}, self.updated | held.keys()
         verdicts: dict[str, list[str]] = {}
         for title, found in named:
             learning = {
                 key: pair for key, pair in found.items() if pair[1].requires_grad and gradient(pair[1]) is not None
             }
-            versions = {key: weight._version for key, (_, weight) in learning.items() if key not in held}
+            versions = {key: weight._version for key, (_, weight) in learning.items() if key not in trained}
             self._versions |= versions
             fixed = [key for key, version in versions.items() if before.get(key, version) == version]
             size, whole = (sum(methods.numel(learning[key][1]) for key in keys) for keys in (fixed, learning))

@@ -103,6 +103,7 @@ class Inspection:
         self._optimizers[id(optimizer)] = optimizer
         with unseen():
             self._stale.update(optimizer)
+            self._untrained.updated.update(map(id, parameters.optimized(optimizer)))
             if self._left in THOROUGH:
                 self._signals.note(reading.INSPECTED, True)
                 self._untrained.check(self.models(), self.optimizers())
@@ -114,3 +115,4 @@ class Inspection:
     def _pause(self) -> None:
         self.is_on, self._passes, self._due = False, 0, perf_counter() + max(LEAST_SECONDS, self._cost / SHARE)
         self._stale.pause()
+        self._untrained.updated.clear()

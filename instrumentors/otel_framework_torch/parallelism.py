@@ -41,12 +41,11 @@ class Parallelism:
             (f"{_STAGE}.__init__", self._staged),
         ):
             hooks.watch(target, after=after, purpose="collective")
-        hooks.staged_batch(f"{_STAGE}.forward_one_chunk", inputs=self._inputs)
+        hooks.staged_batch(f"{_STAGE}.forward_maybe_with_nosync", inputs=self._inputs)
 
     def _inputs(self, args: tuple[Any, ...]) -> Any:
         """A rank may run several stages, through each of which a micro-batch passes."""
-        stage, number = args[0], args[1] if args[1:] else None
-        return stage.fwd_cache[number][1] if stage.stage_index == self.stage and number in stage.fwd_cache else None
+        return args[1:] if args[0].stage_index == self.stage else None
 
     def _wrapped(self, args: tuple[Any, ...]) -> None:
         self._by_ddp = args[0].process_group.size()

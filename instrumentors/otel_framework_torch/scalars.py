@@ -33,6 +33,8 @@ def unseen() -> Iterator[None]:
 
 def can_compute_on(tensor: Tensor) -> bool:
     """A capture would record our kernels in the job's graph, and a transform would hand us its own wrappers."""
+    if torch.autograd._profiler_enabled():  # our operations would be in the profile
+        return False
     if torch._C._are_functorch_transforms_active() or torch.compiler.is_compiling() or torch._C._is_tracing():
         return False
     return bool(tensor.is_cpu or (tensor.is_cuda and not graph_capture.is_on()))

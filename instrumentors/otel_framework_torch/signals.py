@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import Any
 from weakref import WeakValueDictionary, ref
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from otel_framework.instrumentor import Hooks, Later, Memo, Probe, Signals, derive, reading
 from otel_framework_torch import gradients, parameters
@@ -56,6 +56,10 @@ class TorchSignals:
         for name, before in (("clip_grad_norm_", self._before_clipping), ("clip_grad_value_", self._before_clamping)):
             targets = f"torch:nn.utils.{name}", f"torch:nn.utils.clip_grad.{name}"
             hooks.observe(*targets, before=before, after=self._after_clipping)
+        if hasattr(nn.utils, "clip_grads_with_norm_"):
+            hooks.observe(
+                "torch:nn.utils.clip_grads_with_norm_", before=self._before_clamping, after=self._after_clipping
+            )
 
     def _new_label(self, optimizer: Any) -> str:
         """An optimizer that takes the place of one that is gone goes on under its label."""

@@ -60,7 +60,7 @@ class EventBuffer:
         self._forwards_left = 0
         self._owner = threading.get_ident()
         self._drained = 0
-        self._draining = False
+        self._draining = self._was_batching = False
         self._lock = threading.RLock()  # re-entrant for a signal handler that saves a checkpoint
 
     @property
@@ -196,7 +196,10 @@ class EventBuffer:
             try:
                 self._draining = True
                 self._drained += len(self.entries)
-                self._replay(live and not self.flush_threshold)
+                # Entries may have gathered just before another thread lowered the threshold for a boundary task.
+                is_present = not (self._was_batching and self.loop.counter.boundary_task)
+                self._was_batching = bool(self.flush_threshold and not live)
+                self._replay(live and is_present and not self.flush_threshold)
             finally:
                 self._draining = False
         counter, is_owner = self.loop.counter, self._owner == threading.get_ident()

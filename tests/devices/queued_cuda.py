@@ -189,3 +189,4 @@ vars(torch.cuda).update(
     get_allocator_backend=lambda: "cudaMallocAsync",
     get_device_properties=lambda index: SimpleNamespace(total_memory=2**34),
 )
+__name__ = "torch.cuda"  # as a sampled stack would show its waits

@@ -28,8 +28,9 @@ def upload():
     time.sleep(600)
 
 model = nn.parallel.DistributedDataParallel(Net(nn.Linear(4, 4), nn.BatchNorm1d(4)))
-optimizer = torch.optim.SGD(model.parameters(), 0.1)
+optimizer = torch.optim.SGD(model.parameters(), 0.001)
 for step in range(30):
+    optimizer.zero_grad()
     with model.no_sync():
         model(torch.randn(2, 4)).sum().backward()
     (loss := model(torch.randn(2, 4)).square().sum()).backward()

@@ -143,7 +143,15 @@ def launcher_variables(data, folder):
     with _environment(data):
         place = launchers.placement()
         assert place is None or 0 <= place.rank < place.world_size
-        for ask in ("local_rank", "restarts", "may_restart", "named_run", "launch", "spans_machines"):
+        for ask in (
+            "local_rank",
+            "restarts_in_place",
+            "requeues",
+            "may_restart",
+            "named_run",
+            "launch",
+            "spans_machines",
+        ):
             getattr(launchers, ask)()
 
 

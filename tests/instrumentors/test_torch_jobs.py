@@ -25,6 +25,7 @@ def loop(wrap=lambda model: model):
     model.register_forward_hook(lambda *_: time.sleep(0.04))
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     for step, x in enumerate(torch.utils.data.DataLoader(Noise(), 2, num_workers=int(os.getenv("WORKERS", 0)))):
+        optimizer.zero_grad()
         model(x[:, : 3 if step == int(os.getenv("BAD_STEP", -1)) else 4]).sum().backward()
         optimizer.step()
     return model

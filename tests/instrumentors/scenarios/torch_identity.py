@@ -162,6 +162,7 @@ def users_profiler():
 @scenario(steps=300)
 def seeded_random_across_exports():
     model, optimizer = net_and_optimizer()
+    optimizer.param_groups[0]["lr"] = 1e-4  # or it would diverge
     random.seed(0)
     drawn = []
     for _ in range(300):
