@@ -77,7 +77,16 @@ def _state(weights: list[Tensor]) -> _State:
 
 
 def _may_zero_by_hand() -> bool:
-    """Whether the user's modules on the stack name a method that could."""
+    return any({"zero_", "fill_"} & names for names in _users_names())
+
+
+def _may_update_by_hand() -> bool:
+    """A write through `.data` does not advance the weight's version."""
+    return any({"data", "grad"} <= names for names in _users_names())
+
+
+def _users_names() -> Iterator[set[str]]:
+    """The attributes and globals that each function names, in the user's modules on the stack."""
 
     def codes(code: CodeType) -> Iterator[CodeType]:
         yield code
@@ -87,7 +96,7 @@ def _may_zero_by_hand() -> bool:
     frames = [frame for frame, _ in walk_stack(sys._getframe(1)) if is_users_frame(frame)]
     functions = (each for frame in frames for each in list(frame.f_globals.values()) if type(each) is FunctionType)
     roots = [*(frame.f_code for frame in frames), *(each.__code__ for each in functions)]
-    return any({"zero_", "fill_"} & set(code.co_names) for root in roots for code in codes(root))
+    return (set(code.co_names) for root in roots for code in codes(root))
 
 
 class UntrainedParameters:
@@ -120,7 +129,7 @@ class UntrainedParameters:
             is_suspect = orphans == len(fixed) or is_a_minor_part or (orphans and size < whole)
             verdicts.setdefault(title, []).extend(learning[key][0] for key in fixed if is_suspect)
         for title, names in verdicts.items():
-            if names:
+            if names and not _may_update_by_hand():
                 more = f" and {len(names) - NAMES_SHOWN:,} more" if names[NAMES_SHOWN:] else ""
                 self._signals.suspect(reading.UNTRAINED_PARAMETERS, title, ", ".join(names[:NAMES_SHOWN]) + more)
             elif before:

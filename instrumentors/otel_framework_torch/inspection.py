@@ -87,7 +87,8 @@ class Inspection:
             self._stale.after_backward(self.optimizers())
 
     def update(self, optimizer: Any) -> None:
-        self._order.updates += 1
+        if self._order.undecided:
+            self._order.update()
         if self._replicas.is_watching or self._order.is_distributed:
             self._replicas.update(optimizer, self._order.is_distributed, self.is_on)
         if self._modes.evaluated:

@@ -25,6 +25,8 @@ def attach(hooks: Hooks) -> None:
 def _attach_deepspeed(hooks: Hooks, module: ModuleType) -> None:
     def export(args: tuple[Any, ...]) -> None:
         """PYTHONPATH is passed on already, and `.deepspeed_env` is read after this, so it wins."""
+        if type(args[0]).__name__ == "SlurmRunner":  # srun passes everything on, and would split a value at its commas
+            return
         args[0].exports.update(hooks.startup.variables_for_ranks(_SAFE_IN_A_SHELL.fullmatch))
 
     hooks.startup.launcher("deepspeed.launcher.runner:parse_args")
@@ -34,9 +36,15 @@ def _attach_deepspeed(hooks: Hooks, module: ModuleType) -> None:
 def _attach_ray(hooks: Hooks) -> None:
     def add_ours(args: tuple[Any, ...], variables: dict[str, str]) -> None:
         """They go to the controller, from which the workers inherit them. Ray expands `$` in them."""
-        variables |= hooks.startup.variables_for_ranks(lambda value: "$" not in value, is_driver=True)
+        ray, path = sys.modules["ray"], "${PYTHONPATH}"
+        if ray.is_initialized():
+            the_jobs = ray.get_runtime_context().runtime_env.get("env_vars") or {}
+        else:  # Ray has given the driver those of a submitted job
+            the_jobs = {"PYTHONPATH": os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), path)))}
+        ours = hooks.startup.variables_for_ranks(lambda value: "$" not in value, is_driver=True)
+        variables |= {name: value for name, value in ours.items() if name not in the_jobs}
         if launcher := sys.modules.get("opentelemetry.instrumentation.auto_instrumentation"):
-            variables["PYTHONPATH"] = launcher.__path__[0] + os.pathsep + "${PYTHONPATH}"
+            variables["PYTHONPATH"] = launcher.__path__[0] + os.pathsep + the_jobs.get("PYTHONPATH", path)
         hooks.framework.remarks.add(RAY_REMARK)
 
     hooks.startup.launcher(f"{_TRAINER}:DataParallelTrainer._initialize_and_run_controller")

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from operator import length_hint
 from typing import Any
 from weakref import ref
 
@@ -15,6 +16,7 @@ from otel_framework_torch.scalars import Scalars, can_compute_on, is_plain, meth
 BATCHES, INPUTS, WEIGHTS, OPTIMIZERS = 8, 4, 8, 3
 CHECK_SPACING = 1024  # updates; until then, the weights are checked at each power of two
 _DDP = "torch:nn.parallel.DistributedDataParallel"
+SAMPLERS = 8
 
 
 class Replicas:
@@ -115,29 +117,39 @@ def _checksum(*sums: float) -> int:
     return int.from_bytes(hashlib.blake2b(repr(sums).encode(), digest_size=2).digest(), "big")
 
 
-@dataclass
+@dataclass(eq=False)
 class _Pass:
     order: tuple[int, int] | None = None
-    updates: int = 0
+    updates: int = 0  # that came after it had given out indices
+    indices: Any = None  # its iterator, until it is known whether it feeds training
+    left: int = 0
 
 
 class SamplerOrder:
     """A `DistributedSampler` draws its order from its seed and its epoch, so no value need be read."""
 
     def __init__(self, signals: Signals) -> None:
-        self.updates = 0  # since a sampler last began a pass
+        self.undecided: list[_Pass] = []
         self.is_distributed = False  # the data is shared out among all ranks
-        self._signals, self._passes, self._latest = signals, Memo(lambda sampler: _Pass()), _Pass()
+        self._signals, self._passes = signals, Memo(lambda sampler: _Pass())
 
     def attach(self, hooks: Hooks) -> None:
         hooks.observe("torch:utils.data.DistributedSampler.__iter__", after=self._began)
 
     def _began(self, args: tuple[Any, ...], result: object) -> None:
-        sampler, self._latest.updates = args[0], self.updates
-        own, self.updates = self._passes(sampler), 0
+        sampler, own = args[0], self._passes(args[0])
         order = (sampler.seed + sampler.epoch, id(sampler.dataset)) if sampler.shuffle else None
         if order is not None and order == own.order and own.updates > 1:
             self._signals.suspect(reading.REPEATED_DATA, type(sampler).__name__)
-        own.order, self._latest = order, own
+        own.order, own.updates, own.indices, own.left = order, 0, result, length_hint(result)
+        self.undecided = [*(each for each in self.undecided[-SAMPLERS:] if each is not own), own]
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             self.is_distributed |= 1 < sampler.num_replicas == torch.distributed.get_world_size()
+
+    def update(self) -> None:
+        """A sampler that feeds an evaluation in the middle of an epoch gives out indices before only one update."""
+        for each in self.undecided:
+            left = length_hint(each.indices)
+            each.updates, each.left = each.updates + (left < each.left), left
+            each.indices = each.indices if left and each.updates < 2 else None
+        self.undecided = [each for each in self.undecided if each.indices is not None]

@@ -1,7 +1,6 @@
 """Reads a PyTorch step's loss, learning rate, gradient norm and loss scale, and runs the inspections."""
 
 import os
-import sys
 from math import isfinite
 from numbers import Real
 from time import perf_counter
@@ -21,6 +20,7 @@ RECENT_LOSSES = 64
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 _UNSCALED = 1.0
+_SHARDED, _DEEPSPEED = "torch.distributed.fsdp.sharded_grad_scaler", "deepspeed.runtime.engine"
 
 
 class TorchSignals:
@@ -45,14 +45,18 @@ class TorchSignals:
         self._recent: list[Later] = []  # losses that are on their way from the GPU
         self._to_examine: str | None = None  # after a value that is not finite, the label for that reading
         self._was_finite = True
+        self._has_deepspeed = False
+        self._unscaled_of: set[int] = set()  # the optimizers whose gradients a scaler has divided
         os.register_at_fork(after_in_child=self.scalars.__init__)  # type: ignore[misc]
 
     def attach(self, hooks: Hooks) -> None:
         self.inspection.attach(hooks)
         if not self._signals.reads_values:
             return
-        hooks.observe("torch:amp.GradScaler.scale", after=self._scaled)
-        hooks.observe("torch:amp.GradScaler.unscale_", after=self._unscaled)
+        self._attach_scaler(hooks, "torch:amp.GradScaler")
+        hooks.when_imported(_SHARDED, lambda _: self._attach_scaler(hooks, f"{_SHARDED}:ShardedGradScaler"))
+        engine = f"{_DEEPSPEED}:DeepSpeedEngine.__init__"
+        hooks.when_imported(_DEEPSPEED, lambda _: hooks.observe(engine, after=self._deepspeed_started))
         for name, before in (("clip_grad_norm_", self._before_clipping), ("clip_grad_value_", self._before_clamping)):
             targets = f"torch:nn.utils.{name}", f"torch:nn.utils.clip_grad.{name}"
             hooks.observe(*targets, before=before, after=self._after_clipping)
@@ -60,6 +64,13 @@ class TorchSignals:
             hooks.observe(
                 "torch:nn.utils.clip_grads_with_norm_", before=self._before_clamping, after=self._after_clipping
             )
+
+    def _attach_scaler(self, hooks: Hooks, scaler: str) -> None:
+        hooks.observe(f"{scaler}.scale", after=self._scaled)
+        hooks.observe(f"{scaler}.unscale_", before=_optimizer_given, after=self._unscaled)
+
+    def _deepspeed_started(self, args: Arguments, result: Any) -> None:
+        self._has_deepspeed = True
 
     def _new_label(self, optimizer: Any) -> str:
         """An optimizer that takes the place of one that is gone goes on under its label."""
@@ -80,13 +91,14 @@ class TorchSignals:
         given: Any = args[0] if args else kwargs.get("tensors")
         scale = self._scale = self._gradient_scale = self._next_scale
         self._next_scale, self._clipped = _UNSCALED, None
-        if (args[1] if args[1:] else kwargs.get("grad_tensors")) is not None or "deepspeed" in sys.modules:
+        if (args[1] if args[1:] else kwargs.get("grad_tensors")) is not None or self._has_deepspeed:
             loss = None  # the first is no loss, and DeepSpeed scales the loss where we cannot see it
         elif type(given) in (list, tuple):
             loss = derive(lambda *parts: float(sum(parts)), *map(self._read_in_a_step, given))
         else:
             loss = self._read_in_a_step(given) if self.scalars.has_copied else self.scalars.read(given)
         if scale is not _UNSCALED:
+            self._unscaled_of.clear()
             self._signals.note(reading.SCALE, scale)
             loss = derive(_divided, loss, scale)
         self._signals.note(reading.LOSS, loss)
@@ -120,8 +132,9 @@ class TorchSignals:
         if args[0]._enabled:
             self._next_scale = self._read_in_a_step(args[0]._scale)
 
-    def _unscaled(self, args: Arguments, result: Any) -> None:
+    def _unscaled(self, optimizer: int, result: Any) -> None:
         self._gradient_scale = _UNSCALED
+        self._unscaled_of.add(optimizer)
 
     # The norm
 
@@ -136,18 +149,19 @@ class TorchSignals:
         """Of the optimizers' parameters, since those that the call is given may be a generator."""
         if self._clipped is None:
             weights = {id(w): w for each in self.inspection.optimizers() for w in parameters.optimized(each)}
-            self._clipped = [self._norm(list(weights.values())) if perf_counter() >= self._norm_budget.due else None]
+            is_due = perf_counter() >= self._norm_budget.due
+            self._clipped = [self._norm(list(weights.values()), self._gradient_scale) if is_due else None]
 
     def _after_clipping(self, token: object, result: Any) -> None:
         self._clipped = [*(self._clipped or ()), derive(_divided, self._read_in_a_step(result), self._gradient_scale)]
 
-    def _norm(self, weights: list[Tensor]) -> Any:
+    def _norm(self, weights: list[Tensor], scale: Any) -> Any:
         began = perf_counter()
         with unseen():
-            found = [] if "deepspeed" in sys.modules else gradients.gradients_of(weights)
+            found = [] if self._has_deepspeed else gradients.gradients_of(weights)
             norm = gradients.norm(found, self.scalars) if found else None
             self._norm_budget.spend(began, gradients.device_seconds(found))
-        return derive(_divided, norm, self._gradient_scale)
+        return derive(_divided, norm, scale)
 
     def _note_norm(self, optimizer: Any) -> None:
         """Each optimizer of a step adds its own gradients. So once one has, the others do, whatever the budget."""
@@ -155,7 +169,8 @@ class TorchSignals:
             self._round, self._measures = set(), perf_counter() >= self._norm_budget.due
         self._round.add(id(optimizer))
         if (norms := self._clipped) is None:
-            norms = [self._norm(parameters.optimized(optimizer)) if self._measures else None]
+            scale = _UNSCALED if _optimizer_given((None, optimizer), {}) in self._unscaled_of else self._scale
+            norms = [self._norm(parameters.optimized(optimizer), scale) if self._measures else None]
         else:
             self._clipped = []
         for norm in norms:
@@ -222,6 +237,12 @@ class TorchSignals:
             names, weights = self.inspection.names(), enumerate(parameters.optimized(optimizer))
             named = [(names.get(id(each), f"parameter {number}"), each) for number, each in weights]
             self._signals.note(reading.NON_FINITE, gradients.bad_parameters(named, self.scalars), label)
+
+
+def _optimizer_given(args: Arguments, kwargs: Keywords) -> int:
+    """The one inside, if it is a wrapper."""
+    optimizer = args[1] if args[1:] else kwargs["optimizer"]
+    return id(vars(optimizer).get("optimizer", optimizer))
 
 
 def _divided(value: float, scale: float) -> float | None:

@@ -8,7 +8,8 @@ from otel_framework import diagnostics
 from otel_framework.distro.origin import PROGRAM_NAME, program_name
 
 # A launcher shows what it passes on in its log, its dashboard or a command line.
-_SECRET_NAME, _SECRET_VALUE = re.compile("HEADERS|TOKEN|SECRET|PASSWORD"), re.compile(r"://[^/]*@|://.*\?")
+_WORDS = "HEADERS|TOKEN|SECRET|PASSWORD|KEY|AUTH|CREDENTIAL"
+_SECRET_NAME, _SECRET_VALUE = re.compile(_WORDS), re.compile(rf"://[^/]*@|://.*\?|({_WORDS})[^,=]*=", re.I)
 
 
 def variables_for_ranks(run_id: str, survives: Callable[[str], object], *, is_driver: bool) -> dict[str, str]:

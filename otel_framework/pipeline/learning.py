@@ -134,7 +134,7 @@ class LearningTotals:
 
     def _check(self, number: int, values: Values, rest: Rest) -> None:
         skipped = names.STEP_SKIPPED in values
-        scaled = skipped or any(name == reading.SCALE for name, *_ in rest)
+        scaled = any(name in (reading.SCALE, reading.SKIPPED) for name, *_ in rest)
         if self._non_finite.add(number, values.get(_LOSS), values.get(_NORM), scaled=scaled, skipped=skipped):
             self._on_non_finite(number)
         for name, value, label in rest:

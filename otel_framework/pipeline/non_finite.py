@@ -23,7 +23,7 @@ class NonFiniteSteps:
             source, value = (LOSS, loss) if bad_loss else (GRADIENTS, "inf" if norm is None else norm)
             self.current = NonFinite(step, source, str(value), scaled=scaled)
             return bad_loss or not scaled
-        if current is not None and (loss if current.source == LOSS or scaled else norm) is not None:
+        if current is not None and (loss is not None if current.source == LOSS else scaled or norm is not None):
             if not current.scaled:
                 self._first = self._first or replace(current, finite_again=step)
             self.current = None

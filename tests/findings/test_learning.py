@@ -33,6 +33,7 @@ def found(steps, **fields):
         ([FINE | SCALED] * 5 + [SKIPPED] * 50, [("non_finite", 5)]),
         ([FINE | SCALED, SKIPPED | NAN, FINE | SCALED], []),
         ([FINE | SCALED] + [SKIPPED | NAN] * 10, [("non_finite", 1)]),
+        ([{"skipped": 1.0}, {"skipped": 0.0}] * 60, []),
         ([FINE, NAN, FINE], [("non_finite", 1)]),
         ([FINE, NAN, FINE, NAN, NAN], [("non_finite", 3)]),
         ([ZERO] * 100, []),
@@ -40,7 +41,9 @@ def found(steps, **fields):
         ([FINE] * 30 + [ZERO] * 30, [("zero_learning_rate", 30)]),
         ([FINE] * 30 + [ZERO] * 30 + [FINE], []),
     ],
-    ids=str.split("calibrating collapsed one-overflow lasting passing relapse warm-up last-epoch early restart"),
+    ids=str.split(
+        "calibrating collapsed one-overflow lasting no-loss passing relapse warm-up last-epoch early restart"
+    ),
 )
 def test_in_a_running_job(steps, expected):
     assert found(steps, ending=None) == expected

@@ -157,3 +157,17 @@ def test_replicas_are_compared_through_the_run_folder(job):
             folder.rename(run / folder.name)
         found[case] = errors(job.summary(run))
     assert found == EXPECTED
+
+
+def test_a_part_that_is_updated_through_data_is_not_untrained(job):
+    job.run("""
+        import torch
+        net = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Linear(8, 1, bias=False))
+        optimizer = torch.optim.SGD(net[0].parameters(), 0.01)
+        for _ in range(20):
+            net.zero_grad()
+            net(torch.randn(2, 8)).square().mean().backward()
+            optimizer.step()
+            net[1].weight.data -= 0.01 * net[1].weight.grad
+    """)
+    assert "untrained_parameters" not in [finding["kind"] for finding in job.summary()["findings"]]

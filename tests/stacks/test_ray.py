@@ -14,21 +14,22 @@ from ray.train import RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer, prepare_model
 
 def learn(config):
+    assert "own" in config["arguments"] or "/the/jobs/own" in sys.path
     net = prepare_model(torch.nn.Linear(8, 1))
     optimizer = torch.optim.SGD(net.parameters(), 0.1)
     for step in range(12):
         optimizer.zero_grad()
         net(torch.randn(4, 8)).square().mean().backward()
-        if config["fails"] and step == 5 and torch.distributed.get_rank() == 1:
+        if "fails" in config["arguments"] and step == 5 and torch.distributed.get_rank() == 1:
             raise ValueError("a bad batch")
         optimizer.step()
 
 if "own" in sys.argv:
     ray.init(num_cpus=3, include_dashboard=False, object_store_memory=10**8)
 else:
-    ray.init("auto")
+    ray.init("auto", runtime_env={"env_vars": {"PYTHONPATH": "/the/jobs/own"}})
 options = {"scaling_config": ScalingConfig(num_workers=2), "run_config": RunConfig(storage_path=os.getcwd())}
-TorchTrainer(learn, train_loop_config={"fails": "fails" in sys.argv}, **options).fit()
+TorchTrainer(learn, train_loop_config={"arguments": sys.argv}, **options).fit()
 """
 
 

@@ -47,6 +47,7 @@ DEATHS = {
         "It was killed, or its machine went away or lost the folder. Run `otel-framework summary` on that machine.",
     ),
 }
+_CONNECTION_ERRORS = ("ConnectionResetError", "ConnectionRefusedError", "EOFError", "FileNotFoundError")
 _WORKER_DIED = re.compile(r"worker \(pid|workers? exit(ed)? unexpectedly", re.I)
 
 
@@ -105,7 +106,9 @@ def _died_together(first: Snapshot, others: list[Snapshot]) -> set[int]:
 
 
 def _advice(error: Failure, rank: Snapshot) -> str | None:
-    if not _WORKER_DIED.search(error.message):
+    # A batch's shared memory is fetched from the worker that made it, over a connection.
+    is_cut_off = error.type in _CONNECTION_ERRORS and "in rebuild_storage_fd" in error.stack
+    if not (is_cut_off or _WORKER_DIED.search(error.message)):
         return None
     if (kills := rank.oom_kills) and kills.count > kills.at_start:
         return "The out-of-memory killer has ended a process in this cgroup. Use fewer workers, or give it more memory."

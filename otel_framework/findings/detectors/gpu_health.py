@@ -40,6 +40,9 @@ def _faults(
     user = users[0] if len(users) == 1 else None
     if gpu.lost:
         yield "lost", "is lost: the driver can no longer reach it", REPLACE_ADVICE, user
+    others = (each for rank in ranks if rank.host == reporter.host for each in rank.memory.gpus if each.process)
+    if not users and gpu.id in reporter.memory.visible and any(others):  # the job is known to use only other GPUs
+        return
     if gpu.new_errors:
         errors = wording.count(gpu.new_errors, "uncorrected error")
         yield "uncorrected_errors", f"gained {errors} in its memory during the job", ERRORS_ADVICE, user

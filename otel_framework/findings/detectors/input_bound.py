@@ -32,6 +32,8 @@ def find(rank: Snapshot) -> Finding | None:
     message = f"About {message}" if generators else message
     waits = [each for each in sampled.stacks(rank) if each.phase == DATA] + generators
     culprit = behind_most(waits) if sampled.total(waits) * sampled.samples(rank) >= LEAST_SAMPLES else None
+    if rank.stall and rank.stall.hung and rank.stall.workers:  # the workers' samples are mostly of the hang
+        culprit = None
     if culprit is not None:
         in_worker = any(sampled.runs_in_a_worker(each) and each.own[-1] == culprit.line for each in culprit.stacks)
         where = ", in a loader worker" * in_worker

@@ -303,3 +303,32 @@ def warm_up_from_0_by_epochs_and_decay_to_0():
     model, optimizer = tagger()
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: [0, 1, 0.5, 0, 0][step // 25])
     return train(model, optimizer, 100, lambda step: schedule.step())
+
+
+@scenario(steps=12)
+def a_shuffled_validation_in_the_middle_of_an_epoch():
+    (model, optimizer), data = tagger(), torch.randint(50, (48, 6))
+    validation = DataLoader(data, 24, sampler=DistributedSampler(data, 1, 0))
+    for step, ids in enumerate(DataLoader(data, 4, sampler=DistributedSampler(data, 1, 0))):
+        optimizer.zero_grad()
+        model.train()(ids).sum().backward()
+        optimizer.step()
+        with torch.no_grad():
+            for ids in validation if step % 4 == 0 else ():
+                model.eval()(ids)
+    return digest(*model.parameters())
+
+
+@scenario(steps=20, signals=True)
+def one_scaler_for_two_optimizers():
+    model, scaler, norms = Tagger(), torch.amp.GradScaler("cpu"), []
+    weights = list(model.parameters())
+    optimizers = [torch.optim.SGD(part, 0.01) for part in (weights[:2], weights[2:])]
+    for _ in range(20):
+        model.zero_grad()
+        scaler.scale(loss_of(model)).backward()
+        norms.append(nn.utils.get_total_norm([each.grad for each in weights]).item() / scaler.get_scale())
+        for optimizer in optimizers:
+            scaler.step(optimizer)
+        scaler.update()
+    return {NORM: norms}
