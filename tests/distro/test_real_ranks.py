@@ -29,6 +29,7 @@ def upload():
 
 model = nn.parallel.DistributedDataParallel(Net(nn.Linear(4, 4), nn.BatchNorm1d(4)))
 optimizer = torch.optim.SGD(model.parameters(), 0.001)
+torch.manual_seed(RANK)
 for step in range(30):
     optimizer.zero_grad()
     with model.no_sync():
