@@ -2,6 +2,8 @@
 
 import pytest
 
+from support.job import OF_A_BUSY_MACHINE
+
 pytestmark = pytest.mark.torch
 
 START = """
@@ -64,5 +66,5 @@ def test_steps_samples_ranks_and_collectives(job, split, batches, collectives, w
     assert (summary["whole_job"]["samples"], summary["whole_job"]["data_parallel"]) == (48 * batches, batches)
     seen = {span["ml.phase.target"] for span in stored.spans("collective")}
     assert all(any(name.startswith(wanted) for name in seen) for wanted in collectives), seen
-    assert [each["kind"] for each in summary["findings"] if each["kind"] != "slow_step"] == []
+    assert [each["kind"] for each in summary["findings"] if each["kind"] not in OF_A_BUSY_MACHINE] == []
     assert summary["memory"]["model"][0]["weights"] == weights

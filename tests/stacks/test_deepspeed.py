@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from support.job import BIN
+from support.job import BIN, OF_A_BUSY_MACHINE
 from support.servers import free_address
 
 CPU = {"DS_ACCELERATOR": "cpu", "GLOO_SOCKET_IFNAME": "lo", "ACCELERATE_USE_CPU": "true"}
@@ -51,7 +51,7 @@ def check(job):
     assert [(each["rank"], each["steps"]) for each in summary["by_rank"]] == [(0, 12), (1, 12)]
     assert (summary["samples"], summary["whole_job"]["samples"], summary["eval_steps"]) == (96, 192, 0)
     assert all(each["phases"]["collective"] > 0 for each in summary["by_rank"])
-    assert [each["kind"] for each in summary["findings"] if each["kind"] != "slow_step"] == []
+    assert [each["kind"] for each in summary["findings"] if each["kind"] not in OF_A_BUSY_MACHINE] == []
 
 
 @pytest.mark.parametrize("stage", ["1", "2", "3"])

@@ -5,7 +5,7 @@ import tempfile
 
 import pytest
 
-from support.job import BIN, ISOLATED
+from support.job import BIN, ISOLATED, OF_A_BUSY_MACHINE
 
 START = "ray start --head --num-cpus=3 --include-dashboard=false --object-store-memory=100000000 >&2"
 DRIVER = """
@@ -57,7 +57,7 @@ def test_each_job_is_one_run_under_the_drivers_name(job, commands, jobs):
         assert (summary["program"], summary["status"], len(summary["attempts"])) == ("fit_model", "finished", 1)
         assert [(each["rank"], each["steps"]) for each in summary["by_rank"]] == [(0, 12), (1, 12)]
         assert summary["whole_job"]["samples"] == 96 and summary["by_rank"][0]["phases"]["collective"] > 0
-        assert [each["kind"] for each in summary["findings"] if each["kind"] != "slow_step"] == []
+        assert [each["kind"] for each in summary["findings"] if each["kind"] not in OF_A_BUSY_MACHINE] == []
 
 
 def test_a_workers_exception_is_the_verdict(job):

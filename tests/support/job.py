@@ -24,6 +24,7 @@ BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[2]
 WARNING = "otel-framework: warning: "
 FIXED = {"COLUMNS": "200", "OMP_NUM_THREADS": "1"}  # tests run side by side, where spinning threads are slow
+OF_A_BUSY_MACHINE = ("slow_step", "cpu_contention")  # kinds of finding that several ranks on shared cores truly have
 TIMEOUT = 600  # seconds; only for a test that would otherwise hang
 # Runs a shell script with no network. Every process that the script starts ends with it.
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-ec"]
