@@ -305,7 +305,7 @@ def warm_up_from_0_by_epochs_and_decay_to_0():
     return train(model, optimizer, 100, lambda step: schedule.step())
 
 
-@scenario(steps=12)
+@scenario(steps=12, eval_steps=6)
 def a_shuffled_validation_in_the_middle_of_an_epoch():
     (model, optimizer), data = tagger(), torch.randint(50, (48, 6))
     validation = DataLoader(data, 24, sampler=DistributedSampler(data, 1, 0))
