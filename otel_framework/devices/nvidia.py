@@ -9,7 +9,7 @@ from typing import Any
 import pynvml as nvml
 
 from otel_framework import names
-from otel_framework.devices.visible import DRIVER_ERRORS, VARIABLE, Gpu, visible_gpus
+from otel_framework.devices.visible import DRIVER_ERRORS, NO_FUNCTION, VARIABLE, Gpu, visible_gpus
 from otel_framework.devices.xids import Xids
 from otel_framework.names import Measurement
 
@@ -73,7 +73,7 @@ class Nvml:
 def _ask(functions: tuple[str, str], *args: Any) -> Any:
     """By its newer name or, where the driver or nvidia-ml-py is too old for that, by the one that is going away."""
     for name in functions:
-        with suppress(nvml.NVMLError_FunctionNotFound, nvml.NVMLLibraryMismatchError, AttributeError):
+        with suppress(*NO_FUNCTION, AttributeError):
             return getattr(nvml, name)(*args)
     raise LookupError("the driver has no such function")
 

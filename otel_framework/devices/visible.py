@@ -8,7 +8,12 @@ from typing import Any, NamedTuple
 import pynvml as nvml
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
-DRIVER_ERRORS = (nvml.NVMLError, nvml.NVMLLibraryMismatchError)  # the second is for a function that the driver lacks
+# A newer nvidia-ml-py raises the second, which is no NVMLError, for some functions that the driver lacks.
+NO_FUNCTION = (
+    nvml.NVMLError_FunctionNotFound,
+    getattr(nvml, "NVMLLibraryMismatchError", nvml.NVMLError_FunctionNotFound),
+)
+DRIVER_ERRORS = (nvml.NVMLError, *NO_FUNCTION)
 
 
 class Gpu(NamedTuple):
