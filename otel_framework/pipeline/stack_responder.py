@@ -3,16 +3,20 @@
 The signals of `runs.stack_dumps` go to one thread of ours, so they interrupt nothing of the job's.
 """
 
+import ctypes
 import faulthandler
 import os
 import signal
 import threading
+from typing import Any
 
 from otel_framework.descriptors import FileId, file_id, move_high
 from otel_framework.pipeline.background import start_thread
 from otel_framework.runs.stack_dumps import ASK, FORCE, MEMORY_FILE
 
 START_SECONDS = 0.1
+_CLOSE_ON_EXEC = 1
+_memfd_create: Any = getattr(ctypes.CDLL(None), "memfd_create", None)  # conda's Python has no os.memfd_create
 _register = faulthandler.register  # before `signal_log` wraps it
 
 
@@ -22,7 +26,7 @@ class StackResponder:
         self._file: tuple[int, FileId | None] | None = None
 
     def start(self) -> None:
-        if self._thread is None and hasattr(os, "memfd_create") and signal.getsignal(FORCE) == signal.SIG_DFL:
+        if self._thread is None and _memfd_create and signal.getsignal(FORCE) == signal.SIG_DFL:
             ready = threading.Event()
             self._thread = start_thread("stacks", lambda: self._run(ready))
             ready.wait(START_SECONDS)  # the job's next line may take the GIL for good
@@ -33,7 +37,7 @@ class StackResponder:
 
     def _run(self, ready: threading.Event) -> None:
         try:
-            descriptor = move_high(os.memfd_create(f"{MEMORY_FILE}{threading.get_native_id()}"))
+            descriptor = move_high(_memory_file(f"{MEMORY_FILE}{threading.get_native_id()}"))
         except OSError:  # no descriptor is free, or a sandbox forbids the call
             return
         else:
@@ -45,3 +49,9 @@ class StackResponder:
         while signal.sigwait([ASK]):
             if file_id(descriptor) == self._file[1]:
                 faulthandler.dump_traceback(descriptor, all_threads=True)
+
+
+def _memory_file(name: str) -> int:
+    if (descriptor := int(_memfd_create(name.encode(), _CLOSE_ON_EXEC))) < 0:
+        raise OSError("no memory file could be made")
+    return descriptor

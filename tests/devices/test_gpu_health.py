@@ -1,5 +1,6 @@
 """Drivers of other ages, and GPUs that go wrong, on a stub of the driver's library."""
 
+import pynvml
 import pytest
 from msgspec.structs import replace
 
@@ -24,6 +25,7 @@ def test_a_function_that_an_old_driver_lacks_costs_only_its_own_reading(job):
     job.cli("memmap", "run", "--name", "t", "-o", "map.json", "--", "sleep", "0.3", **old)
 
 
+@pytest.mark.skipif(not hasattr(pynvml, "nvmlDeviceGetTemperatureV"), reason="this nvidia-ml-py is older than that")
 def test_a_driver_without_the_deprecated_functions(job):
     job.run("train(1)", **stand_ins(job.folder, "-DNEWEST"))
     assert job.stored().value("hw.temperature", {"hw.id": A}) == 61

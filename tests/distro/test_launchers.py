@@ -75,7 +75,7 @@ def test_ranks_that_are_all_local_rank_0_each_get_a_port(job):
     ranks = [job.start(script, RANK=rank, **shared) for rank in range(2)]
     for rank in ranks:
         rank.stdout.readline()
-    ports = [each.laddr.port for rank in ranks for each in psutil.Process(rank.pid).net_connections("tcp")]
+    ports = [each.laddr.port for each in psutil.net_connections("tcp") if each.pid in [rank.pid for rank in ranks]]
     assert len(set(ports)) == 2 and min(ports) >= port
     for rank in ranks:
         rank.stdin.write("\n")
