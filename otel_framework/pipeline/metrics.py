@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from time import time_ns
 from typing import Any
 
+from opentelemetry.sdk.metrics import Exemplar
 from opentelemetry.sdk.metrics import export as sdk
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from otel_framework import names
 from otel_framework.pipeline.aggregates import Aggregates, name_and_parent
+from otel_framework.pipeline.exemplars import Series
 from otel_framework.pipeline.histogram import Histogram
 from otel_framework.pipeline.identity import OUR_SCOPE
 from otel_framework.snapshot.process import Snapshot
@@ -37,10 +39,16 @@ class _Points:
         self._since = min(since, self._now)
         self._points: dict[names.Metric, list[Any]] = defaultdict(list)
 
-    def add(self, metric: names.Metric, value: int | Histogram, attributes: dict[str, str]) -> None:
+    def add(
+        self,
+        metric: names.Metric,
+        value: int | Histogram,
+        attributes: dict[str, str],
+        exemplars: Sequence[Exemplar] = (),
+    ) -> None:
         if isinstance(value, Histogram) and (count := sum(value.counts)):
             bounds = [bound / 1e9 for bound in value.bounds]
-            seconds = value.total / 1e9, value.counts, bounds, value.least / 1e9, value.most / 1e9
+            seconds = value.total / 1e9, value.counts, bounds, value.least / 1e9, value.most / 1e9, exemplars
             self._points[metric].append(sdk.HistogramDataPoint(attributes, self._since, self._now, count, *seconds))
         elif isinstance(value, int) and value:
             self._points[metric].append(sdk.NumberDataPoint(attributes, self._since, self._now, value))
@@ -55,18 +63,24 @@ class _Points:
         return [sdk.ScopeMetrics(scope, metrics, "")] if metrics else []
 
 
-def step_metrics(aggregates: Aggregates, since: int, more: Iterable[names.Measurement] = ()) -> list[sdk.ScopeMetrics]:
-    points = _Points(since)
+def step_metrics(
+    aggregates: Aggregates,
+    since: int,
+    more: Iterable[names.Measurement] = (),
+    exemplars: Mapping[Series, list[Exemplar]] | None = None,
+) -> list[sdk.ScopeMetrics]:
+    points, exemplars = _Points(since), exemplars or {}
     for kind, aggregate in aggregates.by_kind.items():
         of_kind = {names.STEP_KIND: kind}
         points.add(names.STEPS, aggregate.steps, of_kind)
         points.add(names.SAMPLES, aggregate.samples, of_kind)
-        points.add(names.STEP_DURATION, aggregate.duration, of_kind)
+        points.add(names.STEP_DURATION, aggregate.duration, of_kind, exemplars.get((kind, None), ()))
         for metric, phases in ((names.PHASE_DURATION, aggregate.phases), (names.DEVICE_DURATION, aggregate.on_device)):
             for key, histogram in phases.items():
                 name, parent = name_and_parent(key)
+                about = {**of_kind, names.PHASE: name} | ({names.PHASE_PARENT: parent} if parent else {})
                 points.add(
-                    metric, histogram, {**of_kind, names.PHASE: name} | ({names.PHASE_PARENT: parent} if parent else {})
+                    metric, histogram, about, exemplars.get((kind, key), ()) if phases is aggregate.phases else ()
                 )
         for target, histogram in aggregate.recompiles.items():
             points.add(names.RECOMPILE_DURATION, histogram, {**of_kind, names.PHASE_TARGET: target})

@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain, islice
 from queue import Empty, SimpleQueue
 from typing import Any, Protocol
 
@@ -24,6 +25,7 @@ from otel_framework.pipeline.background import Pacer, is_our_thread, start_threa
 from otel_framework.pipeline.disk_queue import DiskQueue
 from otel_framework.pipeline.encoding import Batch, batches, split_metrics, with_resource
 from otel_framework.pipeline.events import RunEvents
+from otel_framework.pipeline.exemplars import Exemplars
 from otel_framework.pipeline.export_queue import ExportQueue
 from otel_framework.pipeline.identity import Identity
 from otel_framework.pipeline.kept_steps import KeptStep
@@ -84,6 +86,7 @@ class Pipeline:
         self.snapshot: Snapshot | None = None  # the latest
         self._subject, self._spans, self._metric_interval = subject, spans, metric_interval
         self._pacer, self._since, self._events = Pacer(), time.time_ns(), RunEvents()
+        self._exemplars = Exemplars()
         self._sources = MetricSources(
             subject.metric_sources(), subject.take_readings, self._encode_metrics, self._since
         )
@@ -200,7 +203,8 @@ class Pipeline:
             status = metrics.status(snapshot, self._events.active_findings) if export else []
             status += self._run_time.measurements(snapshot) if export and metrics.has_begun(snapshot) else []
             status += self._signals.measurements(snapshot, export=export)
-            own = list(self._encode_metrics(metrics.step_metrics(aggregates, self._since, status)))
+            exemplars = self._exemplars.take() if export else None
+            own = list(self._encode_metrics(metrics.step_metrics(aggregates, self._since, status, exemplars)))
             latest, self._stored_versions = own + self._sources.latest(), versions
         self._store_unfinished(snapshot)
         self.disk.put_snapshot(snapshot, latest)
@@ -277,8 +281,12 @@ class Pipeline:
 
     def _build(self, kept: KeptStep | OutsideSteps) -> Iterable[ReadableSpan]:
         spans: Iterable[ReadableSpan] = self._spans.build(kept, self._subject.identity)
-        if isinstance(kept, KeptStep) and kept.step.on_export is not None:
-            kept.step.on_export(spans := list(spans))
+        if isinstance(kept, KeptStep):
+            if root := list(islice(spans, 1)):
+                self._exemplars.offer(kept.step, root[0])
+            spans = chain(root, spans)
+            if kept.step.on_export is not None:
+                kept.step.on_export(spans := list(spans))
         return spans
 
     def _encode(self, signal: str, objects: Iterable[Any]) -> Iterator[Batch]:
