@@ -56,12 +56,15 @@ def warn_once(topic: str, message: str, *, traceback: bool = False) -> None:
     if topic not in warned:
         warned[topic] = message
         log.warning("%s", message, exc_info=traceback)
-        if topic not in _left_to_parent:
+        if topic.partition(": ")[0] not in _left_to_parent:
             say(f"otel-framework: warning: {message}")
 
 
 def leave_to_parent(*topics: str) -> None:
-    """These are still logged and stored, but the parent, which has the same trouble, gives the warning."""
+    """These are still logged and stored, but the parent, which has the same trouble, gives the warning.
+
+    A topic such as `export` also stands for each of its causes, such as `export: HTTP 401`.
+    """
     _left_to_parent.update(topics)
 
 

@@ -9,7 +9,8 @@ from opentelemetry.trace import SpanContext, get_current_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from opentelemetry.util._importlib_metadata import entry_points
 
-from otel_framework.otlp.endpoint import OTLP_EXPORTERS, SIGNALS, Endpoint, configured, exporter_names
+from otel_framework.otlp import temporality
+from otel_framework.otlp.endpoint import OTLP_EXPORTERS, SIGNALS, Endpoint, configured, exporter_names, with_temporality
 from otel_framework.settings import SettingError, read
 
 
@@ -34,6 +35,10 @@ def read_plan() -> ExportPlan:
                     plan.exporters.append((signal, exporter))
             except SettingError as error:
                 plan.problems.append(f"{error}; that export is off")
+    try:
+        plan.endpoints = [with_temporality(endpoint) for endpoint in plan.endpoints]
+    except SettingError as error:
+        plan.problems.append(f"{error}; using {temporality.CUMULATIVE}")
     try:
         plan.sampler = _sampler()
     except SettingError as error:

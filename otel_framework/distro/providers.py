@@ -1,6 +1,7 @@
 """The SDK providers behind the user's own spans, metrics and logs. They feed our pipeline and start no thread."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Protocol
 
 from opentelemetry import logs, metrics, trace
@@ -8,18 +9,20 @@ from opentelemetry.context import Context
 from opentelemetry.logs import _internal as logs_globals
 from opentelemetry.metrics import _internal as metrics_globals
 from opentelemetry.sdk.logs import LoggerProvider, LogRecordProcessor, ReadableLogRecord, ReadWriteLogRecord
-from opentelemetry.sdk.metrics import ExemplarFilter, MeterProvider
-from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.metrics import ExemplarFilter, MeterProvider, ObservableCounter
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader, MetricsData
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.sampling import Sampler
 from opentelemetry.util._once import Once
 
 from otel_framework import diagnostics, names
+from otel_framework.otlp import temporality
 from otel_framework.otlp.endpoint import LOGS, TRACES
 from otel_framework.pipeline.ids import PrivateIds
 from otel_framework.pipeline.unfinished import open_user_spans
 from otel_framework.recording import recorder
+from otel_framework.settings import SettingError
 
 
 class Receiver(Protocol):
@@ -91,6 +94,30 @@ class _NoExemplars(ExemplarFilter):
         return False
 
 
+class _LowMemoryReader(InMemoryMetricReader):
+    """Notes which sums come from asynchronous counters, since `lowmemory` leaves those cumulative."""
+
+    def __init__(self, provider: MeterProvider) -> None:
+        super().__init__()
+        self._consumer = provider._measurement_consumer
+
+    def get_metrics_data(self) -> MetricsData | None:
+        data = super().get_metrics_data()
+        storage = self._consumer._reader_storages.get(self)
+        for instrument, matches in list(storage._instrument_view_instrument_matches.items()) if storage else ():
+            if isinstance(instrument, ObservableCounter):
+                scope = instrument.instrumentation_scope.name
+                temporality.observed_counters.update((scope, match._view._name or instrument.name) for match in matches)
+        return data
+
+
+def _reader(provider: MeterProvider) -> InMemoryMetricReader:
+    with suppress(SettingError):  # the export plan warns of it
+        if temporality.preference() == temporality.LOW_MEMORY:
+            return _LowMemoryReader(provider)
+    return InMemoryMetricReader()
+
+
 class _OnceMore(Once):
     """Lets the job set a provider of its own, as it could without us."""
 
@@ -155,7 +182,7 @@ class Providers:
         elif isinstance(provider, LoggerProvider):
             provider.add_log_record_processor(_Logs(self._receiver))
         elif isinstance(provider, MeterProvider):
-            self.readers.append(InMemoryMetricReader())
+            self.readers.append(_reader(provider))
             provider.add_metric_reader(self.readers[-1])
 
     def forked(self) -> None:

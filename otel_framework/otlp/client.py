@@ -1,9 +1,9 @@
-"""Sends one request at a time. The stock exporters retry for half a minute and draw from the job's `random`."""
+"""Sends one request at a time. tests/otlp/test_stock_exporters.py shows why the stock exporters will not do."""
 
 import encodings.idna  # noqa: F401  Else the export thread imports it, perhaps as the job forks.
 import ssl
 from http.client import HTTPConnection
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from otel_framework import descriptors
 from otel_framework.otlp.endpoint import Endpoint
@@ -14,16 +14,41 @@ RESPONSE_BYTES = 2**16
 
 
 class DeliveryError(Exception):
-    def __init__(self, reason: str, *, retry: bool = False, wait: float = 0, unsupported: bool = False) -> None:
+    def __init__(
+        self,
+        reason: str,
+        *,
+        cause: str = "",
+        retry: bool = False,
+        wait: float = 0,
+        unsupported: bool = False,
+        too_large: bool = False,
+        may_have_arrived: bool = False,
+    ) -> None:
         super().__init__(reason)
+        self.cause = cause or reason  # failures with the same cause share one warning
         self.retry = retry
         self.wait = wait  # seconds that the receiver asked us to wait
         self.unsupported = unsupported  # the receiver answers, but does not accept this signal
+        self.too_large = too_large
+        self.may_have_arrived = may_have_arrived
+
+
+class Answer(NamedTuple):
+    """To a request that was accepted, at least in part."""
+
+    rejected: int = 0
+    message: str = ""
 
 
 class Client(Protocol):
-    def send(self, request: bytes) -> int:
-        """Takes a serialized request. Returns the number of items that were rejected. Raises DeliveryError."""
+    def send(self, request: bytes) -> Answer:
+        """Takes a serialized request. Raises DeliveryError."""
+
+
+def no_answer(error: object, *, was_sent: bool) -> DeliveryError:
+    cause = "certificate" if isinstance(error, ssl.SSLCertVerificationError) else "no answer"
+    return DeliveryError(str(error), cause=cause, retry=True, may_have_arrived=was_sent)
 
 
 def tls_context(endpoint: Endpoint) -> ssl.SSLContext:
@@ -39,5 +64,7 @@ def with_own_socket(connection: HTTPConnection) -> HTTPConnection:
     return connection
 
 
-def rejected(response: Any) -> int:
-    return sum(value for field, value in response.partial_success.ListFields() if field.name.startswith("rejected"))
+def answer_in(response: Any) -> Answer:
+    partial = response.partial_success
+    rejected = sum(value for field, value in partial.ListFields() if field.name.startswith("rejected"))
+    return Answer(max(0, rejected), partial.error_message)

@@ -4,10 +4,11 @@ import base64
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
+from otel_framework.otlp.temporality import CUMULATIVE, preference
 from otel_framework.settings import SettingError, boolean, one_of, read, seconds
 
 T = TypeVar("T")
@@ -30,6 +31,7 @@ class Endpoint:
     certificate: str
     client_certificate: str
     client_key: str
+    temporality: str = CUMULATIVE  # only for metrics
 
     @property
     def address(self) -> str:
@@ -83,6 +85,11 @@ def configured(signal: str, *, url: str | None = None, protocol: str | None = No
         client_certificate=_read(signal, "CLIENT_CERTIFICATE", _file),
         client_key=_read(signal, "CLIENT_KEY", _file),
     )
+
+
+def with_temporality(endpoint: Endpoint) -> Endpoint:
+    """Raises SettingError."""
+    return replace(endpoint, temporality=preference()) if endpoint.signal == METRICS else endpoint
 
 
 def _variable(signal: str, suffix: str) -> str:

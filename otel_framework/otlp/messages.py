@@ -39,6 +39,40 @@ class Schema:
         resources = getattr(request, f"resource_{self.noun}")
         return [scope for resource in resources for scope in getattr(resource, f"scope_{self.noun}")]
 
+    def halves(self, serialized: bytes, pause: Callable[[], None]) -> list[tuple[bytes, int]]:
+        """Two requests that share its items in order, each with their number. None if it has only one item."""
+        first = self.request.FromString(serialized)
+        if (items := sum(map(self.count, self.scopes(first)))) < 2:
+            return []
+        pause()
+        second, middle = self.request.FromString(serialized), items // 2
+        path = f"resource_{self.noun}", f"scope_{self.noun}", self.items
+        _keep(first, path, 0, middle, pause)
+        _keep(second, path, middle, items, pause)
+        return [(first.SerializeToString(), middle), (second.SerializeToString(), items - middle)]
+
+
+def _keep(message: Any, path: tuple[str, ...], start: int, stop: int, pause: Callable[[], None]) -> int:
+    """Deletes the items outside that range, and whatever is then empty. Returns how many items there were."""
+    if not path:  # a metric
+        kind = message.WhichOneof("data")
+        return _keep(getattr(message, kind), ("data_points",), start, stop, pause) if kind else 0
+    children, seen, emptied = getattr(message, path[0]), 0, []
+    if len(path) == 1 and path[0] != "metrics":
+        seen = len(children)
+        del children[max(0, stop) :]
+        del children[: max(0, start)]
+        return seen
+    for index, child in enumerate(children):
+        inside = _keep(child, path[1:], start - seen, stop - seen, pause)
+        if max(start, seen) >= min(stop, seen + inside):
+            emptied.append(index)
+        seen += inside
+        pause()
+    for index in reversed(emptied):
+        del children[index]
+    return seen
+
 
 SCHEMAS = {
     TRACES: Schema(

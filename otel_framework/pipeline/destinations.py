@@ -4,7 +4,7 @@ from typing import Any
 
 from otel_framework.otlp.client import DeliveryError
 from otel_framework.otlp.endpoint import METRICS, Endpoint
-from otel_framework.otlp.transports import connect
+from otel_framework.otlp.sender import Delivery, Sender
 from otel_framework.pipeline.encoding import Batch, metrics_data
 from otel_framework.pipeline.export_queue import Payload
 
@@ -12,14 +12,14 @@ from otel_framework.pipeline.export_queue import Payload
 class OtlpDestination:
     def __init__(self, endpoint: Endpoint) -> None:
         self.name, self.signal = endpoint.address, endpoint.signal
-        self._client = connect(endpoint)
+        self._sender = Sender(endpoint)
 
     def pack(self, batch: Batch) -> Payload:
         content = batch.serialized()
         return Payload(content, batch.items, len(content))
 
-    def deliver(self, content: bytes) -> int:
-        return self._client.send(content)
+    def deliver(self, content: bytes, delivery: Delivery | None = None) -> None:
+        self._sender.send(content, delivery or Delivery())
 
     def shutdown(self) -> None:
         pass
@@ -33,14 +33,13 @@ class ExporterDestination:
         content = metrics_data(batch.resource, batch.objects) if self.signal == METRICS else batch.objects
         return Payload(content, batch.items, batch.size)
 
-    def deliver(self, content: Any) -> int:
+    def deliver(self, content: Any, delivery: Delivery) -> None:
         try:
             result = self._exporter.export(content)
         except Exception as error:
-            raise DeliveryError(repr(error)) from error
+            raise DeliveryError(repr(error), cause=type(error).__name__) from error
         if getattr(result, "name", None) == "FAILURE":
             raise DeliveryError("it reported a failure")
-        return 0
 
     def shutdown(self) -> None:
         self._exporter.shutdown()

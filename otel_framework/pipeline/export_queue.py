@@ -1,14 +1,18 @@
 """One destination's bounded queue and the thread that empties it, so that a dead collector stops nothing else."""
 
+import math
+import re
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from otel_framework import diagnostics
+from otel_framework import diagnostics, wording
+from otel_framework.otlp.backoff import jittered
 from otel_framework.otlp.client import DeliveryError
-from otel_framework.pipeline.background import start_thread
+from otel_framework.otlp.sender import Delivery
+from otel_framework.pipeline.background import Pacer, start_thread
 from otel_framework.pipeline.encoding import Batch
 from otel_framework.snapshot.instrumentation import ExportStatus
 
@@ -17,6 +21,8 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.1, 15.0
 LONGEST_ASKED_PAUSE = 300.0
 FLUSH_LOOK_SECONDS = 0.005
 LAST_PAUSES = (0.05, 0.2)  # once the job has ended
+LONGEST_LAST_PAUSE = 1.0  # the exit would not wait for a later retry
+REMARKS = 5  # a receiver's messages may never repeat
 
 
 class Payload(NamedTuple):
@@ -32,8 +38,8 @@ class Destination(Protocol):
 
     def pack(self, batch: Batch) -> Payload: ...
 
-    def deliver(self, content: Any) -> int:
-        """Returns the number of items that were rejected. Raises DeliveryError."""
+    def deliver(self, content: Any, delivery: Delivery) -> None:
+        """Notes in `delivery` what was rejected. Raises DeliveryError."""
 
     def shutdown(self) -> None: ...
 
@@ -49,7 +55,8 @@ class ExportQueue:
         self._size = 0
         self._offered = self._delivered = self.lost = 0
         self._sending_since: float | None = None
-        self._closing = threading.Event()
+        self._closing, self._pacer = threading.Event(), Pacer()
+        self._remarks: set[str] = set()
         self._thread: threading.Thread | None = None
         self._ensure_a_thread()
 
@@ -89,6 +96,7 @@ class ExportQueue:
         self._drop(reason, items)
 
     def close(self) -> None:
+        self._pacer.hurry = True
         with self._lock:
             self._closing.set()
             self._lock.notify()
@@ -96,8 +104,12 @@ class ExportQueue:
     def wait(self, deadline: float) -> None:
         if self._thread is not None:
             self._thread.join(max(0, deadline - time.monotonic()))
-        if (self._thread is None or self._thread.is_alive()) and self._offered > self._delivered:
-            self._warn(self.trouble or ("no answer in time" if self._thread else "no thread could be started"))
+        is_unfinished = self._thread is None or self._thread.is_alive()
+        if is_unfinished and self._offered > self._delivered and self.trouble is None:
+            # Another signal may already have found out what is wrong with the destination.
+            failing = self._topic("failure ")
+            known = (topic.removeprefix(failing) for topic in list(diagnostics.warned) if topic.startswith(failing))
+            self._fail("no answer in time" if self._thread else "no thread could be started", next(known, "no answer"))
 
     def _ensure_a_thread(self) -> None:
         """The process may have been at its limit of threads, or an error may have ended the last one."""
@@ -123,36 +135,45 @@ class ExportQueue:
 
     def _deliver(self, payload: Payload) -> bool:
         """Retries until it is accepted or refused for good. False if it still fails once the job has ended."""
-        pause, last_pauses = FIRST_PAUSE, iter(LAST_PAUSES)
-        while True:
-            self._sending_since = time.monotonic()
-            try:
-                rejected = self.destination.deliver(payload.content)
-            except DeliveryError as error:
-                self.unsupported = error.unsupported
-                self._warn(str(error))
-                if not error.retry:
-                    self._lose("refused", payload.items)
-                    return True
-                if not self._closing.is_set():
-                    self._closing.wait(max(pause, min(error.wait, LONGEST_ASKED_PAUSE)))
-                    pause = min(2 * pause, LONGEST_PAUSE)
-                elif (last := next(last_pauses, None)) is None:
-                    return False
-                else:
-                    time.sleep(last)
-            else:
-                self._delivered += payload.items - rejected
-                self.trouble, self.unsupported = None, False
-                if rejected:
-                    self._lose("refused", rejected)
-                    self._warn(f"it rejected {rejected} items")
-                diagnostics.log.debug("sent %d %s items", payload.items, self.destination.signal)
+        delivery, pause, last_pauses = Delivery(self._pacer.pause), FIRST_PAUSE, iter(LAST_PAUSES)
+        while (error := self._attempt(payload, delivery)) is not None:
+            if not error.retry:
+                self._lose("refused", payload.items - delivery.accepted)
+                self._delivered += delivery.accepted
                 return True
-            finally:
-                self._sending_since = None
+            asked = min(error.wait, LONGEST_ASKED_PAUSE)
+            not_before, last = time.monotonic() + asked, 0.0
+            if self._closing.is_set():
+                last = next(last_pauses, math.inf)
+            else:
+                self._closing.wait(jittered(pause, asked))
+                pause = min(2 * pause, LONGEST_PAUSE)
+            if (left := max(last, not_before - time.monotonic())) > LONGEST_LAST_PAUSE:
+                self._delivered += delivery.accepted
+                return False
+            time.sleep(left)
+        rejected = min(delivery.rejected, payload.items)
+        self.trouble, self.unsupported = None, False
+        self._pass_on_remarks(delivery, rejected)
+        if rejected:
+            self._lose("refused", rejected)
+        self._delivered += payload.items - rejected
+        diagnostics.log.debug("sent %d %s items", payload.items, self.destination.signal)
+        return True
 
-    def _warn(self, reason: str) -> None:
+    def _attempt(self, payload: Payload, delivery: Delivery) -> DeliveryError | None:
+        self._sending_since = time.monotonic()
+        try:
+            self.destination.deliver(payload.content, delivery)
+        except DeliveryError as error:
+            self.unsupported = error.unsupported
+            self._fail(str(error), error.cause)
+            return error
+        finally:
+            self._sending_since = None
+        return None
+
+    def _fail(self, reason: str, cause: str) -> None:
         signal, name = self.destination.signal, self.destination.name
         if reason != self.trouble:
             diagnostics.log.info("cannot export %s to %s: %s", signal, name, reason)
@@ -161,6 +182,30 @@ class ExportQueue:
             message = (
                 f"{name} does not take {signal} ({reason}); OTEL_{signal.upper()}_EXPORTER=none stops sending them"
             )
+            # Where traces are not taken either, the endpoint is wrong, and that warning says so.
+            if self._topic(f"failure {cause}") not in diagnostics.warned:
+                diagnostics.warn_once(self._topic("unsupported"), message)
         else:
             message = f"cannot export to {name} ({reason}); the job goes on{self._advice}"
-        diagnostics.warn_once("export", message)
+            diagnostics.warn_once(self._topic(f"failure {cause}"), message)
+
+    def _pass_on_remarks(self, delivery: Delivery, rejected: int) -> None:
+        signal, name, said = self.destination.signal, self.destination.name, delivery.message
+        if delivery.may_count_twice:
+            message = f"{name} did not confirm a request of delta metrics, so it was sent again, and may count twice"
+            diagnostics.warn_once(self._topic("twice"), message)
+        if rejected:
+            self.trouble = f"it rejected {wording.count(rejected, 'item')}" + (f": {said}" if said else "")
+            message = f"cannot export all {signal} to {name} ({self.trouble}); the job goes on"
+        elif said:
+            message = f"{name} accepted the {signal}, with a warning: {said}"
+        else:
+            return
+        diagnostics.log.info("%s", message)
+        remark = f"remark {bool(rejected)} " + re.sub(r"\S*\d\S*", "", said)  # without its counts and ids
+        if len(self._remarks) < REMARKS:
+            self._remarks.add(remark)
+            diagnostics.warn_once(self._topic(remark), message)
+
+    def _topic(self, cause: str) -> str:
+        return f"export: {self.destination.name} {cause}"

@@ -6,23 +6,29 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
-from otel_framework.otlp.client import Client, DeliveryError
+from otel_framework.otlp.backoff import jittered
+from otel_framework.otlp.client import DeliveryError
 from otel_framework.otlp.endpoint import LOGS, METRICS, TRACES, Endpoint
 from otel_framework.otlp.messages import SCHEMAS, from_json
-from otel_framework.otlp.transports import connect
+from otel_framework.otlp.sender import Delivery, Sender
+from otel_framework.otlp.temporality import CUMULATIVE
 from otel_framework.runs import layout
 from otel_framework.runs.reader import Run
 
 PAUSES = (0.25, 0.5, 1, 2)
-LONGEST_PAUSE = 30
+LONGEST_ASKED_PAUSE = 60
 
 
 @dataclass
 class Sent:
     items: int = 0
     rejected: int = 0
+    message: str = ""  # the receiver's latest
+    may_count_twice: bool = False
+    left_out: int = 0  # processes, whose deltas the endpoint already has
     damaged: list[str] = field(default_factory=list)
 
 
@@ -62,29 +68,53 @@ def size(run: Run, signal: str) -> int:
 
 def send(run: Run, endpoint: Endpoint, progress: Callable[[int], None]) -> Sent:
     """Send one signal. `progress` is told of the bytes read. Raises DeliveryError."""
-    client, schema, sent = connect(endpoint), SCHEMAS[endpoint.signal], Sent()
-    for path in files(run, endpoint.signal):
-        for number, line in enumerate(layout.lines(path), 1):
-            progress(len(line))
-            try:
-                request = from_json(endpoint.signal, line)
-            except ValueError:
-                if line.strip() and line.endswith(b"\n"):  # a killed process may leave half of its last line
-                    sent.damaged.append(f"{path}:{number}")
-                continue
-            rejected = _deliver(client, request.SerializeToString())
-            sent.rejected += rejected
-            sent.items += sum(map(schema.count, schema.scopes(request))) - rejected
+    exported = _exported_by_the_job(run, endpoint) if endpoint.temporality != CUMULATIVE else set()
+    sender, sent = Sender(endpoint), Sent(left_out=len(exported))
+    for folder, paths in groupby(files(run, endpoint.signal), lambda path: path.parent):
+        sender.forget_totals()
+        for path in paths if folder not in exported else ():
+            _send_file(sender, endpoint.signal, path, sent, progress)
     return sent
 
 
-def _deliver(client: Client, request: bytes) -> int:
+def _exported_by_the_job(run: Run, endpoint: Endpoint) -> set[Path | None]:
+    """The folders of the processes that sent some of this signal there themselves. A backend adds deltas up."""
+    return {
+        process.folder
+        for process in run.processes
+        for export in process.snapshot.exports
+        if (export.signal, export.to) == (endpoint.signal, endpoint.address) and export.delivered
+    }
+
+
+def _send_file(sender: Sender, signal: str, path: Path, sent: Sent, progress: Callable[[int], None]) -> None:
+    schema = SCHEMAS[signal]
+    for number, line in enumerate(layout.lines(path), 1):
+        progress(len(line))
+        try:
+            request = from_json(signal, line)
+        except ValueError:
+            if line.strip() and line.endswith(b"\n"):  # a killed process may leave half of its last line
+                sent.damaged.append(f"{path}:{number}")
+            continue
+        delivery, items = Delivery(), sum(map(schema.count, schema.scopes(request)))
+        _deliver(sender, request.SerializeToString(), delivery)
+        rejected = min(delivery.rejected, items)
+        sent.rejected += rejected
+        sent.items += items - rejected
+        sent.message = delivery.message or sent.message
+        sent.may_count_twice |= delivery.may_count_twice
+
+
+def _deliver(sender: Sender, request: bytes, delivery: Delivery) -> None:
     for pause in PAUSES:
         started = time.monotonic()
         try:
-            return client.send(request)
+            return sender.send(request, delivery)
         except DeliveryError as error:
             if not error.retry or time.monotonic() - started > sum(PAUSES):  # a time-out has waited long enough
                 raise
-            time.sleep(min(max(pause, error.wait), LONGEST_PAUSE))
-    return client.send(request)
+            if error.wait > LONGEST_ASKED_PAUSE:
+                raise DeliveryError(f"{error}, and it asks to wait {error.wait:.0f} s") from error
+            time.sleep(jittered(pause, error.wait))
+    return sender.send(request, delivery)

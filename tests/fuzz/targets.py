@@ -94,7 +94,7 @@ def grpc_answer(data, folder):
     client = GrpcClient(endpoint.Endpoint("traces", "grpc", "http://unused", {}, 60, "none", "", "", ""))
     client._connection = lambda: Peer(data)
     with suppress(DeliveryError):
-        assert client.send(b"") >= 0
+        assert client.send(b"").rejected >= 0
 
 
 def ctest_log(data, folder):

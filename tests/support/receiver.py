@@ -21,13 +21,18 @@ REQUESTS = {
 }
 SERVICES = {"traces": "trace.v1.TraceService", "metrics": "metrics.v1.MetricsService", "logs": "logs.v1.LogsService"}
 HANG = "hang"
+UNCONFIRMED = 504  # the request is stored, but a gateway has stopped waiting
 
 
 class Receiver(Telemetry):
-    """`answer(signal)` gives an HTTP status, or HANG. `certificate` is a PEM file with its key, for TLS."""
+    """`answer(signal)` gives an HTTP status, or HANG. `certificate` is a PEM file with its key, for TLS.
 
-    def __init__(self, answer=lambda signal: 200, body=b"", certificate=None):
-        self.answer, self.body, self.certificate = answer, body, certificate
+    A request of over `largest` bytes is refused. `extra_headers` go with each answer; over gRPC they are trailers.
+    """
+
+    def __init__(self, answer=lambda signal: 200, body=b"", certificate=None, largest=4 * 2**20):
+        self.answer, self.body, self.certificate, self.largest = answer, body, certificate, largest
+        self.extra_headers = {}
         self.headers, self.paths = [], []
         self._bodies = []
         self._closing = threading.Event()
@@ -46,7 +51,7 @@ class Receiver(Telemetry):
         if status == HANG:
             self._closing.wait()
             return 503
-        if status == 200:
+        if status in (200, UNCONFIRMED):
             self._bodies.append((signal, body, headers.get("content-type") == "application/json"))
         return status
 
@@ -56,12 +61,17 @@ class Receiver(Telemetry):
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
-                body = self.rfile.read(int(self.headers["content-length"]))
+                if (length := int(self.headers["content-length"])) > receiver.largest:
+                    self.send_error(413)  # and hangs up, without reading the body
+                    return
+                body = self.rfile.read(length)
                 if self.headers["content-encoding"] == "gzip":
                     body = gzip.decompress(body)
                 receiver.paths.append(self.path)
                 headers = {name.lower(): value for name, value in self.headers.items()}
-                self.send_response(receiver._take(self.path.rpartition("/")[2], body, headers))
+                self.send_response_only(receiver._take(self.path.rpartition("/")[2], body, headers))
+                for name, value in receiver.extra_headers.items():
+                    self.send_header(name, value)
                 self.send_header("content-length", str(len(receiver.body)))
                 self.send_header("location", "/moved/traces")
                 self.end_headers()
@@ -84,18 +94,20 @@ class Receiver(Telemetry):
     def grpc(self):
         import grpc
 
-        codes = {404: "UNIMPLEMENTED", 429: "RESOURCE_EXHAUSTED", 503: "UNAVAILABLE"}
+        codes = {404: "UNIMPLEMENTED", 429: "RESOURCE_EXHAUSTED", 503: "UNAVAILABLE", 504: "DEADLINE_EXCEEDED"}
 
         def handler(signal):
             def export(body, context):
                 if (status := self._take(signal, body, dict(context.invocation_metadata()))) != 200:
+                    context.set_trailing_metadata(tuple(self.extra_headers.items()))
                     context.abort(grpc.StatusCode[codes.get(status, "INVALID_ARGUMENT")], "as the test asked")
                 return self.body
 
             methods = {"Export": grpc.unary_unary_rpc_method_handler(export)}
             return grpc.method_handlers_generic_handler(f"opentelemetry.proto.collector.{SERVICES[signal]}", methods)
 
-        server = grpc.server(ThreadPoolExecutor(16), [handler(signal) for signal in SERVICES])
+        options = [("grpc.max_receive_message_length", self.largest)]
+        server = grpc.server(ThreadPoolExecutor(16), [handler(signal) for signal in SERVICES], options=options)
         if self.certificate:
             pem = self.certificate.read_bytes()
             port = server.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([(pem, pem)]))
