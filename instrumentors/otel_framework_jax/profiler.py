@@ -12,6 +12,7 @@ from otel_framework.instrumentor import Options, Profiler
 
 class XlaProfiler(Profiler):
     any_thread = True
+    saving_factor = 4
 
     def levels(self) -> dict[str, tuple[int, ...]]:
         return {"host_tracer_level": (0, 1, 3), "python_tracer_level": (1,)}

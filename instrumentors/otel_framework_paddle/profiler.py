@@ -12,6 +12,7 @@ _CUSTOM_DEVICE = 8
 
 class PaddleProfiler(Profiler):
     in_use = "the job's own profiler is in use, or has not been deleted; Paddle allows only one"
+    saving_factor = 40  # it is 24, but each byte takes twice as long as in the other frameworks
 
     def __init__(self, place: str | None) -> None:
         self._device = place and next((bit for kind, bit in _DEVICES.items() if kind in place), _CUSTOM_DEVICE)

@@ -18,6 +18,7 @@ class _Level(int):
 
 class TensorFlowProfiler(Profiler):
     any_thread = True
+    saving_factor = 6
 
     def __init__(self, device: str | None) -> None:
         self._device = device

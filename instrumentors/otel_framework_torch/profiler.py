@@ -77,6 +77,7 @@ class Kineto(Profiler):
             profile_memory=verbose,
             with_stack=options.python_tracer_level > 0,
         )
+        self.saving_factor = 13 if options.python_tracer_level else 9
         _let_children_exit()
         self._profile.__enter__()
         return True

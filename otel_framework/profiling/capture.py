@@ -22,18 +22,18 @@ from otel_framework.names import TRAIN
 from otel_framework.profiling.driver import Profiler
 from otel_framework.profiling.interruption import interrupt
 from otel_framework.profiling.options import LEVELS, MOST_SECONDS, MOST_STEPS, Options, ProfilerError, Request
+from otel_framework.profiling.saving_cost import SavingCost, resident
 from otel_framework.recording.recorder import Recorder
 from otel_framework.recording.step import StepDraft
 
-# PyTorch needs some ten times as much again to save what it has recorded.
-MOST_GROWTH = 2**28  # from the end of the first step to that of another
-MOST_ABOVE_PEAK = 2**30  # at any time
+MOST_SAVING = 2**29  # bytes, which take a few seconds
+MOST_ABOVE_PEAK = 2**30 - 2**27  # saving included; the rest of 1 GiB is for the time that stopping takes
 OVERDUE_SECONDS = 0.5
 TRACED_STEPS = 100
 HANDOVER_SECONDS = 5  # for the training thread to stop a profiler that no other thread can
 LOOK_SECONDS = 0.02
 THEIRS = "the job's own profiler"
-TOO_LARGE = "It was stopped because the process had grown too much."
+TOO_LARGE = "It was stopped early, because a longer profile would take too much memory and time to save."
 
 Choose = Callable[[], tuple[str, Profiler]]
 
@@ -62,7 +62,7 @@ class Capture:
         self._stopping = 0.0  # since when
         self._spoilt = False  # nothing may be saved
         self._thread: int | None = None
-        self._counted = self._resident = self._peak = 0
+        self._counted = self._peak = 0
         self._held = threading.local()
 
     # As the recorder's StepBoundaryTask
@@ -112,6 +112,7 @@ class Capture:
             self._profiler, self._thread = profiler, threading.get_ident()
             if not profiler.start(self.stem, self._usable_options(profiler)):
                 raise ProfilerError(f"busy: {profiler.in_use}")
+            self._saving = SavingCost(profiler.saving_factor)
             self.began = time.perf_counter_ns()
             self.epoch = time.time_ns() - self.began
             if not profiler.any_thread:  # a thread's locals are freed on that thread, as it ends
@@ -153,9 +154,10 @@ class Capture:
                         before=f"the job ended no step in {late:.0f} s; `otel-framework stacks` shows where it is"
                     )
             elif self.began and not self._stopping:
+                self._saving.look()
                 if self._seconds() > MOST_SECONDS + 1:
                     self.stop(f"It was stopped at the limit of {MOST_SECONDS} s.")
-                elif _resident() > self._peak + MOST_ABOVE_PEAK:
+                elif self._saving.bytes > min(MOST_SAVING, self._peak + MOST_ABOVE_PEAK - resident()):
                     self.stop(TOO_LARGE)
             elif self.began and self._is_overdue_on_the_main_thread():
                 interrupt(self.framework, self.run_between_phases)
@@ -192,8 +194,8 @@ class Capture:
             return True
         if self._counted >= MOST_STEPS:
             self.stop(f"It was stopped at the limit of {MOST_STEPS:,} steps.")
-        self._resident = self._resident or _resident()
-        if _resident() - self._resident > MOST_GROWTH:
+        self._saving.step_ended()
+        if self._saving.bytes > MOST_SAVING:
             self.stop(TOO_LARGE)
         return False
 
@@ -233,10 +235,6 @@ class Capture:
     def _finish(self) -> None:
         self._profiler = self._recorder.boundary_task = None
         self.over.set()
-
-
-def _resident() -> int:
-    return psutil.Process().memory_info().rss
 
 
 class _Marker:

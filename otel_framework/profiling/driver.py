@@ -11,6 +11,7 @@ class Profiler:
 
     any_thread = False  # it can be stopped from a thread other than the one that started it
     in_use = "the job's own profiler is in use"  # why `start` may give False
+    saving_factor = 10  # the peak memory of saving, as a multiple of what recording has allocated; read after `start`
 
     def levels(self) -> Mapping[str, Collection[int]]:
         """For each tracer level, the supported values besides the default. The user is told if another is ignored."""

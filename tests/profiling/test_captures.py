@@ -209,7 +209,8 @@ def test_in_code_without_the_launcher_mistakes_only_warn(job):
     [
         ("MOST_STEPS = 7", "limit of 7 steps"),
         ("MOST_SECONDS = -1", "limit of -1 s"),
-        ("MOST_GROWTH = -(2**40)", "had grown"),
+        ("MOST_SAVING = -1", "too much memory"),
+        ("MOST_ABOVE_PEAK = -(2**40)", "too much memory"),
     ],
 )
 def test_a_capture_that_is_never_stopped_ends_at_its_limits(job, limit, note):
