@@ -1,5 +1,6 @@
 """Reads users' files within limits, so that a huge or wrong file is refused before it fills the memory."""
 
+import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -25,8 +26,9 @@ def content(path: Path, most: int) -> bytes:
     """The whole of a file or pipe that has at most `most` bytes, a multiple of MIB."""
     pieces: list[bytes] = []
     with path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size  # 0 for a pipe
         for piece in iter(partial(file.read, MIB), b""):
-            if len(pieces) == most // MIB:
+            if size > most or len(pieces) == most // MIB:
                 raise TooLargeError(f"it is over {most // MIB} MiB")
             pieces.append(piece)
     return b"".join(pieces)

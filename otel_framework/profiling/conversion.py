@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 from opentelemetry.sdk.resources import Resource
 
-from otel_framework import names
+from otel_framework import bounded, names
 from otel_framework.otlp.endpoint import TRACES
 from otel_framework.pipeline.background import Pacer
 from otel_framework.pipeline.encoding import Batch, batches
@@ -25,13 +25,14 @@ from otel_framework.runs.profile import Profile
 from otel_framework.runs.writer import replace_file
 from otel_framework.snapshot.codec import from_json, to_json
 
+RECORD_BYTES = 2**29
 _WAITS = {names.DATA: Kind.INPUT_WAIT, names.COMPILE: Kind.COMPILE}
 
 
 def convert(record: Path) -> list[Batch]:
     """Returns the spans that it has stored. A file that cannot be read leaves a profile that says so."""
     folder, name = record.parents[1], record.name.removesuffix(layout.CAPTURE_SUFFIX)
-    capture = from_json(record.read_bytes(), CaptureRecord)
+    capture = from_json(bounded.content(record, RECORD_BYTES), CaptureRecord)
     output, failure = folder / capture.output, None
     with closing(Timeline()) as timeline:
         timeline.notes += capture.notes

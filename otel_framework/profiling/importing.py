@@ -21,7 +21,7 @@ from otel_framework.profiling.conversion import encoded, store_views
 from otel_framework.profiling.formats import discovery
 from otel_framework.profiling.spans import ProfileSpans
 from otel_framework.profiling.sweep import Sweep
-from otel_framework.profiling.timeline import Timeline
+from otel_framework.profiling.timeline import ProfiledStep, Timeline
 from otel_framework.profiling.views import profile_of
 from otel_framework.recording.step import PhaseKey, Step
 from otel_framework.runs import layout
@@ -44,8 +44,7 @@ class _Rank:
         sweep = Sweep(timeline)
         for profiled in sweep.steps:
             self.aggregator.count(names.TRAIN, profiled.number, 1, 0)
-            times_by_phase: dict[PhaseKey, int] = dict(profiled.phases.items())
-            self.aggregator.close(Step(names.TRAIN, profiled.number, profiled.start, profiled.end, times_by_phase))
+            self.aggregator.close(Step(names.TRAIN, profiled.number, profiled.start, profiled.end, _times(profiled)))
         spans = ProfileSpans(name, timeline, sweep, self.resource).build(with_steps=True)
         for batch in encoded(TRACES, spans, self.resource):
             self.folder.append(TRACES, batch.line(), batch.items)
@@ -103,6 +102,13 @@ def import_run(source: Path, profiles: list[list[Path]], runs: Path, progress: C
         shutil.rmtree(run, ignore_errors=True)
         raise
     return run
+
+
+def _times(step: ProfiledStep) -> dict[PhaseKey, int]:
+    """The time in which only collectives ran is a phase of its own, as it is in a live job."""
+    waits = step.in_collectives
+    times: dict[PhaseKey, int] = {name: round(time - waits.get(name, 0)) for name, time in step.phases.items()}
+    return times | {names.COLLECTIVE: int(sum(waits.values()))} if waits else times
 
 
 def _program(source: Path) -> str:

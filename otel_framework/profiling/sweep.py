@@ -3,6 +3,7 @@
 import heapq
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,7 +12,10 @@ from otel_framework.profiling.timeline import Kind, ProfiledStep, Timeline
 SPANS, SPANS_PER_STEP, STEPS_WITH_SPANS = 10_000, 2000, 100
 _NESTED = frozenset((Kind.OPERATOR, Kind.HOST_COMMUNICATION, Kind.INPUT_STAGE))
 _TABLED = _NESTED | {Kind.KERNEL, Kind.COMMUNICATION, Kind.COPY}
-PARTS = range(Kind.INPUT_STAGE)  # each instant counts for the first of these kinds that is active then
+PARTS = range(Kind.INPUT_STAGE)  # for each device, an instant counts for the first of these kinds that is active then
+DEVICE_PARTS, _HOST_PARTS = PARTS[: Kind.INPUT_WAIT], PARTS[Kind.INPUT_WAIT :]
+_IDLE = len(DEVICE_PARTS)
+_NEVER = -(2**63)
 
 
 class Event(NamedTuple):
@@ -29,18 +33,40 @@ class Total:
         self.count, self.time, self.own, self.least, self.most = 0, 0.0, 0.0, float("inf"), 0.0
 
 
+class Device:
+    def __init__(self) -> None:
+        self.parts = [0] * len(DEVICE_PARTS)
+        self.busy_until = [_NEVER] * len(DEVICE_PARTS)
+        self.doing, self.since = _IDLE, 0
+        self.is_averaged = False
+
+
 class Sweep:
+    """`parts` and the steps' times in collectives are averages over the devices that ran kernels."""
+
     def __init__(self, timeline: Timeline) -> None:
         self.steps = _disjoint_steps(timeline)
         self.totals: dict[tuple[int, int], Total] = defaultdict(Total)  # by kind and label
-        self.parts = [0] * len(PARTS)
+        self.parts = [0.0] * len(PARTS)
         self.first = self.last = self.wait = self.dropped = 0
         self.seen: set[int] = set()
         # The longest events, by step index; -1 is outside any step.
         self.chosen: dict[int, list[Event]] = defaultdict(list)
         self._starts = [step.start for step in self.steps]
-        self._busy_until = [-(2**63)] * len(PARTS)
-        self._now = self._phase_end = -(2**63)
+        self._busy_until = dict.fromkeys(_HOST_PARTS, _NEVER)
+        self._now = self._phase_end = _NEVER
+        self._phase_name = ""
+        self._elapsed = 0  # in steps
+        self._whole = ProfiledStep(0, 0, 0)
+        self.devices = {name: Device() for name in timeline.devices.values()} or {"": Device()}
+        first = next(iter(self.devices.values()))
+        self._device_of = defaultdict(lambda: first, {track: self.devices[n] for track, n in timeline.devices.items()})
+        averaged = {self._device_of[track] for track in timeline.kernel_tracks} or set(self.devices.values())
+        for device in averaged:
+            device.is_averaged = True
+        self.averaged = len(averaged)
+        self._doing = [0] * _IDLE + [self.averaged]  # how many of those devices do each kind of work now
+        self._ends: list[tuple[int, int]] = []  # a heap of the ends and tracks of the devices' running events
         self._max_spans_per_step = min(SPANS_PER_STEP, SPANS // (min(len(self.steps), STEPS_WITH_SPANS) + 1))
         self._run(timeline)
 
@@ -52,7 +78,13 @@ class Sweep:
                 self.first = self._now = self.last = start
             self.seen.add(kind)
             self.last = max(self.last, end)
-            if kind in PARTS and end > self._busy_until[kind]:
+            if kind in DEVICE_PARTS:
+                if end > (device := self._device_of[track]).busy_until[kind]:
+                    self._advance(start)
+                    device.busy_until[kind] = end
+                    heapq.heappush(self._ends, (end, track))
+                    self._update(device)
+            elif kind in _HOST_PARTS and end > self._busy_until[kind]:
                 self._advance(start)
                 self._busy_until[kind] = end
             if kind == Kind.PHASE:
@@ -75,25 +107,47 @@ class Sweep:
         self._advance(self.last)
 
     def _advance(self, to: int) -> None:
-        """Attributes the time up to `to` to the kinds of work that were active."""
-        now, self._now = self._now, to
-        for kind, until in enumerate(self._busy_until):
-            if now >= to:
-                return
-            if kind == Kind.KERNEL and (waiting := min(self._busy_until[Kind.INPUT_WAIT], to)) > now:
-                self.wait += self._in_steps(now, waiting, waits=True)  # whether or not a device has work meanwhile
-            if until > now:
-                self.parts[kind] += self._in_steps(now, now := min(until, to))
+        while self._ends and self._ends[0][0] <= to:
+            end, track = heapq.heappop(self._ends)
+            self._attribute(end)
+            self._update(self._device_of[track])
+        self._attribute(to)
 
-    def _in_steps(self, start: int, end: int, *, waits: bool = False) -> int:
+    def _update(self, device: Device) -> None:
+        doing = next((kind for kind in DEVICE_PARTS if device.busy_until[kind] > self._now), _IDLE)
+        if device.doing != _IDLE:
+            device.parts[device.doing] += self._elapsed - device.since
+        self._doing[device.doing] -= device.is_averaged
+        self._doing[doing] += device.is_averaged
+        device.doing, device.since = doing, self._elapsed
+
+    def _attribute(self, to: int) -> None:
+        """Attributes the time up to `to`, in which no device's work changes, to the kinds of work that were active."""
+        while (now := self._now) < to:
+            # An idle device's time goes to what the host does.
+            host, until = next(((kind, end) for kind, end in self._busy_until.items() if end > now), (None, to))
+            in_phase = self._phase_end > now
+            self._now = min(to, until, self._phase_end if in_phase else to)
+            exchanging = self._doing[Kind.COMMUNICATION] + self._doing[_IDLE] * (host == Kind.HOST_COMMUNICATION)
+            for step, time in self._in_steps(now, self._now):
+                self._elapsed += time
+                for kind, devices in zip((*DEVICE_PARTS, host), self._doing, strict=True):
+                    if devices and kind is not None:
+                        self.parts[kind] += time * devices / self.averaged
+                if host == Kind.INPUT_WAIT:  # whether or not a device has work meanwhile
+                    self.wait += time
+                    step.wait += time
+                if exchanging:
+                    phase, spent = self._phase_name if in_phase else None, step.in_collectives
+                    spent[phase] = spent.get(phase, 0) + time * exchanging / self.averaged
+
+    def _in_steps(self, start: int, end: int) -> Iterator[tuple[ProfiledStep, int]]:
+        """Each step that this time overlaps, and by how much. A profile without steps is like one step."""
         if not self.steps:
-            return end - start
-        found = 0
-        for index in range(max(0, bisect_right(self._starts, start) - 1), bisect_right(self._starts, end)):
-            step = self.steps[index]
-            found += (overlap := max(0, min(end, step.end) - max(start, step.start)))
-            step.wait += overlap * waits
-        return found
+            yield self._whole, end - start
+        for step in self.steps[max(0, bisect_right(self._starts, start) - 1) : bisect_right(self._starts, end)]:
+            if (overlap := min(end, step.end) - max(start, step.start)) > 0:
+                yield step, overlap
 
     def _step_at(self, time: int) -> int:
         index = bisect_right(self._starts, time) - 1
@@ -103,7 +157,8 @@ class Sweep:
         """Adds a phase to its step, unless it is nested in another phase."""
         if event.start >= self._phase_end and (index := self._step_at(event.start)) >= 0:
             step = self.steps[index]
-            self._phase_end = min(event.start + round(event.duration), step.end)
+            self._advance(event.start)
+            self._phase_name, self._phase_end = name, min(event.start + round(event.duration), step.end)
             step.phases[name] = step.phases.get(name, 0) + self._phase_end - event.start
             if event.track >= 0:
                 self._keep_if_longest(event._replace(duration=self._phase_end - event.start))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from otel_framework import wording
 from otel_framework.names import TRAIN
 from otel_framework.profiling.options import ProfilerError
 
@@ -18,6 +19,7 @@ NAME_CHARS, NAMES_CHARS, NAME_WEIGHT = 2**16, 2**26, 400  # the last is what a n
 MOST_TRACKS = MOST_STEPS = 100_000
 LONGEST_NS = 10**16
 OTHER_NAMES = "other names"
+UNREAD_KINDS_NAMED = 5
 
 
 class Kind(IntEnum):
@@ -55,7 +57,9 @@ class ProfiledStep:
     kind: str = TRAIN
     count: int = 1
     phases: dict[str, int] = field(default_factory=dict)
-    wait: int = 0
+    wait: int = 0  # for input
+    # The time in which only collectives ran, by the phase that the host was in; None is outside the phases.
+    in_collectives: dict[str | None, float] = field(default_factory=dict)
     spans: list[list[int]] = field(default_factory=list)  # the trace id, span id, start and end of its own, root first
 
 
@@ -73,9 +77,12 @@ class Timeline:
         self.labels: list[Label] = []
         self.tracks: dict[Hashable, int] = {}
         self.track_names: dict[int, str] = {}
+        self.devices: dict[int, str] = {}  # by track, where the file says which
+        self.kernel_tracks: set[int] = set()
         self.tables: dict[str, list[Any]] = defaultdict(list)  # rows that came added up
         self.given: set[Kind | str] = set()  # by a better source than the one being read
         self._seen: set[Kind | str] = set()
+        self._unread: Counter[str] = Counter()
         self._labels: dict[tuple[str, str], int] = {}
         self._name_room = NAMES_CHARS
         self._waiting: list[tuple[int, float, int, int, int]] = []
@@ -89,11 +96,13 @@ class Timeline:
             self.formats.append(format)
             self.given |= self._seen
 
-    def track(self, key: Hashable, name: str = "") -> int:
+    def track(self, key: Hashable, name: str = "", device: str = "") -> int:
         if (number := self.tracks.get(key)) is None:
             if (number := self.tracks.setdefault(key, len(self.tracks))) == MOST_TRACKS:
                 raise ProfilerError(f"it has over {MOST_TRACKS:,} threads and streams")
             self.track_names[number] = name[:NAME_CHARS]
+        if device:
+            self.devices[number] = device
         return number
 
     def add(self, kind: Kind, name: str, start: int, duration: float, track: int, type: str = "") -> None:
@@ -104,11 +113,25 @@ class Timeline:
             return
         if kind is not Kind.UNKNOWN:
             self._seen.add(kind)
+        if kind <= Kind.COMMUNICATION:
+            self.kernel_tracks.add(track)
         if (label := self._labels.get((name, type))) is None:
             label = self._new_label(name, type)
         self._waiting.append((start, duration, int(kind), label, track))
         if len(self._waiting) >= BATCH:
             self._store()
+
+    def leave_unread(self, kind: str, count: int = 1) -> None:
+        """A device did work of a kind that no reader knows."""
+        named = kind in self._unread or len(self._unread) < UNREAD_KINDS_NAMED
+        self._unread[kind if named else "others"] += count
+
+    def all_notes(self) -> list[str]:
+        if not self._unread:
+            return self.notes
+        events = wording.count(sum(self._unread.values()), "device event")
+        kinds = ", ".join(f"{kind.encode(errors='replace').decode():.60} ({n:,})" for kind, n in self._unread.items())
+        return [*self.notes, f"The tables leave out {events} that cannot be read: {kinds}."]
 
     def add_step(self, number: int, start: int, duration: float) -> None:
         if not (0 <= duration < LONGEST_NS and abs(start) < 2**62 and 0 <= number < 2**62):
@@ -140,6 +163,7 @@ class Timeline:
         self._events.create_function("kind_on", 1, lambda track: int(wanted.get(track, -1)))
         self._events.execute("UPDATE events SET kind = kind_on(track) WHERE kind = ?", (int(Kind.UNKNOWN),))
         self._seen.update(wanted.values())
+        self.kernel_tracks.update(track for track, kind in wanted.items() if kind <= Kind.COMMUNICATION)
 
     def in_order(self) -> Iterator[tuple[int, float, int, int, int]]:
         """The start, duration, kind, label and track of each. One that holds others comes before them."""

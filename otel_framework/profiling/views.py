@@ -14,6 +14,7 @@ from otel_framework.profiling.timeline import Kind, Label, Timeline
 from otel_framework.runs.profile import (
     CollectiveOperation,
     Communication,
+    DeviceTime,
     InputPipeline,
     Kernel,
     Operator,
@@ -63,7 +64,7 @@ def profile_of(timeline: Timeline, sweep: Sweep, name: str, rank: int, started: 
         started=started,
         file=file,
         format=", ".join(dict.fromkeys(each.partition(":")[0] for each in timeline.formats)),
-        notes=tuple(timeline.notes),
+        notes=tuple(timeline.all_notes()),
         overview=overview,
         input_pipeline=InputPipeline(
             sweep.wait / 1e3 if waits else None,
@@ -107,7 +108,18 @@ def _overview(timeline: Timeline, sweep: Sweep) -> Overview:
         step_us=Spread(in_steps / steps, deviation, min(times), max(times)) if times else None,
         total_us=total,
         parts=tuple(replace(p, share=p.total_us / total) for p in _added(parts, "name") if p.total_us > 0 < total),
+        averaged_devices=sweep.averaged if sweep.averaged > 1 else None,
+        devices=_devices(sweep, total),
     )
+
+
+def _devices(sweep: Sweep, total_us: float) -> tuple[DeviceTime, ...]:
+    rows = []
+    for name in sorted(sweep.devices, key=lambda name: (len(name), name)):
+        compute, communication, copies = (time / 1e3 for time in sweep.devices[name].parts)
+        idle = max(0, round(total_us - compute - communication - copies, 6))
+        rows.append(DeviceTime(name.encode(errors="replace").decode(), compute, communication, copies, idle))
+    return tuple(rows) if rows[1:] else ()
 
 
 def _added(rows: Iterable[R], *keys: str, order: Callable[[Any], float] = lambda row: row.total_us) -> tuple[R, ...]:

@@ -9,6 +9,7 @@ from otel_framework import wording
 from otel_framework.runs.profile import (
     CollectiveOperation,
     Communication,
+    DeviceTime,
     InputPipeline,
     Kernel,
     Link,
@@ -70,8 +71,12 @@ def views(profile: Profile, most_rows: int) -> list[View]:
         else {}
     )
     shares = {**steps, "total": time("total_us"), "share": lambda row: wording.share(row.share)}
+    averaged = (
+        f"; the parts are an average over {overview.averaged_devices:,} devices" if overview.averaged_devices else ""
+    )
     found = [
-        view("Overview", _step_time(overview), overview.parts, "share", **shares, part=_name),
+        view("Overview", _step_time(overview) + averaged, overview.parts, "share", **shares, part=_name),
+        *([_devices(overview, most_rows)] if overview.devices else []),
         view(
             "Input pipeline",
             _input(pipeline),
@@ -115,6 +120,17 @@ def views(profile: Profile, most_rows: int) -> list[View]:
             )
         )
     return found
+
+
+def _devices(overview: Overview, most_rows: int) -> View:
+    def row(device: DeviceTime) -> tuple[tuple[str, ...], float]:
+        times = device.compute_us, device.communication_us, device.copies_us, device.idle_us
+        shares = [time / (overview.total_us or 1) for time in times]
+        return (*map(wording.share, shares), device.name), shares[0]
+
+    headings = ("compute", "collectives", "copies", "idle", "device")
+    rows = tuple(map(row, overview.devices[:most_rows]))
+    return View("Devices", "how each one spent the time", headings, rows, len(overview.devices) - len(rows))
 
 
 def _time(microseconds: float | None) -> str:

@@ -16,12 +16,22 @@ class Part(Struct, frozen=True):
     share: float = 0.0
 
 
+class DeviceTime(Struct, frozen=True):
+    name: str
+    compute_us: float
+    communication_us: float
+    copies_us: float
+    idle_us: float
+
+
 class Overview(Struct, frozen=True, kw_only=True):
     steps: int
     eval_steps_between: int = 0
     step_us: Spread | None
     total_us: float
     parts: tuple[Part, ...]
+    averaged_devices: int | None = None  # if the parts are an average over several
+    devices: tuple[DeviceTime, ...] = ()  # if there are several
 
 
 class Operator(Struct, frozen=True):

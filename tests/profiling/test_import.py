@@ -1,13 +1,17 @@
 """`import` on files that are made here: self times, caps, untidy and bad input, and a stand-in for msprof."""
 
+import io
 import json
 import sys
+from decimal import Decimal
 
 import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from otel_framework.profiling.formats import json_stream
+from otel_framework.profiling.options import ProfilerError
 from otel_framework.profiling.sweep import Sweep
 from otel_framework.profiling.timeline import Kind, Timeline
 from otel_framework.profiling.views import profile_of
@@ -34,8 +38,8 @@ raw = sys.argv[sys.argv.index("-dir") + 1] if "-dir" in sys.argv else next(a[9:]
 """
 
 
-def event(name, ts, dur, cat="cpu_op", tid=1):
-    return {"ph": "X", "cat": cat, "name": name, "ts": ts, "dur": dur, "pid": 1, "tid": tid}
+def event(name, ts, dur, cat="cpu_op", tid=1, pid=1):
+    return {"ph": "X", "cat": cat, "name": name, "ts": ts, "dur": dur, "pid": pid, "tid": tid}
 
 
 def imported(job, name, content):
@@ -46,17 +50,28 @@ def imported(job, name, content):
 kinds = st.sampled_from([Kind.KERNEL, Kind.COMMUNICATION, Kind.INPUT_WAIT, Kind.OPERATOR])
 
 
-@given(st.lists(st.tuples(kinds, st.integers(0, 60), st.integers(1, 20)), min_size=1, max_size=12))
-def test_each_moment_of_a_step_goes_to_the_first_part_that_is_active(events):
+@given(
+    st.lists(st.tuples(kinds, st.integers(0, 60), st.integers(1, 20), st.sampled_from("ab")), min_size=1, max_size=12)
+)
+def test_each_moment_of_a_step_goes_to_the_first_part_that_is_active_for_each_device(events):
     timeline, moments = Timeline(), [*range(10, 30), *range(35, 50)]
     timeline.add_step(0, 10, 20)
     timeline.add_step(1, 35, 15)
-    for track, (kind, start, duration) in enumerate(events):
-        timeline.add(kind, "x", start, duration, track)
-    sweep = Sweep(timeline)
-    active = [{kind for kind, start, duration in events if start <= now < start + duration} for now in moments]
-    assert sweep.parts == [sum(min(now, default=None) == kind for now in active) for kind in range(len(sweep.parts))]
-    assert sweep.wait == sum(step.wait for step in sweep.steps) == sum(Kind.INPUT_WAIT in now for now in active)
+    events = [(kind, start, duration, device * (kind <= Kind.COPY)) for kind, start, duration, device in events]
+    for key, (kind, start, duration, device) in enumerate(events):
+        timeline.add(kind, "x", start, duration, timeline.track(key, device=device))
+    sweep, devices = Sweep(timeline), {device for *_, device in events if device} or {""}
+    active = [
+        {kind for kind, start, duration, on in events if start <= now < start + duration and on in (device, "")}
+        for now in moments
+        for device in devices
+    ]
+    parts = [sum(min(now, default=None) == kind for now in active) / len(devices) for kind in range(len(sweep.parts))]
+    assert sweep.parts == parts
+    assert [sum(each.parts[kind] for each in sweep.devices.values()) / len(devices) for kind in range(3)] == parts[:3]
+    assert sum(step.in_collectives.get(None, 0) for step in sweep.steps) == parts[Kind.COMMUNICATION]
+    waits = sum(Kind.INPUT_WAIT in now for now in active) / len(devices)
+    assert sweep.wait == sum(step.wait for step in sweep.steps) == waits
     assert profile_of(timeline, sweep, "", 0, None, "").overview.total_us == 0.035
     timeline.close()
 
@@ -66,6 +81,88 @@ def test_self_time_leaves_out_only_the_children_on_the_same_thread_whatever_the_
     found = imported(job, "t.json", "\ufeff" + json.dumps({"traceEvents": [*events, event("leaf", 50, 4)]}))
     rows = {row["name"]: (row["count"], row["total_us"], row["self_us"]) for row in found["profiles"][0]["operators"]}
     assert rows == {"outer": (1, 40, 30), "inner": (1, 10, 7), "leaf": (2, 7, 7), "beside": (1, 50, 50)}
+
+
+def test_devices_are_kept_apart_and_work_that_is_not_read_gets_a_note(job):
+    events = [event("gemm", 25 * gpu, 25, "kernel", pid=gpu) for gpu in range(4)]
+    events += [event("ProfilerStep#0", 0, 100, "user_annotation", pid=99), event("f", 0, 9, "python_function", pid=99)]
+    events += [event("set", 0, 10, "gpu_memset", pid=4), event("Context Sync", 0, 9, "cuda_sync", pid=0)]
+    events += [event("copy", 0, 9, "mlu_memcpy", pid=0), *[event("job", 0, 9, "mtia_ccp_events", pid=5)] * 2]
+    events.append({"ph": "M", "name": "process_labels", "pid": 5, "args": {"labels": "MTIA 5"}})
+    (found,) = imported(job, "t.json", json.dumps(events))["profiles"]
+    assert {part["name"]: part["share"] for part in found["overview"]["parts"]} == {
+        "device compute": 0.25,
+        "other": 0.75,
+    }
+    rows = [(row["name"], row["compute_us"], row["copies_us"], row["idle_us"]) for row in found["overview"]["devices"]]
+    assert rows == [*((name, 25, 0, 75) for name in "0123"), ("4", 0, 10, 90)]
+    assert found["notes"] == [
+        "The tables leave out 3 device events that cannot be read: mlu_memcpy (1), mtia_ccp_events (2)."
+    ]
+    assert "an average over 4 devices" in job.cli("summary").stdout
+
+
+def test_a_rank_waits_while_only_a_collective_runs(job):
+    (folder := job.folder / "traces").mkdir()
+    for rank, (work, category, name) in enumerate(
+        [
+            (20, "kernel", "ncclDevKernel_AllReduce"),
+            (99, "kernel", "ncclKernel"),
+            (60, "user_annotation", "gloo:all_reduce"),
+        ]
+    ):
+        events = []
+        for start in (0, 100):
+            events += [event(f"ProfilerStep#{start}", start, 100, "user_annotation"), event("b", start, 50, "Backward")]
+            events += [event("gemm", start, work, "kernel", pid=0), event(name, start + 10, 90, category, 2, pid=0)]
+        (folder / f"rank{rank}.json").write_text(json.dumps(events))
+    ranks = json.loads(job.cli("import", "traces", "--json").stdout)["by_rank"]
+    times = [
+        [round(time * 1e6) for time in (each["own_s"], each["wait_s"], each["phases"]["backward"])] for each in ranks
+    ]
+    assert times == [[20, 80, 20], [99, 1, 50], [60, 40, 50]]
+
+
+def test_without_kernels_the_wait_in_nccl_is_called_unknown(job):
+    found = imported(job, "t.json", json.dumps([event("nccl:all_reduce", 0, 5, "user_annotation")]))
+    assert "waits in NCCL is unknown" in found["profiles"][0]["notes"][0]
+
+
+values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=8,
+)
+
+
+@given(st.lists(values, max_size=5), st.integers(1, 9), st.sampled_from([None, 1]), st.data())
+def test_json_is_read_wherever_a_block_ends_and_is_cut_short_wherever_the_file_does(items, block, indent, data):
+    def read(text):
+        file = io.StringIO(text)
+        return list(json_stream.JsonStream(lambda size: file.read(block)).items())
+
+    text = json.dumps(items, indent=indent)
+    assert read(text) == json.loads(text, parse_float=Decimal)
+    with pytest.raises(EOFError):
+        read(text[: data.draw(st.integers(0, len(text) - 1))])
+
+
+@pytest.mark.parametrize(("start", "filling"), [('["', "a"), ("[", " "), ("[1.", "1"), ('[{"a":', " ")])
+def test_an_endless_value_is_refused_after_a_few_attempts(start, filling):
+    sizes = []
+
+    def read(size):
+        sizes.append(size)
+        return filling * size if sizes[1:] else start
+
+    with pytest.raises(ProfilerError, match="over 64 MiB"):
+        list(json_stream.JsonStream(read).items())
+    assert len(sizes) < 12 and sum(sizes[1:]) <= 2**26
+
+
+def test_brackets_and_digits_in_a_name_are_text(job):
+    name = "[" * 20_000 + "7" * 20_000
+    assert imported(job, "t.json", json.dumps([event(name, 0, 1)]))["profiles"][0]["operators"][0]["name"] == name
 
 
 def test_spans_are_capped_and_the_tables_are_not(job):

@@ -3,23 +3,20 @@
 import gzip
 import io
 import re
+from collections import Counter
+from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
-from typing import IO, Any
-
-import ijson
+from typing import Any
 
 from otel_framework import names
+from otel_framework.profiling.formats import ascend
+from otel_framework.profiling.formats.json_stream import JsonStream
 from otel_framework.profiling.options import ProfilerError
-from otel_framework.profiling.timeline import Kind, Timeline
+from otel_framework.profiling.timeline import MOST_TRACKS, Kind, Timeline
 
 GZIP = b"\x1f\x8b"
-EDGE_CHARS = 2**18
-EVENT_BYTES = 2**26
-PIECE_CHARS, DEPTH = 4096, 1000  # the parser's work grows with the square of the depth
-# The parser crashes on an integer that Python refuses, of over 4,300 digits. Such a number fills at least one half of a
-# piece.
-_DIGITS = re.compile(f"[0-9]{{{PIECE_CHARS // 2}}}")
+ID_CHARS = 200  # of a process, a thread or a category
 
 _KINDS = {
     **dict.fromkeys(("cpu_op", "operator"), Kind.OPERATOR),
@@ -39,74 +36,58 @@ _ANNOTATION = re.compile(
     r"|(?P<backward>autograd::engine::evaluate_function)|(?P<exchange>(gloo|nccl|xccl|mpi|ucc):\w)"
 )
 _PADDLE_TIME = re.compile(r"\[[\d.]+ [num]?s\]$")
-_COLLECTIVE = re.compile(r"[nr]ccl|mscclKernel")
-# An Ascend stream also lists its waits, its notifications and the parts of each collective.
-_ASCEND_KERNEL, _ASCEND_COPY = re.compile(r"AI_|MIX_|KERNEL_|DSA|DVPP|FFTS"), re.compile(r"DMA_SQE|MEMCPY")
-
-
-class _GuardedReader:
-    """Feeds the JSON parser within limits, and keeps the file's head and tail, where the metadata keys are."""
-
-    def __init__(self, raw: IO[bytes], timeline: Timeline) -> None:
-        self._raw, self._timeline, self._bytes_reported = raw, timeline, 0
-        zipped, _ = raw.read(2) == GZIP, raw.seek(0)
-        self._text = io.TextIOWrapper(gzip.open(raw) if zipped else raw, "utf-8-sig", "replace")  # noqa: SIM115
-        self.head = self.tail = self._block = self._text.read(EDGE_CHARS)
-        self.ended, self.since_an_event = False, 0
-        self._at = self._depth = 0
-
-    def read(self, size: int) -> bytes:
-        if not size:
-            return b""
-        if self.since_an_event:  # no event ended in the last piece
-            piece = self._block[self._at - PIECE_CHARS : self._at]
-            self._depth += piece.count("[") + piece.count("{") - piece.count("]") - piece.count("}")
-            if self._depth > DEPTH or self.since_an_event > EVENT_BYTES:
-                raise ProfilerError(
-                    f"it is nested over {DEPTH:,} levels deep, or has {EVENT_BYTES >> 20} MiB without an event"
-                )
-        else:
-            self._depth = 0
-        if self._at >= len(self._block):
-            self._block, self._at = self._text.read(EDGE_CHARS), 0
-            self.tail, self.ended = self.tail[-EDGE_CHARS:] + self._block, not self._block
-            self._timeline.progress(-self._bytes_reported + (position := self._raw.tell()))
-            self._bytes_reported = position
-        if _DIGITS.match(self._block, self._at) or _DIGITS.match(self._block, self._at + PIECE_CHARS // 2):
-            raise ProfilerError("it has a number of thousands of digits")
-        self._at += PIECE_CHARS
-        self.since_an_event += PIECE_CHARS
-        return self._block[self._at - PIECE_CHARS : self._at].encode()
-
-    def number(self, pattern: str) -> int | None:
-        return int(found[1]) if (found := re.search(pattern, self.head) or re.search(pattern, self.tail)) else None
+_COLLECTIVE = re.compile(r"(void )?([nr]ccl|mscclKernel)")
+_DEVICE_PROCESS = re.compile(r"/device:|\(GPU\)|^[A-Z]{3,4} \d+$")  # as XLA, Paddle and Kineto name or label one
+_NO_DEVICE_WORK = ("_annotation", "_sync", "_runtime", "_driver", "_range", "cuda_event", "overhead")
 
 
 def read(path: Path, timeline: Timeline) -> None:
     timeline.begin("Chrome trace")
     events, count = _Events(timeline), 0
-    with path.open("rb") as raw:
-        text = _GuardedReader(raw, timeline)
-        prefix = "item" if text.head.lstrip().startswith("[") else "traceEvents.item"
+    metadata: dict[str, Any] = {}
+    for count, event in enumerate(_trace_events(path, timeline, metadata), 1):
         try:
-            for count, event in enumerate(ijson.items(text, prefix), 1):
-                text.since_an_event = 0
-                try:
-                    events.add(event)
-                except (KeyError, TypeError, AttributeError, ArithmeticError):
-                    raise ProfilerError(f"event {count:,} lacks a name, ts or dur, or has a bad one") from None
-        except ijson.JSONError as error:
-            if text.ended:
-                raise EOFError(f"it ends after {count:,} complete events") from None
-            reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
-            raise ProfilerError(f"it is not JSON after event {count:,} ({reason.splitlines()[0]})") from None
-        except ArithmeticError:
-            raise ProfilerError(f"it has an out-of-range number after event {count:,}") from None
+            events.add(event)
+        except (KeyError, TypeError, AttributeError, ArithmeticError):
+            raise ProfilerError(f"event {count:,} lacks a name, ts or dur, or has a bad one") from None
     if not events.any:
         raise ProfilerError("it is JSON, but has no trace events")
     events.finish()
-    timeline.shift = (text.number(r'"baseTimeNanoseconds"\s*:\s*(\d{1,19})') or 0) % 2**62
-    timeline.rank = text.number(r'"distributedInfo"\s*:\s*\{[^{}]*?"rank"\s*:\s*(\d{1,6})')
+    base, job = metadata.get("baseTimeNanoseconds"), metadata.get("distributedInfo")
+    rank = job.get("rank") if isinstance(job, dict) else None
+    timeline.shift = int(base) if isinstance(base, int | Decimal) and 0 <= base < 2**62 else 0
+    timeline.rank = rank if type(rank) is int and 0 <= rank < 10**6 else None
+
+
+def _trace_events(path: Path, timeline: Timeline, metadata: dict[str, Any]) -> Iterator[Any]:
+    """Fills in `metadata` on the way, since its keys may come before or after the events."""
+    with path.open("rb") as raw:
+        zipped, _ = raw.read(2) == GZIP, raw.seek(0)
+        text, position, count = io.TextIOWrapper(gzip.open(raw) if zipped else raw, "utf-8-sig", "replace"), 0, 0  # noqa: SIM115
+
+        def read_block(size: int) -> str:
+            nonlocal position
+            block, earlier, position = text.read(size), position, raw.tell()
+            timeline.progress(position - earlier)
+            return block
+
+        stream = JsonStream(read_block)
+        try:
+            for key in ["traceEvents"] if stream.peek() == "[" else stream.keys():
+                if key == "traceEvents" and stream.peek() == "[":
+                    for event in stream.items():
+                        count += 1
+                        yield event
+                elif key in ("baseTimeNanoseconds", "distributedInfo"):
+                    metadata[key] = stream.value()
+                else:
+                    stream.value()
+            if stream.peek():
+                raise ValueError("Extra data")
+        except EOFError:
+            raise EOFError(f"it ends after {count:,} complete events") from None
+        except ValueError as error:
+            raise ProfilerError(f"it is not JSON after event {count:,} ({error})") from None
 
 
 class _Events:
@@ -115,8 +96,11 @@ class _Events:
         self._timeline = timeline
         self._processes: dict[str, str] = {}
         self._threads: dict[tuple[str, str], str] = {}
-        self._unknown: set[tuple[str, str]] = set()
+        self._unknown: Counter[tuple[str, str]] = Counter()  # events without a category, by thread
+        self._unread: Counter[tuple[str, str]] = Counter()  # by process and category
+        self._device_processes: set[str] = set()
         self._latest_operator = 0
+        self._calls_nccl = False
 
     def add(self, event: dict[str, Any]) -> None:
         if not event:  # Paddle ends its list with an empty event
@@ -124,17 +108,32 @@ class _Events:
         elif (phase := event.get("ph")) == "X":
             self.any = True
             self._complete(event)
+        elif phase == "B":
+            self._leave_unread(event, (event.get("cat") or "").lower(), " in begin and end pairs")
         elif phase == "M":
             self.any = True
-            if event["name"] == "process_name":
-                self._processes[str(event.get("pid"))] = str(event["args"]["name"])
-            elif event["name"] == "thread_name":
+            if event["name"] == "thread_name":
                 self._threads[_thread_key(event)] = str(event["args"]["name"])
+            elif event["name"] in ("process_name", "process_labels"):
+                process, args = _thread_key(event)[0], event.get("args") or {}
+                if "name" in args:
+                    self._processes[process] = str(args["name"])
+                if _DEVICE_PROCESS.search(str(args.get("name") or args.get("labels"))):
+                    self._device_processes.add(process)
+
+    def _leave_unread(self, event: dict[str, Any], category: str, form: str = "") -> None:
+        """Whether its process is a device may be known only at the end."""
+        if not category.endswith(_NO_DEVICE_WORK) and len(self._unread) < MOST_TRACKS:
+            process, args = _thread_key(event)[0], event.get("args")
+            self._unread[process, (category[:ID_CHARS] or "no category") + form] += 1
+            if category == "kernel" or (isinstance(args, dict) and "device" in args and "stream" in args):
+                self._device_processes.add(process)
 
     def _complete(self, event: dict[str, Any]) -> None:
         timeline, name, category = self._timeline, event["name"], (event.get("cat") or "").lower()
         kind, phase = _KINDS.get(category), _PHASES.get(category)
         if not (kind is not None or phase or category in _MAY_ANNOTATE):
+            self._leave_unread(event, category)
             return
         if name.endswith("s]"):
             name = _PADDLE_TIME.sub("", name)
@@ -142,12 +141,13 @@ class _Events:
         if duration < 0:  # Kineto's mark for what had not ended
             return
         place = _thread_key(event)
-        track = timeline.track(place)
+        track = timeline.track(place, device=place[0] if kind in (Kind.KERNEL, Kind.COPY) else "")
         if category in _MAY_ANNOTATE and (found := _ANNOTATION.match(name)):
             if found["step"]:
                 timeline.add_step(int(found["step"]), start, duration)
                 return
             if found["exchange"]:
+                self._calls_nccl |= name.startswith("nccl")
                 kind, track = Kind.HOST_COMMUNICATION, timeline.track(f"collectives {place}", "collectives")
             elif found["backward"]:  # one of many pieces, so it gets no span of its own
                 timeline.add(Kind.PHASE, names.BACKWARD, start, duration, -1)
@@ -171,25 +171,40 @@ class _Events:
             )
 
     def _uncategorised(self, event: dict[str, Any], place: tuple[str, str]) -> Kind | None:
-        if task := (event.get("args") or {}).get("Task Type"):
-            return Kind.KERNEL if _ASCEND_KERNEL.match(task) else Kind.COPY if _ASCEND_COPY.search(task) else None
-        self._unknown.add(place)
-        return Kind.UNKNOWN
+        if not (task := (event.get("args") or {}).get("Task Type")):
+            self._unknown[place] += 1
+            return Kind.UNKNOWN
+        if (kind := ascend.kind_of(task)) is not None:
+            self._timeline.track(place, device=ascend.device_of(place[0]))
+        elif ascend.is_work(task) and Kind.KERNEL not in self._timeline.given:
+            self._timeline.leave_unread(task)
+        return kind
 
     def finish(self) -> None:
         """The names of processes and threads may come last."""
         timeline, kinds = self._timeline, {}
-        for place, track in timeline.tracks.items():
-            if isinstance(place, tuple) and not timeline.track_names[track]:
-                timeline.track_names[track] = self._threads.get(place, f"thread {place[1]}").strip()[:200]
-        for place in self._unknown:
+        devices = set(timeline.devices.values())
+        for place, count in self._unknown.items():
             process, thread = self._processes.get(place[0]), self._threads.get(place, "")
             if process in ("CPU OP", "MindSpore"):
                 kinds[timeline.tracks[place]] = Kind.OPERATOR
             elif process in ("HCCL", "Communication") and "Communication" in thread:
-                kinds[timeline.tracks[place]] = Kind.COMMUNICATION
+                device = ascend.device_of(place[0])
+                kinds[timeline.track(place, device=device if device in devices else "")] = Kind.COMMUNICATION
+            elif process not in ascend.DERIVED_PROCESSES:
+                self._unread[place[0], "no category"] += count
         if self._unknown:
             timeline.identify(kinds)
+        for key, track in timeline.tracks.items():
+            if isinstance(key, tuple) and not timeline.track_names[track]:
+                device = f"device {timeline.devices[track]} " if len(devices) > 1 and track in timeline.devices else ""
+                thread = self._threads.get(key, f"thread {key[1]}").strip()[:ID_CHARS]
+                timeline.track_names[track] = (device + thread).encode(errors="replace").decode()
+        for (process, category), count in self._unread.items():
+            if process in self._device_processes or process in devices:
+                timeline.leave_unread(category, count)
+        if self._calls_nccl and not timeline.kernel_tracks:
+            timeline.notes.append("The profile has no kernels, so the time that the GPU waits in NCCL is unknown.")
         # A profiler's `step()` opens the next step, also when the loop is over.
         last = max(timeline.steps, key=lambda step: step.start, default=None)
         if last and timeline.steps[1:] and 0 < self._latest_operator < last.start:
@@ -198,4 +213,4 @@ class _Events:
 
 
 def _thread_key(event: dict[str, Any]) -> tuple[str, str]:
-    return str(event.get("pid")), str(event.get("tid"))
+    return str(event.get("pid"))[:ID_CHARS], str(event.get("tid"))[:ID_CHARS]

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from otel_framework import names
-from otel_framework.profiling.formats import communication, tables
+from otel_framework.profiling.formats import ascend, communication, tables
 from otel_framework.profiling.options import ProfilerError
 from otel_framework.profiling.timeline import Kind, Timeline
 
@@ -23,13 +23,15 @@ def read(path: Path, timeline: Timeline) -> None:
         # A view that recurses might never end.
         db.set_authorizer(lambda action, *_: sqlite3.SQLITE_DENY * (action == sqlite3.SQLITE_RECURSIVE))
         _check_size(path)
-        present = {name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+        present = _tables(db)
         if not (readers := [reader for table, reader in _READERS.items() if table in present]):
             raise ProfilerError("it is SQLite, but has none of msprof's tables")
         if "PYTORCH_API" in present and _calls in readers:
             readers.remove(_calls)
         for reader in readers:
             reader(db, timeline)
+        if _tasks in readers and Kind.KERNEL not in timeline.given:
+            _other_tasks(db, timeline)
     timeline.progress(path.stat().st_size)
 
 
@@ -41,6 +43,10 @@ def _check_size(path: Path) -> None:
         raise EOFError(f"it has {size:,} of its {needed:,} bytes")
 
 
+def _tables(db: sqlite3.Connection) -> set[str]:
+    return {name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+
+
 def _string(column: str) -> str:
     return f"coalesce((SELECT value FROM STRING_IDS WHERE id = {column}), '')"
 
@@ -50,12 +56,27 @@ def _tasks(db: sqlite3.Connection, timeline: Timeline) -> None:
                 FROM TASK JOIN COMPUTE_TASK_INFO USING (globalTaskId)"""
     for name, type, start, end, device, stream in db.execute(query):
         title = f"device {device} stream {stream}"
-        timeline.add(Kind.KERNEL, name, int(start), int(end) - int(start), timeline.track(title, title), type)
+        timeline.add(
+            Kind.KERNEL, name, int(start), int(end) - int(start), timeline.track(title, title, str(device)), type
+        )
+
+
+def _other_tasks(db: sqlite3.Connection, timeline: Timeline) -> None:
+    described = _tables(db) & {"COMPUTE_TASK_INFO", "COMMUNICATION_TASK_INFO"}
+    known = " UNION ".join(f"SELECT globalTaskId FROM {table}" for table in described)
+    query = f"SELECT {_string('taskType')}, count(*) FROM TASK WHERE globalTaskId NOT IN ({known}) GROUP BY 1"
+    for type, count in db.execute(query):
+        if ascend.is_work(type):
+            timeline.leave_unread(type, count)
 
 
 def _collectives(db: sqlite3.Connection, timeline: Timeline) -> None:
-    for name, start, end in db.execute(f"SELECT {_string('opName')}, startNs, endNs FROM COMMUNICATION_OP"):
-        when = int(start), int(end) - int(start), timeline.track("communication", "communication")
+    query = "SELECT connectionId, deviceId FROM TASK WHERE connectionId IN (SELECT connectionId FROM COMMUNICATION_OP)"
+    devices = dict(db.execute(query)) if "TASK" in _tables(db) else {}
+    query = f"SELECT {_string('opName')}, startNs, endNs, connectionId FROM COMMUNICATION_OP"
+    for name, start, end, call in db.execute(query):
+        device = str(devices.get(call, ""))
+        when = int(start), int(end) - int(start), timeline.track(f"communication {device}", "communication", device)
         timeline.add(Kind.COMMUNICATION, name, *when, re.sub(r"_\d[\d_]{0,200}$", "", name))
 
 

@@ -66,6 +66,8 @@ def read(files: list[Path], timeline: Timeline) -> None:
             raise ProfilerError(f"{file} cannot be read: {error!s:.300}") from error
         except EOFError as error:
             raise ProfilerError(f"{file} is cut short: {error}") from error
+        except MemoryError:
+            raise ProfilerError(f"{file} cannot be read: there is not enough memory") from None
         except OSError as error:
             raise ProfilerError(f"{file} cannot be read: {error.strerror or error}") from error
 

@@ -3,16 +3,18 @@
 import re
 from pathlib import Path
 
+from otel_framework import bounded
 from otel_framework.profiling.timeline import Kind, Timeline
 
+LINE_CHARS = 2**26  # a line holds every run of its operator
 LINE = re.compile(r"([^;\n]+);HostCpuOps;")
 _RUN = re.compile(r"(\d+),([\d.eE+-]+),(\d+)")
 
 
 def read(path: Path, timeline: Timeline) -> None:
     timeline.begin("MindSpore: operators")
-    with path.open(encoding="utf-8-sig", errors="replace") as lines:
-        for number, line in enumerate(lines, 1):
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        for number, line in enumerate(bounded.lines(file, LINE_CHARS), 1):
             timeline.progress(len(line))
             if not (line := line.strip()):
                 continue

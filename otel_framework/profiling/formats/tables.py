@@ -7,11 +7,13 @@ from decimal import Decimal
 from itertools import chain
 from pathlib import Path
 
+from otel_framework import bounded
 from otel_framework.profiling.options import ProfilerError
 from otel_framework.profiling.timeline import Kind, StepTotals, Timeline
 from otel_framework.runs.profile import Operator
 
 TITLE_LINES = 20
+LINE_CHARS = 2**20
 _ABSENT = ("", "n/a", "na", "-", "null", "none")
 _TOTAL = re.compile(r"(grand |sub)?totals?:?", re.I)  # a row that someone has added
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,2})?")
@@ -57,7 +59,7 @@ def read(path: Path, timeline: Timeline) -> None:
 
         def counted() -> Iterator[str]:
             nonlocal whole
-            for text in file:
+            for text in bounded.lines(file, LINE_CHARS):
                 timeline.progress(len(text))
                 whole = text.endswith(("\n", "\r"))
                 yield text
@@ -108,7 +110,9 @@ def _task(row: _Row, timeline: Timeline) -> None:
         "communication" if exchanges else f"stream {row.text('streamid')}"
     )
     kind = Kind.COMMUNICATION if exchanges else Kind.KERNEL
-    timeline.add(kind, row.name("name"), start, duration, timeline.track(stream, stream), row.text("type"))
+    timeline.add(
+        kind, row.name("name"), start, duration, timeline.track(stream, stream, row.text("deviceid")), row.text("type")
+    )
     if row.text("stepid"):
         timeline.stretch_step(int(row.exact("stepid")), start, duration)
 

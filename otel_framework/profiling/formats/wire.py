@@ -5,6 +5,7 @@ from mmap import mmap
 from typing import Any
 
 Extent = tuple[int, int]
+TEXT_BYTES = 2**16  # the rest of a name is not kept
 _FIXED_BYTES = {1: 8, 5: 4}
 
 
@@ -18,6 +19,8 @@ class Wire:
         value: int | Extent
         while at < end:
             key, at = self._varint(at)
+            if key < 8:  # no field has the number 0
+                raise ValueError(f"byte {at - 1:,} is not protobuf")
             if key & 7 == 0:
                 value, at = self._varint(at)
             elif key & 7 == 2:
@@ -41,7 +44,9 @@ class Wire:
         return (value for found, value in self.fields(extent) if found == number)
 
     def text(self, extent: Extent | None) -> str:
-        return self._content[extent[0] : extent[1]].decode(errors="replace") if extent else ""
+        return (
+            self._content[extent[0] : min(extent[1], extent[0] + TEXT_BYTES)].decode(errors="replace") if extent else ""
+        )
 
     def packed(self, extent: Extent) -> Iterator[int]:
         at, end = extent

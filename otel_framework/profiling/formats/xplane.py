@@ -25,6 +25,10 @@ _COLLECTIVE = re.compile(
 )
 _COPY = re.compile(r"Mem(cpy|set)")
 _COMPILING = re.compile(r"(XlaCompile|PjitFunction::Compile|.*Client::Compile|backend_compile)")
+# These lines of a device group or repeat the work on its other lines.
+_DERIVED_LINE = re.compile(
+    r"Steps|Modules|Name Scope|(TensorFlow|Framework) Ops|Launch Stats|Source code|TraceMe|Sync|_counters_"
+)
 _HEAVY = ("dot", "convolution")
 
 
@@ -98,11 +102,13 @@ class _Plane:
         for line in self._lines:
             header = {number: value for number, value in self._fields_releasing_pages(line) if number != EVENTS}
             name, origin = wire.text(header.get(LINE_NAME)), signed(header.get(LINE_START, 0))
-            # A device's other lines are derived from these.
             if on_device and not name.startswith(("Stream #", "XLA Ops")):
+                if not _DERIVED_LINE.search(name) and (unread := sum(1 for _ in wire.each(line, EVENTS))):
+                    timeline.leave_unread(name, unread)
                 continue
-            title = f"{self.name.removeprefix('/device:')} {name}" if on_device else name.partition("/")[0]
-            track, call = timeline.track(line[0], title), None
+            device = self.name.removeprefix("/device:") if on_device else ""
+            title = f"{device} {name}" if on_device else name.partition("/")[0]
+            track, call = timeline.track(line[0], title, device), None
             for count, extent in enumerate(
                 value for number, value in self._fields_releasing_pages(line) if number == EVENTS
             ):
