@@ -8,7 +8,7 @@ from typing import TextIO
 
 import click
 
-from otel_framework import wording
+from otel_framework import bounded, wording
 from otel_framework.memmap import logs, mapfile, packing, selections, tables
 from otel_framework.memmap.figures import NVIDIA, UNITS, MapError, parse_size
 from otel_framework.report.sentences import printable
@@ -35,6 +35,16 @@ def _plain_errors(status: int = 1) -> Iterator[None]:
         raise SystemExit(status) from error
 
 
+def _names(listed: TextIO) -> list[str]:
+    try:
+        names = list(filter(None, map(str.strip, bounded.lines(listed))))
+    except bounded.TooLargeError as error:
+        raise MapError(f"{listed.name} is not a list of tests: {error}") from error
+    if not names or any("\0" in name for name in names):
+        raise MapError(f"{listed.name} is not a list of tests in UTF-8")
+    return names
+
+
 @click.group()
 def memmap() -> None:
     """Measure the time and memory of tests, and group them to fit a GPU.
@@ -52,6 +62,8 @@ def from_logs(folder: Path, output: Path) -> None:
     problems: list[str] = []
     with _plain_errors():
         tests = logs.read_logs(folder, problems)
+        if not tests and len(problems) == 1:
+            raise MapError(problems[0])
         for problem in problems:
             click.echo(printable(f"Warning: {problem}"), err=True)
         if not tests:
@@ -126,9 +138,7 @@ def pack(file: Path, size: str, key: str, listed: TextIO | None, form: str, as_j
             raise MapError("--budget must be more than zero")
         tests = mapfile.read(file)
         if listed is not None:
-            tests = {name: tests.get(name, {}) for name in filter(None, map(str.strip, listed))}
-            if not tests or any("\0" in name for name in tests):
-                raise MapError(f"{listed.name} is not a list of tests in UTF-8")
+            tests = {name: tests.get(name, {}) for name in _names(listed)}
         packed = packing.pack(tests, key, budget)
         summary = list(tables.summary(packed, key, budget))
         if as_json or form == "json":

@@ -6,9 +6,10 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
-from typing import NoReturn
+from functools import partial
+from typing import IO, NoReturn
 
 from otel_framework.memmap import host
 from otel_framework.memmap.figures import HOST_PEAK, RESERVED, TIME, Figures
@@ -16,6 +17,7 @@ from otel_framework.memmap.logs import read_lines
 from otel_framework.memmap.meter import Meter
 
 REPORTS_ITS_ALLOCATOR = "FLAGS_enable_gpu_memory_usage_log"  # with it, PaddlePaddle prints its peak as it exits
+PIECE_BYTES = 2**20  # a longer line is passed on in pieces
 _FROM_THE_TERMINAL = signal.SIGINT, signal.SIGQUIT
 
 
@@ -32,7 +34,7 @@ def measure(command: Sequence[str]) -> tuple[int, Figures]:
             _on_signals(process.send_signal)
             for number in early:
                 process.send_signal(number)
-            printed = read_lines(_echo_lines(process.stdout or ()), "", [])
+            printed = read_lines(_echo_lines(process.stdout) if process.stdout else (), "", [])
         seconds = time.perf_counter() - started
         figures = {key: printed[key] for key in printed.keys() & {RESERVED}} | meter.peaks()
     if HOST_PEAK in figures:
@@ -57,9 +59,9 @@ def _on_signals(pass_on: Callable[[int], None]) -> None:
             signal.signal(number, lambda number, _: None if number in _FROM_THE_TERMINAL else pass_on(number))
 
 
-def _echo_lines(lines: Iterable[bytes]) -> Iterator[str]:
+def _echo_lines(output: IO[bytes]) -> Iterator[str]:
     with suppress(BrokenPipeError):  # the command then finds its own pipe closed
-        for line in lines:
+        for line in iter(partial(output.readline, PIECE_BYTES), b""):
             sys.stdout.buffer.write(line)
             sys.stdout.buffer.flush()
             yield line.decode(errors="replace")

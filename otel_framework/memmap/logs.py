@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from otel_framework import bounded
 from otel_framework.memmap.figures import MIB, NVIDIA, RESERVED, TIME, Figures, MapError
 from otel_framework.memmap.mapfile import LARGEST_FIGURE, Map
 
+LINE_CHARS = 2**26
 _NAME = re.compile(r"\^(.+)\$\.log", re.I)  # nvidia-smi's samples are in `^name$-gpu.log`
 _NUMBER = r"(\d+(?:\.\d*)?(?:e[+-]?\d+)?)"
 _ALLOCATOR = rf"\s*gpu\s*\d+\s*:\s*Reserved\s*=\s*{_NUMBER}\s*,\s*Allocated"
@@ -32,10 +34,13 @@ def read_logs(folder: Path, problems: list[str]) -> Map:
     tests: Map = {}
     for name, path in logs:
         try:
-            with path.open(encoding="utf-8-sig", errors="replace") as lines:
-                figures = read_lines(lines, str(path), problems)
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
+                figures = read_lines(bounded.lines(file, LINE_CHARS), str(path), problems)
         except OSError as error:
             problems.append(f"{path}: {error.strerror}")
+            continue
+        except bounded.TooLargeError as error:
+            problems.append(f"{path} is skipped: {error}")
             continue
         if not figures:
             problems.append(f"{path} is skipped: no memory or time line was found in it (read as UTF-8)")
@@ -52,10 +57,13 @@ def read_lines(lines: Iterable[str], source: str, problems: list[str]) -> Figure
         if not _OF_INTEREST.search(line) or _ECHOED_COMMAND.match(line):
             continue
         for start, rest, key, unit in _LINES:
+            malformed = False
             for started in start.finditer(line):
                 found = rest.match(line, started.end())
                 if found and (value := float(found[1]) * unit) < LARGEST_FIGURE:
                     figures[key] = max(value if key == TIME else round(value), figures.get(key, 0))
                 else:
-                    problems.append(f"{source}, line {number}: no {key} can be read from {line.strip()!r:.100}")
+                    malformed = True
+            if malformed:
+                problems.append(f"{source}, line {number}: no {key} can be read from {line.strip()[:100]!r:.100}")
     return {key: figures[key] for key in (RESERVED, NVIDIA, TIME) if key in figures}

@@ -8,10 +8,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+from otel_framework import bounded
 from otel_framework.memmap.figures import TIME, UNITS, Figures, MapError
 
 SPARE_BYTES = 1024  # of blanks after the closing brace, while a run appends
 LARGEST_FIGURE = 2**63
+MOST_BYTES = 2**28
 
 Map = dict[str, Figures]
 
@@ -19,10 +21,10 @@ Map = dict[str, Figures]
 def read(path: Path) -> Map:
     try:
         with _locked(path) if path.is_file() else nullcontext():  # it may be a pipe
-            content = path.read_bytes()
+            tests = _load(path)
     except OSError as error:
         raise MapError(f"{path}: {error.strerror}") from error
-    if not (tests := _parse(path, content)):
+    if not tests:
         raise MapError(f"{path} contains no tests")
     return tests
 
@@ -31,7 +33,7 @@ def merge(path: Path, measured: Mapping[str, Figures]) -> None:
     """Replace these tests' entries and keep the rest, in a new file that takes the old one's place."""
     with _locked(path, create=True) as real:
         existed = real.exists()
-        tests = {**_parse(path, real.read_bytes() if existed else b""), **measured}
+        tests = {**(_load(path) if existed else {}), **measured}
         draft = real.with_name(f".{real.name}.{os.getpid()}.tmp")
         try:
             draft.write_text("{" + ",".join(_line(name, tests[name]) for name in sorted(tests)) + "\n}\n")
@@ -86,14 +88,17 @@ def _locked(path: Path, *, create: bool = False) -> Iterator[Path]:
         raise MapError(f"{path}: {error.strerror}") from error
 
 
-def _parse(path: Path, content: bytes) -> Map:
+def _load(path: Path) -> Map:
     try:
+        content = bounded.content(path, MOST_BYTES)
         tests = json.loads(content) if content.strip() else {}
         if not isinstance(tests, dict):
             raise ValueError("expected a JSON object with an entry for each test")
         return {name: _figures(name, entry) for name, entry in tests.items()}
     except (ValueError, RecursionError) as error:
         raise MapError(f"{path} is not a memory map: {error}") from error
+    except MemoryError:
+        raise MapError(f"{path} cannot be read: there is not enough memory") from None
 
 
 def _figures(name: str, entry: object) -> Figures:
