@@ -1,5 +1,6 @@
 """Why `otel_framework.otlp` exists. When one of these fails, the stock code may be able to replace some of ours."""
 
+import os
 import random
 import subprocess
 import sys
@@ -68,7 +69,8 @@ def test_their_transport_takes_a_descriptor_that_the_job_may_close_and_reuse(rec
     port, used = int(receiver.http.rpartition(":")[2]), []
 
     def look(signal):
-        used.extend(each.fd for each in psutil.Process().net_connections() if each.raddr and each.raddr.port == port)
+        own = (each for each in psutil.net_connections() if each.pid == os.getpid() and each.raddr)
+        used.extend(each.fd for each in own if each.raddr.port == port)
         return 200
 
     receiver.answer = look
