@@ -70,6 +70,8 @@ def profile(
     failures = {rank: str(each) for rank, each in by_rank.items() if not isinstance(each, Outcome)}
     stored = (each for process in open_run(str(folder))[0].processes for each in process.profiles)
     found = sorted((each for each in stored if (each.rank, each.id) in taken), key=lambda each: each.rank)
+    lost = taken - {(each.rank, each.id) for each in found}
+    failures |= {rank: "the profile was taken, but is not in the run folder" for rank, _ in lost}
     if as_json:
         click.echo(to_json(found, indent=2))
     elif found:

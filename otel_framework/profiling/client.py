@@ -75,12 +75,18 @@ class Client:
         """With a `logdir`, the profiler's files are downloaded there. `tell` is called with each new state."""
         outcome = Outcome()
         with self._request(address, verb="profile", fetch=logdir is not None, **asdict(request)) as channel:
-            # Saving a large profile keeps the job's other threads waiting.
-            while "profile" not in (answer := _answer(channel, MOST_SECONDS)):
-                if "file" in answer and logdir is not None:
-                    outcome.files.append(_fetch(channel, answer, logdir))
-                else:
-                    tell(str(answer["state"]))
+            try:
+                # Saving a large profile keeps the job's other threads waiting.
+                while "profile" not in (answer := _answer(channel, MOST_SECONDS)):
+                    if "file" in answer and logdir is not None:
+                        outcome.files.append(_fetch(channel, answer, logdir))
+                    else:
+                        tell(str(answer["state"]))
+                        outcome.name = str(answer.get("name", ""))  # it is given once the native file is complete
+            except ConnectionError:
+                if outcome.name and not self._cancelled:  # the job has ended, and any command can read that file
+                    return outcome
+                raise
             outcome.name, outcome.notes = str(answer["profile"]), list(answer["notes"])
         return outcome
 

@@ -136,7 +136,7 @@ class Server:
                     while chunk := file.read(protocol.CHUNK_BYTES):
                         line.connection.sendall(chunk, socket.MSG_NOSIGNAL)
         while not taken.stored.wait(LOOK_SECONDS):
-            line.send(state="reading")
+            line.send(state="reading", name=taken.name)
         if capture.error is not None:
             raise ProfilerError(capture.error)
         line.send(profile=taken.name, notes=capture.notes)

@@ -3,7 +3,6 @@
 import heapq
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -69,6 +68,8 @@ class Sweep:
         self._ends: list[tuple[int, int]] = []  # a heap of the ends and tracks of the devices' running events
         self._max_spans_per_step = min(SPANS_PER_STEP, SPANS // (min(len(self.steps), STEPS_WITH_SPANS) + 1))
         self._run(timeline)
+        for kind in DEVICE_PARTS:
+            self.parts[kind] = sum(device.parts[kind] for device in averaged) / self.averaged
 
     def _run(self, timeline: Timeline) -> None:
         stacks: dict[int, list[tuple[int, Total]]] = defaultdict(list)
@@ -114,7 +115,9 @@ class Sweep:
         self._attribute(to)
 
     def _update(self, device: Device) -> None:
-        doing = next((kind for kind in DEVICE_PARTS if device.busy_until[kind] > self._now), _IDLE)
+        doing = 0
+        while doing < _IDLE and device.busy_until[doing] <= self._now:
+            doing += 1
         if device.doing != _IDLE:
             device.parts[device.doing] += self._elapsed - device.since
         self._doing[device.doing] -= device.is_averaged
@@ -123,31 +126,36 @@ class Sweep:
 
     def _attribute(self, to: int) -> None:
         """Attributes the time up to `to`, in which no device's work changes, to the kinds of work that were active."""
+        exchanging, idle = self._doing[Kind.COMMUNICATION], self._doing[_IDLE]
         while (now := self._now) < to:
-            # An idle device's time goes to what the host does.
-            host, until = next(((kind, end) for kind, end in self._busy_until.items() if end > now), (None, to))
-            in_phase = self._phase_end > now
-            self._now = min(to, until, self._phase_end if in_phase else to)
-            exchanging = self._doing[Kind.COMMUNICATION] + self._doing[_IDLE] * (host == Kind.HOST_COMMUNICATION)
+            host, self._now = None, to
+            for kind, until in self._busy_until.items():
+                if until > now:
+                    host, self._now = kind, min(to, until)
+                    break
+            if in_phase := self._phase_end > now:
+                self._now = min(self._now, self._phase_end)
+            waiting = exchanging + idle if host == Kind.HOST_COMMUNICATION else exchanging
             for step, time in self._in_steps(now, self._now):
                 self._elapsed += time
-                for kind, devices in zip((*DEVICE_PARTS, host), self._doing, strict=True):
-                    if devices and kind is not None:
-                        self.parts[kind] += time * devices / self.averaged
+                if host is not None:  # an idle device's time goes to what the host does
+                    self.parts[host] += time * idle / self.averaged
                 if host == Kind.INPUT_WAIT:  # whether or not a device has work meanwhile
                     self.wait += time
                     step.wait += time
-                if exchanging:
+                if waiting:
                     phase, spent = self._phase_name if in_phase else None, step.in_collectives
-                    spent[phase] = spent.get(phase, 0) + time * exchanging / self.averaged
+                    spent[phase] = spent.get(phase, 0) + time * waiting / self.averaged
 
-    def _in_steps(self, start: int, end: int) -> Iterator[tuple[ProfiledStep, int]]:
+    def _in_steps(self, start: int, end: int) -> list[tuple[ProfiledStep, int]]:
         """Each step that this time overlaps, and by how much. A profile without steps is like one step."""
         if not self.steps:
-            yield self._whole, end - start
-        for step in self.steps[max(0, bisect_right(self._starts, start) - 1) : bisect_right(self._starts, end)]:
-            if (overlap := min(end, step.end) - max(start, step.start)) > 0:
-                yield step, overlap
+            return [(self._whole, end - start)]
+        first = max(0, bisect_right(self._starts, start) - 1)
+        if (step := self.steps[first]).start <= start and end <= step.end:
+            return [(step, end - start)]
+        near = self.steps[first : bisect_right(self._starts, end)]
+        return [(step, time) for step in near if (time := min(end, step.end) - max(start, step.start)) > 0]
 
     def _step_at(self, time: int) -> int:
         index = bisect_right(self._starts, time) - 1

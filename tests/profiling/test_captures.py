@@ -226,6 +226,27 @@ def test_a_capture_that_is_never_stopped_ends_at_its_limits(job, limit, note):
     assert note in job.summary()["profiles"][0]["notes"][0]
 
 
+def test_a_profile_is_shown_though_the_job_ends_before_it_has_been_read(job):
+    running = job.start("""
+        import os, time, toy
+        from otel_framework.profiling import captures, handover, protocol
+        captures.EXIT_WAIT_SECONDS, told, send = 0, [], protocol.Channel.send
+        def sent(channel, **message):
+            send(channel, **message)
+            told.append(message.get("state"))
+        def never_done(*arguments, **options):
+            while "reading" not in told:
+                time.sleep(0.01)
+            open("end", "w").close()
+            time.sleep(600)
+        protocol.Channel.send, handover.subprocess.run = sent, never_done
+        toy.train_until_the_end()
+    """)
+    states(job)
+    assert "multiply" in job.cli("profile", "--steps", "2").stdout
+    job.finish(running)
+
+
 def test_a_main_thread_that_calls_no_more_hooks_is_still_reached(job):
     job.run("""
         import os, toy

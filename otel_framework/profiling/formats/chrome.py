@@ -50,6 +50,8 @@ def read(path: Path, timeline: Timeline) -> None:
             events.add(event)
         except (KeyError, TypeError, AttributeError, ArithmeticError):
             raise ProfilerError(f"event {count:,} lacks a name, ts or dur, or has a bad one") from None
+        except ValueError as error:
+            raise ProfilerError(f"event {count:,} has a bad value ({error})") from None
     if not events.any:
         raise ProfilerError("it is JSON, but has no trace events")
     events.finish()
