@@ -22,6 +22,11 @@ class JaxOperations(Operations):
         "nn": "relu gelu silu leaky_relu sigmoid tanh softmax log_softmax logsumexp one_hot dot_product_attention",
         "lax": "dot_general conv_general_dilated rsqrt top_k",
     }
+    replay_only = {
+        "lax": "is_finite",
+        **dict.fromkeys(("image", "lax.linalg", "ops", "scipy.fft", "scipy.linalg", "scipy.ndimage"), "*"),
+        **dict.fromkeys(("scipy.signal", "scipy.special"), "*"),
+    }
     sees_traces = True
     keys = {array.ArrayImpl: lambda value: (value.aval, value.sharding)}
 

@@ -13,6 +13,12 @@ class KerasOperations(Operations):
     root = "keras"
     namespaces = ("ops",)
     homes = ("keras.src.ops.numpy", "keras.src.ops.nn", "keras.src.ops.math", "keras.src.ops.linalg")
+    replay_only = {
+        "ops": """*cast convert_to_numpy convert_to_tensor get_item is_tensor rearrange scatter* shape slice*
+            stop_gradient unstack""",
+        "activations": "*elu* exponential glu hard_* linear log_* mish s[iopqw]* tanh* threshold",
+        **dict.fromkeys(("ops.image", "random"), "*"),
+    }
 
     def __init__(self) -> None:
         on = keras.backend.backend()

@@ -7,6 +7,7 @@ import mindspore
 from otel_framework.instrumentor import Hook, Hooks, Named, Operations, Tensor
 
 _FUNCTIONS = ("math", "array", "nn", "random", "linalg", "clip")
+_COLLECTIVES = ("all_gather", "matmul_reduce_scatter", "moe_distribute")  # among its math functions
 _COMMON = """add sub mul div matmul bmm einsum cat stack split flatten reshape transpose permute squeeze unsqueeze
     gather where sum mean max min argmax topk cumsum exp log sqrt rsqrt square pow abs clamp tanh tril triu """
 _NETWORK = """conv2d embedding relu gelu silu sigmoid softmax log_softmax layer_norm batch_norm dropout
@@ -25,6 +26,12 @@ class MindSporeOperations(Operations):
         "mindspore.mint",
     )
     preset = {"ops": f"{_COMMON}{_NETWORK} dense", "mint": _COMMON, "mint.nn.functional": f"{_NETWORK} linear"}
+    replay_only = {
+        "ops": """*_window bounding_box_* check_valid crop_and_resize identity index_add is_complex is_floating_point
+            is_nonzero is_tensor mm stop_gradient tensor_scatter_update""",
+        "Tensor": "argm*_with_value asnumpy choose ptp scatter_sub",
+        **dict.fromkeys(("mint.linalg", "mint.special", "numpy"), "*"),
+    }
 
     def describe(self, value: Any) -> Tensor | Named | None:
         if isinstance(value, mindspore.Tensor):
@@ -43,7 +50,11 @@ class MindSporeOperations(Operations):
             "mindspore.graph._utils.pijit_context:PIJitCaptureContext.__init__", after=step_aside, purpose="api"
         )
 
+    def can_replay(self, namespace: str, name: str) -> bool:
+        return not name.startswith(_COLLECTIVES) and super().can_replay(namespace, name)
+
     def seed(self, seed: int) -> None:
+        mindspore.runtime.launch_blocking()  # or a kernel's error is raised again by the next call
         mindspore.set_seed(seed)
         mindspore.manual_seed(seed)
 

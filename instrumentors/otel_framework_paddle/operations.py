@@ -29,6 +29,23 @@ class PaddleOperations(Operations):
         "Tensor": """__add__ __sub__ __mul__ __truediv__ __matmul__ __eq__ __ne__ matmul sum mean reshape transpose
             astype""",
     }
+    replay_only = {
+        "": "*_window check_shape is_complex is_empty is_floating_point is_integer is_tensor tensor",
+        "Tensor": "set_ set_value top_p_sampling",
+        "audio.functional": "compute_fbank_matrix create_dct *_frequencies get_window hz_to_mel mel_to_hz power_to_db",
+        "compat": "equal max median min nanmedian slogdet sort split unique",
+        "geometric": "reindex_* *sample_neighbors segment_* send_*",
+        "incubate": "graph_* identity_loss segment_* softmax_mask_fuse*",
+        "incubate.nn.functional": """fused_* moe_* *_attention variable_length_memory_efficient_attention swiglu
+            fused_feedforward blha_get_max_len int_bincount""",
+        "metric": "accuracy",
+        "nn.functional.flash_attention": "flash* calc_reduced_attention_scores scaled_dot_product_attention",
+        "nn.quant": "apply_per_channel_scale llm_int8_linear weight_*",
+        "nn.utils": "clip_grad_* parameters_to_vector vector_to_parameters",
+        "vision.ops": "box_coder decode_jpeg deform_conv2d *_proposals *nms prior_box *roi_* yolo_*",
+        "vision.transforms": """adjust_* affine *crop erase [hv]flip normalize pad perspective resize rotate
+            to_grayscale to_tensor""",
+    }
     keys = dict.fromkeys((paddle.Tensor, paddle.base.framework.EagerParamBase), _key)
     watched = staticmethod(lambda: not in_dynamic_mode())
 
@@ -49,7 +66,10 @@ class PaddleOperations(Operations):
         return paddle.to_tensor(array, place=device).astype(dtype)
 
     def array(self, value: Any) -> Any:
-        return (value.astype("float32") if value.dtype == paddle.bfloat16 else value).numpy()
+        if not value._is_initialized():  # an optional result that was not asked for
+            return []
+        dense = value.to_dense() if value.is_sparse() else value
+        return (dense.astype("float32") if _name(dense.dtype).startswith(("bfloat", "float8")) else dense).numpy()
 
 
 def _name(dtype: Any) -> str:

@@ -24,6 +24,13 @@ class TensorFlowOperations(Operations):
             avg_pool batch_normalization moments dropout embedding_lookup softmax_cross_entropy_with_logits
             sparse_softmax_cross_entropy_with_logits sigmoid_cross_entropy_with_logits""",
     }
+    replay_only = {
+        "": "constant convert_to_tensor dynamic_partition dynamic_stitch ensure_shape histogram_* is_tensor roll",
+        "math": "bincount confusion_matrix is_finite is_inf is_nan is_non_decreasing is_strictly_increasing",
+        "linalg": "set_diag",
+        "dtypes": "cast complex saturate_cast",
+        **dict.fromkeys(("bitwise", "image", "nn.experimental", "sets"), "*"),
+    }
     sees_traces = True
     keys = {ops.EagerTensor: lambda value: (value._shape_tuple(), value._datatype_enum(), value.device)}
 

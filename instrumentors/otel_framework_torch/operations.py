@@ -1,5 +1,7 @@
 """PyTorch's tensor operations: which they are, how to spell their arguments, and how to rebuild them."""
 
+import inspect
+import re
 from typing import Any
 
 import torch
@@ -33,6 +35,17 @@ class TorchOperations(Operations):
             adaptive_avg_pool2d interpolate pad one_hot scaled_dot_product_attention cross_entropy nll_loss mse_loss
             l1_loss binary_cross_entropy binary_cross_entropy_with_logits""",
         "Tensor": "matmul sum mean softmax reshape view transpose permute contiguous masked_fill to",
+    }
+    replay_only = {
+        "": """*_window *dropout_ [cs]elu_ rrelu_ threshold_ embedding_renorm_ asarray broadcast_shapes cholesky qr fill
+            empty_permuted empty_strided rand*_like range scalar_tensor tri[lu]_indices vander result_type is_complex
+            is_conj is_floating_point is_neg is_nonzero is_same_size is_signed is_tensor from_numpy""",
+        "nn.functional": "[cs]elu_ rrelu_ threshold_",
+        "nn.init": "*_",
+        "nn.utils": "clip_grad_*_ get_total_norm parameters_to_vector vector_to_parameters",
+        "nn.utils.rnn": "pack_padded_sequence pack_sequence pad_sequence unpad_sequence",
+        "masked": "am[ai][xn] argm* cum* log* mean median norm* prod softm* std sum var",
+        "signal.windows": "bartlett blackman *cosine exponential gaussian *hamming hann kaiser nuttall",
     }
     keys = {
         **dict.fromkeys((torch.Tensor, torch.nn.Parameter), _tensor_key),
@@ -76,6 +89,12 @@ class TorchOperations(Operations):
         if _HAS_TORCHSCRIPT and (builtin := torch.jit._builtins._find_builtin(old)) is not None:
             torch.jit._builtins._register_builtin(new, builtin)
 
+    def parameters(self, function: Any) -> list[str]:
+        # A built-in has its signature only at the start of its docstring, where a method's has no `self`.
+        documented = re.match(r"\s*[\w.]+(\(.*)", function.__doc__ or "")
+        names = re.findall(r"[(,] ?\*?([A-Za-z_]\w*)", documented[1].partition("->")[0]) if documented else []
+        return super().parameters(function) or ["self"] * inspect.ismethoddescriptor(function) + names
+
     def seed(self, seed: int) -> None:
         torch.manual_seed(seed)
 
@@ -86,5 +105,7 @@ class TorchOperations(Operations):
         return torch.device(name)
 
     def array(self, value: Any) -> Any:
+        if value.is_quantized or value.dtype == torch.complex32:
+            value = value.dequantize() if value.is_quantized else value.cfloat()
         narrow = value.is_floating_point() and value.element_size() < 4
         return (value.float() if narrow else value).numpy(force=True)

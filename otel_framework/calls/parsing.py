@@ -13,6 +13,8 @@ _TOKEN = re.compile(
     r"""\s*(?:(?P<string>"(?:[^"\\]|\\.)*"?)|(?P<number>[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?(?![\w.:]))"""
     r"|(?P<word>-?[\w.:]+)|(?P<mark>\S))"
 )
+_REAL = r"(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|inf|nan)"
+_COMPLEX = re.compile(rf"(\()?([-+]?(?:{_REAL} ?[-+] ?)?{_REAL}[jJ])(?(1)\)|(?![\w.:]))")  # as Python prints it
 _CONSTANTS: dict[str, object] = {"None": None, "Ellipsis": ..., "True": True, "False": False}
 _CONSTANTS |= {
     f"{sign}{prefix}{name}": float(sign + name)
@@ -31,7 +33,7 @@ def parse(line: str) -> Call:
 
 class _Parser:
     def __init__(self, line: str) -> None:
-        line = line.rstrip()
+        self._line = line = line.rstrip()
         found = [(match.lastgroup or "", match) for match in _TOKEN.finditer(line)]
         self._tokens = [(kind, match[kind], match.start(kind)) for kind, match in found] + [("end", "", len(line))] * 2
         self._at = 0
@@ -53,11 +55,15 @@ class _Parser:
         return Call(api, tuple(args), kwargs)
 
     def _value(self, depth: int) -> Any:
-        kind, text, _ = self._tokens[self._at]
+        kind, text, column = self._tokens[self._at]
         if depth > DEPTH + 1:
             raise self._error(f"at most {DEPTH} levels of nesting")
         if kind == "string":
             return self._string()
+        if literal := _COMPLEX.match(self._line, column):
+            while self._tokens[self._at][2] < literal.end():
+                self._at += 1
+            return complex(literal[2].replace(" ", ""))
         if kind == "number":
             return self._number()
         if text == "[":

@@ -6,10 +6,12 @@ from typing import Any
 
 import click
 
+from otel_framework import bounded
 from otel_framework.cli import units
 from otel_framework.report.sentences import printable
 
 CALL_CHARS = 160
+FILE_LINES, FILE_CHARS = 2_000_000, 256 * bounded.MIB
 
 _folder = click.Path(file_okay=False, path_type=Path)
 
@@ -83,9 +85,11 @@ def replay(file: Path, as_json: bool, max_memory: float, **chosen: Any) -> None:
     if options.compare and not any(options.compare.glob("*.npz")):
         raise click.ClickException(f"{options.compare} contains no saved results; create them with --save")
     try:
-        lines = file.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+        lines = _read(file)
         if options.save is not None:
             options.save.mkdir(parents=True, exist_ok=True)
+    except bounded.TooLargeError as error:
+        raise click.ClickException(f"{file} cannot be read as a call file: {error}") from error
     except OSError as error:
         raise click.ClickException(str(error)) from error
 
@@ -110,3 +114,16 @@ def replay(file: Path, as_json: bool, max_memory: float, **chosen: Any) -> None:
             click.echo(printable(f"line {outcome.line}: {outcome.status}: {outcome.reason}\n  {call}"))
         click.echo(", ".join(f"{count:,} {status}" for status, count in totals.items()))
     raise SystemExit(int(bool(counts[FAILED])))
+
+
+def _read(file: Path) -> list[str]:
+    lines, chars = [], 0
+    with file.open(encoding="utf-8-sig", errors="replace") as text:
+        for line in bounded.lines(text):
+            lines.append(line)
+            chars += len(line)
+            if len(lines) > FILE_LINES or chars > FILE_CHARS:
+                raise bounded.TooLargeError(
+                    f"it is over {FILE_LINES:,} lines or {FILE_CHARS // bounded.MIB} MiB; split it"
+                )
+    return lines

@@ -4,6 +4,7 @@ import fnmatch
 import hashlib
 import os
 import pkgutil
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,8 +16,13 @@ from otel_framework.calls.lines import ArgumentFormatter, Call, Tensor
 
 if TYPE_CHECKING:
     from otel_framework.calls.operations import Operations
+    from otel_framework.replay.inputs import Inputs
 
 PASSED, FAILED, SKIPPED = "passed", "failed", "skipped"
+
+_TAKES_SPARSE = re.compile(r"\.sparse\.|\.Tensor\.((is_)?coalesced?|\w*indices|values|crows|cols|nnz|to_dense)$")
+_NO_KERNEL = re.compile("unregistered|not registered|not implemented|Could not find device")
+_IDENTITY = re.compile(r"0x[0-9a-f]+|(tensor|tmp)_\d+")  # in a message, it differs from one call to the next
 
 
 @dataclass(frozen=True)
@@ -51,25 +57,31 @@ def serve(connection: Connection, operations_class: str, options: Options) -> No
 
 
 def _replay(call: Call, operations: "Operations", options: Options) -> tuple[str, str]:
-    from otel_framework.replay.inputs import CannotRebuild, check_size
+    from otel_framework.replay.arguments import Arguments
+    from otel_framework.replay.inputs import CannotRebuild, Inputs, check_size
 
     namespace, _, name = call.api.partition(".")[2].rpartition(".")
     try:
-        if any(fnmatch.fnmatchcase(call.api, pattern) for pattern in options.allow):
+        allowed = any(fnmatch.fnmatchcase(call.api, pattern) for pattern in options.allow)
+        if allowed or (namespace in operations.replay_only and namespace != operations.tensor_class):
             pkgutil.resolve_name(".".join(filter(None, (operations.root, namespace))))
-        elif not operations.is_operation(namespace, name):
-            known = namespace in (*operations.namespaces, operations.tensor_class)
-            if known and not hasattr(operations.owner(namespace), name):
-                return FAILED, "the installed version of the framework has no such API"
+        known = namespace in (*operations.namespaces, *operations.replay_only, operations.tensor_class)
+        if known and not hasattr(operations.owner(namespace), name):
+            return FAILED, "the installed version of the framework has no such API"
+        if not allowed and not operations.can_replay(namespace, name):
+            if _TAKES_SPARSE.search(call.api):
+                return SKIPPED, "the call needs a sparse tensor, whose layout was not recorded"
             return SKIPPED, "the API is not a known tensor operation; use --allow to run it anyway"
         check_size(call, options.max_elements)
         # Hash the normalised call, so that two ways of writing it get the same inputs and the same saved result.
         identity = hashlib.sha256(
             f"{options.seed} {namespace}.{name}({ArgumentFormatter().arguments(call.args, call.kwargs)})".encode()
         )
-        result = _run(call, getattr(operations.owner(namespace), name), operations, options, identity.digest())
-        arrays = list(_arrays(result, operations))  # also waits for the work, and so for its errors
-        file = f"{operations.root}-{identity.hexdigest()[:32]}.npz"
+        function, seed = getattr(operations.owner(namespace), name), int.from_bytes(identity.digest()[:3], "big")
+        inputs = Inputs(Arguments(call, operations.parameters(function)), operations, seed, options.device)
+        arrays = _run(function, inputs, operations, seed)
+        # A result that was saved for other inputs must not be compared with this one.
+        file = f"{operations.root}-{identity.hexdigest()[:32]}{'-2' if inputs.follow_rules else ''}.npz"
         return _store_and_compare([] if "empty" in name else arrays, file, options)
     except CannotRebuild as error:
         return SKIPPED, str(error)
@@ -77,20 +89,25 @@ def _replay(call: Call, operations: "Operations", options: Options) -> tuple[str
         return FAILED, _one_line(error)
 
 
-def _run(call: Call, function: Any, operations: "Operations", options: Options, digest: bytes) -> Any:
-    from otel_framework.replay.inputs import ATTEMPTS, Inputs, leaves
+def _run(function: Any, inputs: "Inputs", operations: "Operations", seed: int) -> list[Any]:
+    """Raises the framework's error, or CannotRebuild if that error may be due to the generated values."""
+    from otel_framework.replay.inputs import NOT_RECORDED, CannotRebuild
 
-    seed, errors = int.from_bytes(digest[:3], "big"), []
-    tensors = [each for each in leaves([*call.args, *call.kwargs.values()]) if isinstance(each, Tensor)]
-    for attempt in ATTEMPTS if any("int" in each.dtype for each in tensors) else ATTEMPTS[:1]:
-        inputs = Inputs(call, operations, seed, options.device, attempt)
-        args, kwargs = inputs.build(call.args), {name: inputs.build(value) for name, value in call.kwargs.items()}
+    errors = []
+    for attempt in inputs.attempts():
+        args, kwargs = inputs.build(attempt)
         operations.seed(seed)
         try:
             result = function(*args, **kwargs)
-            return args[:1] if result is None else result  # it worked in place
+            # Reading waits for the work, and so for its errors. A call without a result worked in place.
+            return list(_arrays(args[:1] if result is None else result, operations))
         except Exception as error:
-            errors.append(error)
+            if isinstance(error, NotImplementedError) or _NO_KERNEL.search(str(error)):  # no values can mend it
+                raise
+            errors.append(error.with_traceback(None))  # whose frames hold the tensors
+    # An error that changes with the values is about the values.
+    if inputs.are_guessed or len({_IDENTITY.sub("", str(error)) for error in errors}) > 1:
+        raise CannotRebuild(f"{NOT_RECORDED} ({_one_line(errors[0])})")
     raise errors[0]
 
 
@@ -102,7 +119,7 @@ def _arrays(result: Any, operations: "Operations") -> Iterator[Any]:
             yield from _arrays(item, operations)
     elif isinstance(operations.describe(result), Tensor):
         array = np.asarray(operations.array(result))
-        yield array if array.dtype.kind in "biufcSU" else array.astype("float32")
+        yield array if array.dtype.kind in "biufcSU" else array.astype("S" if array.dtype == object else "float32")
     elif isinstance(result, int | float | complex | np.ndarray):
         yield np.asarray(result)
 

@@ -79,6 +79,14 @@ def test_other_spellings_of_a_call(line):
     assert parse(line) == Call("paddle.abs", (Tensor((2, 3), "float32"),), {"axis": [1]})
 
 
+@given(st.builds(complex, st.floats(), st.floats()))
+def test_a_complex_number_is_read_as_python_prints_it(number):
+    for text in (repr(number), repr(number).strip("()")):
+        assert repr(parse(f"f({text}, y=list[{text},1,], )")) == repr(
+            Call("f", (complex(text),), {"y": [complex(text), 1]})
+        )
+
+
 @pytest.mark.parametrize(
     ("line", "complaint"),
     [

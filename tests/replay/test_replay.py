@@ -28,6 +28,14 @@ def test_inputs_are_valid_for_the_op(job):
         'torch.Tensor.__getitem__(Tensor([3, 4],"float32"), tuple(Tensor([64],"int64"),slice(None,2,None),), )',
         'torch.remainder(Tensor([64],"int32"), Tensor([64],"int32"), )',
         'torch.linalg.cholesky(Tensor([2, 8, 8],"float64"), )',
+        "torch.nn.functional.gaussian_nll_loss(" + 'Tensor([64],"float32"), ' * 3 + ")",
+        'torch.quantile(Tensor([4],"float32"), Tensor([64],"float32"), )',
+        'torch.linalg.lu_solve(Tensor([9, 9],"float32"), Tensor([9],"int32"), Tensor([9, 2],"float32"), )',
+        'torch.repeat_interleave(Tensor([4, 2],"float32"), Tensor([4],"int64"), dim=0, output_size=11, )',
+        'torch.Tensor.__setitem__(Tensor([64],"float32"), Tensor([64],"bool"), Tensor([5],"float32"), )',
+        'torch.Tensor.__imul__(Tensor([4],"complex64"), (1-2j), )',
+        'torch.nn.init.orthogonal_(Tensor([4, 4],"float32"), )',
+        'torch.from_numpy(Tensor([4],"int16"), )',
         "torch.arange(0, 50000, 2000, )",
         "torch.zeros(list[2,3,], dtype=Dtype(int8), device=Place(cpu), )",
     ]
@@ -55,6 +63,8 @@ def test_only_tensor_operations_of_a_bounded_size_are_run(job):
         'torch.os.mkdir("made", )',
         'torch.serialization.os.mkdir("made", )',
         'torch.Tensor.__reduce_ex__(Tensor([1],"float32"), 2, )',
+        'torch.Tensor.share_memory_(Tensor([1],"float32"), )',
+        'torch.nn.init.warnings.warn("made", )',
         'os.mkdir("made", )',
         "torch.zeros(list[1,], dtype=Dtype(save), )",
         'torch.abs(Tensor([100000, 100000],"float32"), )',
@@ -104,3 +114,16 @@ def test_what_is_no_use_is_named(job):
     assert "contains no saved results" in job.cli("replay", file, "--compare", ".", code=1).stderr
     file.write_text(GOOD, encoding="utf-16")
     assert "line 1: failed: the line cannot be read: it is not UTF-8" in job.cli("replay", file, code=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("start", "complaint"),
+    [(b"", "line 1 is over 16 MiB long"), (b"\n" * 2_000_001, "it is over 2,000,000 lines")],
+    ids=["zeros", "lines"],
+)
+def test_a_huge_file_is_refused_in_one_line(job, start, complaint):
+    with (job.folder / "huge.txt").open("wb") as file:
+        file.write(start)
+        file.truncate(3 * 10**9)
+    (line,) = job.cli("replay", "huge.txt", code=1).stderr.splitlines()
+    assert line.startswith(f"Error: huge.txt cannot be read as a call file: {complaint}")
