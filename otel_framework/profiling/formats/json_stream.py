@@ -42,8 +42,10 @@ class JsonStream:
                     raise EOFError from None
             except RecursionError:
                 raise ProfilerError("it is nested too deeply") from None
-            except (ValueError, ArithmeticError):
-                raise ValueError("a number is out of range") from None
+            except ValueError:
+                raise ProfilerError("it has a number of thousands of digits") from None
+            except ArithmeticError:
+                raise ProfilerError("it has an out-of-range number") from None
             else:
                 if isinstance(value, dict) or not (_LAST_TOKEN.match(self._text, end) and self._read_more()):
                     self._at = end
