@@ -2,6 +2,7 @@
 # docs/backends.md describes it. Nothing here asks for a login, so every port is for this machine alone.
 name: otel-framework
 
+# The checks give BusyBox's wget "-Y off", because it ignores no_proxy.
 x-health: &health
   interval: 5s
   timeout: 3s
@@ -28,7 +29,7 @@ services:
     ports: ["127.0.0.1:4317:4317", "127.0.0.1:4318:4318"]
     healthcheck:
       <<: *health
-      test: [CMD, /probe/wget, -q, -O, /dev/null, "http://127.0.0.1:13133/"]
+      test: [CMD, /probe/wget, -Y, "off", -q, -O, /dev/null, "http://127.0.0.1:13133/"]
 
   jaeger:
     image: jaegertracing/jaeger:2.12.0
@@ -42,7 +43,7 @@ services:
     ports: ["127.0.0.1:16686:16686"]
     healthcheck:
       <<: *health
-      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:16686/api/services"]
+      test: [CMD, wget, -Y, "off", -q, -O, /dev/null, "http://127.0.0.1:16686/api/services"]
 
   prometheus:
     image: prom/prometheus:v3.16.0
@@ -50,6 +51,7 @@ services:
       - --config.file=/etc/otel-framework/prometheus.yaml
       - --storage.tsdb.path=/prometheus
       - --web.enable-otlp-receiver
+      - --enable-feature=exemplar-storage
     restart: unless-stopped
     volumes:
       - ./collector-config:/etc/otel-framework:ro
@@ -57,14 +59,14 @@ services:
     ports: ["127.0.0.1:9090:9090"]
     healthcheck:
       <<: *health
-      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
+      test: [CMD, wget, -Y, "off", -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
 
   grafana:
     image: grafana/grafana:12.3.0
     restart: unless-stopped
     environment:
       GF_AUTH_ANONYMOUS_ENABLED: "true"
-      GF_AUTH_ANONYMOUS_ORG_ROLE: Editor
+      GF_AUTH_ANONYMOUS_ORG_ROLE: Viewer
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/training.json
       GF_ANALYTICS_REPORTING_ENABLED: "false"
     volumes:
@@ -74,7 +76,7 @@ services:
     ports: ["127.0.0.1:3000:3000"]
     healthcheck:
       <<: *health
-      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
+      test: [CMD, wget, -Y, "off", -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
 
   # Only for: docker compose run --rm load-runs
   load-runs:

@@ -1,4 +1,5 @@
 # Prometheus keeps returning a series for five minutes after its job ends, so the rules check that the rank still runs.
+# A histogram is read both as a classic one, with _sum, and as a native one, since prometheus.yaml can store either.
 groups:
   - name: otel-framework
     rules:
@@ -8,8 +9,13 @@ groups:
       # Seconds in each training phase over the last ten minutes, for ranks that trained over a minute and 20 steps in them.
       - record: rank:ml_phase_seconds:increase10m
         expr: |
-          increase(ml_phase_duration_seconds_sum{ml_step_kind="train"}[10m])
-          and on (instance) increase(ml_step_duration_seconds_sum{ml_step_kind="train"}[10m]) > 60
+          (
+            increase(ml_phase_duration_seconds_sum{ml_step_kind="train"}[10m])
+            or histogram_sum(increase(ml_phase_duration_seconds{ml_step_kind="train"}[10m]))
+          ) and on (instance) (
+            increase(ml_step_duration_seconds_sum{ml_step_kind="train"}[10m])
+            or histogram_sum(increase(ml_step_duration_seconds{ml_step_kind="train"}[10m]))
+          ) > 60
           and on (instance) increase(ml_steps_total{ml_step_kind="train"}[10m]) > 20
           and on (instance) rank:ml_running
 
@@ -59,7 +65,7 @@ groups:
             rank:ml_own_work_seconds:mean10m
             - on (ml_run_id) group_left quantile by (ml_run_id) (0.25, rank:ml_own_work_seconds:mean10m)
           ) / on (instance) group_left () (
-            increase(ml_step_duration_seconds_sum{ml_step_kind="train"}[10m])
+            sum by (instance) (rank:ml_phase_seconds:increase10m)
             / on (instance) increase(ml_steps_total{ml_step_kind="train"}[10m])
           ) > 0.15
         labels: { severity: warning }
@@ -87,6 +93,83 @@ groups:
           summary: >-
             Rank {{ $labels.ml_rank }} of run {{ $labels.ml_run_id }} has reached {{ $value | humanizePercentage }} of
             its memory limit on {{ $labels.ml_device }}.
+
+      - alert: TrainingDiskNearlyFull
+        expr: |
+          min by (ml_run_id, host_name, system_filesystem_mountpoint) (
+            (system_filesystem_usage_bytes{system_filesystem_state="free"} < 10 * 2^30)
+            / ignoring (system_filesystem_state) system_filesystem_limit_bytes
+            and on (instance) rank:ml_running
+          ) < 0.05
+        for: 30s
+        labels: { severity: warning }
+        annotations:
+          summary: >-
+            Run {{ $labels.ml_run_id }} has only {{ $value | humanizePercentage }} of
+            {{ $labels.system_filesystem_mountpoint }} free on {{ $labels.host_name }}.
+          description: Saving a checkpoint needs room in the working folder, and loader workers need it in /dev/shm.
+
+      # The offset leaves out a rank's first half hour, which its start-up would dominate.
+      - alert: TrainingLowGoodput
+        expr: |
+          min by (ml_run_id) (
+            rate(ml_run_time_seconds_total{ml_time_category="training"}[30m])
+            and ml_run_time_seconds_total{ml_time_category="training"} offset 30m
+            and on (instance) rank:ml_running
+          ) < 0.5
+        labels: { severity: warning }
+        annotations:
+          summary: Run {{ $labels.ml_run_id }} trained for only {{ $value | humanizePercentage }} of the last half hour.
+          description: The dashboard's "Time by category" shows where the rest went.
+
+      - alert: TrainingGpuFault
+        expr: |
+          max by (ml_run_id, host_name) (ml_findings_active{ml_finding_kind="gpu_health"} and on (instance) rank:ml_running) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: Run {{ $labels.ml_run_id }} has a faulty GPU on {{ $labels.host_name }}.
+          description: >-
+            A GPU is lost, has new uncorrected memory errors, has reported an Xid error, or is throttled so that steps
+            are slower. Run `otel-framework summary` to see which.
+
+      # A GPU at its power cap is only working flat out, and is not "degraded".
+      - alert: TrainingGpuThrottled
+        expr: |
+          max by (ml_run_id, host_name, hw_name) (
+            avg_over_time(hw_status{hw_state="degraded"}[10m]) and on (instance) rank:ml_running
+          ) > 1 / 3
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: Heat or hardware slows {{ $labels.hw_name }} on {{ $labels.host_name }}, in run {{ $labels.ml_run_id }}.
+          description: Its clocks were lowered in {{ $value | humanizePercentage }} of the recent readings.
+
+      - alert: TrainingNotLearning
+        expr: |
+          max by (ml_run_id, ml_finding_kind) (
+            ml_findings_active{
+              ml_finding_kind=~"non_finite|stale_gradients|untrained_parameters|wrong_mode|repeated_data|zero_learning_rate"
+            } and on (instance) rank:ml_running
+          ) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: Run {{ $labels.ml_run_id }} may not be learning as it should ({{ $labels.ml_finding_kind }}).
+          description: Run `otel-framework summary` to see the step, the cause and what to try.
+
+      # Every kind that has no alert above. One slow step is left out, because it is over by the time it is known.
+      - alert: TrainingFinding
+        expr: |
+          max by (ml_run_id, ml_finding_kind) (
+            ml_findings_active{
+              ml_finding_kind!~"non_finite|stale_gradients|untrained_parameters|wrong_mode|repeated_data|zero_learning_rate",
+              ml_finding_kind!~"hang|input_bound|gpu_health|slow_step"
+            } and on (instance) rank:ml_running
+          ) > 0
+        for: 30s
+        labels: { severity: info }
+        annotations:
+          summary: Run {{ $labels.ml_run_id }} has the finding {{ $labels.ml_finding_kind }}.
+          description: Run `otel-framework summary` to see the details. If it is intended, add it to OTEL_FRAMEWORK_IGNORE.
 
       # A counter that has only just appeared has no increase(), hence the offset.
       # Rotation of the run folder is left out, because a backend loses nothing by it.

@@ -8,16 +8,23 @@ RANKS = f'{RUN}, ml_rank=~"$rank"'
 TRAIN = f'{RANKS}, ml_step_kind="train"'
 PROMETHEUS = {"type": "prometheus", "uid": "prometheus"}
 WIDTH, HEIGHT, STAT_HEIGHT = 24, 8, 4
+# Of a line. With many more, a query over 1,000 ranks would load more samples than Prometheus allows.
+POINTS, PERCENTILE_POINTS = 200, 80
 
 
 def rate(metric, labels=TRAIN):
     return f"rate({metric}{{{labels}}}[$__rate_interval])"
 
 
+def histogram_rate(metric, part, labels=TRAIN):
+    """Of its `sum` or `count`, whether Prometheus stores classic histograms or native ones."""
+    return f"({rate(f'{metric}_{part}', labels)} or histogram_{part}({rate(metric, labels)}))"
+
+
 def per_step(labels, by, metric="ml_phase_duration_seconds"):
     """Mean time per step. A phase that occurs in only some steps is still averaged over all steps."""
-    steps = rate(f"{metric}_count", f'{TRAIN}, ml_phase="other"' if "device" not in metric else TRAIN)
-    spent = rate(f"{metric}_sum", f"{TRAIN}{labels}")
+    steps = histogram_rate(metric, "count", f'{TRAIN}, ml_phase="other"' if "device" not in metric else TRAIN)
+    spent = histogram_rate(metric, "sum", f"{TRAIN}{labels}")
     each = f"sum by (instance, {by}) ({spent}) / on (instance) group_left max by (instance) ({steps} > 0)"
     return f"avg by ({by}) ({each})"
 
@@ -34,6 +41,7 @@ def panel(title, unit, queries, kind="timeseries", stacked=False, about=""):
         "title": title,
         "description": about,
         "datasource": PROMETHEUS,
+        "maxDataPoints": POINTS,
         "fieldConfig": {"defaults": {"unit": unit, "custom": custom}, "overrides": []},
         "options": {"colorMode": "none", "graphMode": "none"} if kind == "stat" else {},
         "targets": [
@@ -49,8 +57,17 @@ def total(metric, labels=TRAIN):
     return f"sum by (ml_rank) (last_over_time({metric}{{{labels}}}[$__range]))"
 
 
-def percentile(share):
-    return f"histogram_quantile({share}, sum by (le) ({rate('ml_step_duration_seconds_bucket')}))"
+def percentiles(title, metric, labels, about):
+    buckets = f"sum by (le) ({rate(f'{metric}_bucket', labels)} or {rate(metric, labels)})"
+    queries = {f"p{each}": f"histogram_quantile({each / 100}, {buckets})" for each in (50, 90, 99)}
+    about += " Each dot is a step that was kept as a trace. Point at it for a link to Jaeger."
+    made = panel(title, "s", queries, about=about) | {"maxDataPoints": PERCENTILE_POINTS}
+    made["targets"][0]["exemplar"] = True
+    return made
+
+
+def by_node(metric, direction):
+    return f"max by (host_name, {direction}) ({rate(metric, RUN)})"
 
 
 def by_gpu(metric):
@@ -72,9 +89,16 @@ def variable(name, query, **more):
 
 HOST, GPU, RANK = "{{host_name}}", "{{host_name}} {{hw_name}}", "rank {{ml_rank}}"
 ALLOCATOR = "rank {{ml_rank}} {{ml_device}}"
+MOUNT = "system_filesystem_mountpoint"
 WAITS = 'ml_phase=~"collective|compute"'
-waited = rate("ml_phase_duration_seconds_sum", f'{TRAIN}, ml_phase="data"')
-waited += " or " + rate("ml_phase_duration_seconds_sum", f'{TRAIN}, ml_phase_parent="data"')
+waited = histogram_rate("ml_phase_duration_seconds", "sum", f'{TRAIN}, ml_phase="data"')
+waited += " or " + histogram_rate("ml_phase_duration_seconds", "sum", f'{TRAIN}, ml_phase_parent="data"')
+stepping = histogram_rate("ml_step_duration_seconds", "sum")
+in_apis = histogram_rate("ml_api_duration_seconds", "sum", RANKS)
+TRAINING = f'{RANKS}, ml_time_category="training"'
+goodput = f"sum({total('ml_run_time_seconds_total', TRAINING)}) / sum({total('ml_run_time_seconds_total', RANKS)})"
+free = live("system_filesystem_usage_bytes", f'{RUN}, system_filesystem_state="free"')
+faulty = live("ml_findings_active", f'{RUN}, ml_finding_kind="gpu_health"')
 by_category = f"sum by (ml_rank, ml_time_category) (last_over_time(ml_run_time_seconds_total{{{RANKS}}}[$__range]))"
 cpu = rate("process_cpu_time_seconds_total", RANKS)
 
@@ -93,6 +117,21 @@ ROWS = {
             {"": f"sum({total('ml_samples_total')})"},
             "stat",
             about="Training samples processed, summed over the selected ranks.",
+        ),
+        panel(
+            "Goodput",
+            "percentunit",
+            {"": goodput},
+            "stat",
+            about="The share of the ranks' wall time that went into training, over all attempts in this time range. "
+            "Unlike in `otel-framework summary`, steps that were later lost count as training.",
+        ),
+        panel(
+            "Kinds of finding",
+            "none",
+            {"": f"count(sum by (ml_finding_kind) ({live('ml_findings_active')}) > 0) or vector(0)"},
+            "stat",
+            about="How many kinds of finding the selected ranks have now.",
         ),
         panel(
             "Ranks running",
@@ -143,6 +182,12 @@ ROWS = {
             stacked=True,
             about="The wall time of a mean rank, over all attempts in this time range.",
         ),
+        panel(
+            "Share of the time in training",
+            "percentunit",
+            {"mean of the ranks": f"avg({rate('ml_run_time_seconds_total', TRAINING)})"},
+            about="Goodput from moment to moment. It dips for checkpoints, evaluation and stalls.",
+        ),
     ],
     "Throughput": [
         panel("Steps per second", "short", {"steps": f"avg({rate('ml_steps_total')})"}),
@@ -160,8 +205,16 @@ ROWS = {
             about="An estimate. Empty where the model's arithmetic or the device's peak is unknown.",
         ),
     ],
+    "Slow steps": [
+        percentiles("Step time", "ml_step_duration_seconds", TRAIN, "Percentiles of the training steps."),
+        percentiles(
+            "Time in $phase",
+            "ml_phase_duration_seconds",
+            f'{TRAIN}, ml_phase="$phase"',
+            "Percentiles of the host time that a training step spent in the phase that is selected at the top.",
+        ),
+    ],
     "Where a step's time goes": [
-        panel("Step time", "s", {f"p{each}": percentile(each / 100) for each in (50, 90, 99)}),
         panel(
             "On the host",
             "s",
@@ -179,7 +232,7 @@ ROWS = {
         panel(
             "Input wait",
             "percentunit",
-            {RANK: f"sum by (ml_rank) ({waited}) / sum by (ml_rank) ({rate('ml_step_duration_seconds_sum')} > 0)"},
+            {RANK: f"sum by (ml_rank) ({waited}) / sum by (ml_rank) ({stepping} > 0)"},
             about="The share of step time that each rank spends waiting for its next batch.",
         ),
     ],
@@ -239,24 +292,60 @@ ROWS = {
             },
         ),
     ],
-    "GPU health": [
+    "Disks and network": [
+        panel(
+            "Free space",
+            "bytes",
+            {f"{HOST} {{{{{MOUNT}}}}}": f"min by (host_name, {MOUNT}) ({free})"},
+            about="In the working folder's file system, and in shared memory.",
+        ),
+        panel(
+            "Disks of each node",
+            "Bps",
+            {f"{HOST} {{{{disk_io_direction}}}}": by_node("system_disk_io_bytes_total", "disk_io_direction")},
+        ),
+        panel(
+            "Network of each node",
+            "Bps",
+            {f"{HOST} {{{{network_io_direction}}}}": by_node("system_network_io_bytes_total", "network_io_direction")},
+        ),
+    ],
+    "GPUs": [
         panel("Utilization", "percentunit", {GPU: by_gpu("hw_gpu_utilization_ratio")}),
         panel("Power", "watt", {GPU: by_gpu("hw_power_watts")}),
         panel("Temperature", "celsius", {GPU: by_gpu("hw_temperature_celsius")}),
+    ],
+    "GPU health": [
         panel(
-            "Throttling and ECC errors",
+            "Nodes with a faulty GPU",
             "none",
-            {
-                f"{GPU} {{{{ml_gpu_throttle_reason}}}}": f"{live('ml_gpu_throttled', RUN)} > 0",
-                f"{GPU} {{{{error_type}}}}": f"{live('hw_errors_total', RUN)} > 0",
-            },
+            {HOST: f"sum by (host_name) ({faulty}) > 0"},
+            about="Each node's `gpu_health` findings, which include a lost GPU. Empty while there is none.",
+        ),
+        panel(
+            "Throttling",
+            "none",
+            {f"{GPU} {{{{ml_gpu_throttle_reason}}}}": f"{live('ml_gpu_throttled', RUN)} > 0"},
+            about="1 while a GPU's clocks are lowered. A GPU at its power cap is only working flat out.",
+        ),
+        panel(
+            "ECC errors",
+            "none",
+            {f"{GPU} {{{{error_type}}}}": f"{live('hw_errors_total', RUN)} > 0"},
+            about="Memory errors since the driver was loaded. Only uncorrected ones can change results.",
+        ),
+        panel(
+            "Xid errors",
+            "none",
+            {f"{GPU} Xid {{{{ml_gpu_xid}}}}": live("ml_gpu_xid_errors_total", RUN)},
+            about="Errors that the driver has announced since the job's first step. Empty while there is none.",
         ),
     ],
     "APIs and stats": [
         panel(
             "Top APIs: share of the time",
             "percentunit",
-            {"{{ml_api_name}}": f"topk(10, avg by (ml_api_name) ({rate('ml_api_duration_seconds_sum', RANKS)}))"},
+            {"{{ml_api_name}}": f"topk(10, avg by (ml_api_name) ({in_apis}))"},
             about="The ten APIs with the largest share of wall time. Empty unless OTEL_FRAMEWORK_APIS is set.",
         ),
         panel(
@@ -284,6 +373,7 @@ def laid_out():
         top += height
 
 
+PHASES = f'{{{RUN}, ml_step_kind="train", __name__=~"ml_phase_duration_seconds(_count)?"}}'
 EVERY = {"multi": True, "includeAll": True, "allValue": ".+", "current": {"text": "All", "value": "$__all"}}
 dashboard = {
     "uid": "otel-framework-training",
@@ -301,6 +391,7 @@ dashboard = {
         "list": [
             variable("run", "label_values(ml_steps_total, ml_run_id)", sort=2),
             variable("rank", f"label_values(ml_steps_total{{{RUN}}}, ml_rank)", sort=3, **EVERY),
+            variable("phase", f"label_values({PHASES}, ml_phase)", sort=1, current={"text": "data", "value": "data"}),
             variable("stat", f'label_values({{{RUN}, otel_scope_name="otel_framework.stats"}}, __name__)', **EVERY),
             variable("service", f"label_values(ml_steps_total{{{RUN}}}, service_name)", hide=2),
             {"type": "textbox", "name": "jaeger", "label": "Jaeger's address", "query": "http://localhost:16686"},

@@ -28,6 +28,12 @@ def test_servers_are_pinned_checked_and_on_loopback(services):
         assert any(volume["type"] == "volume" and not volume.get("read_only") for volume in server["volumes"])
 
 
+def test_the_health_checks_use_no_proxy_and_visitors_are_viewers(services):
+    checks = [service["healthcheck"]["test"] for service in services.values() if "healthcheck" in service]
+    assert [check[2:4] for check in checks] == [["-Y", "off"]] * 4
+    assert services["grafana"]["environment"]["GF_AUTH_ANONYMOUS_ORG_ROLE"] == "Viewer"
+
+
 def test_the_files_that_it_names_are_mounted(services):
     named = 0
     for service in services.values():

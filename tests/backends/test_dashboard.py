@@ -7,6 +7,7 @@ from contextlib import closing
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+import yaml
 
 from support.job import Job, wait_until
 from support.servers import CONFIG, get
@@ -45,51 +46,82 @@ def fill_in(stack, tmp_path_factory, gpu_variables):
         (script := job.folder / "tuning.py").write_text(TRAINING)
         variables = stack.collector.variables() | gpu_variables | {"OTEL_METRIC_EXPORT_INTERVAL": 500}
         variables |= {"OTEL_FRAMEWORK_RUN_ID": RUN, "OTEL_FRAMEWORK_APIS": "torch", "WORLD_SIZE": 2}
-        variables |= {"OTEL_FRAMEWORK_PEAK_FLOPS": 10**6}
+        variables |= {"OTEL_FRAMEWORK_PEAK_FLOPS": 10**6, "STUB_FAULTS": "xid48"}
         began = time.time()
         for rank in [job.start(script, RANK=rank, **variables) for rank in range(2)]:
             job.finish(rank, warnings=1)
-    wait_until(lambda: stack.prometheus.values(f'ml_run_active{{ml_run_id="{RUN}"}}') == [0, 0])
-    values = {"run": RUN, "rank": ".+", "stat": ".+", "service": "tuning", "jaeger": stack.jaeger.url}
+    active = f'ml_run_active{{ml_run_id="{RUN}"}}'
+    wait_until(lambda: all(each.values(active) == [0, 0] for each in stack.storing.values()))
+    values = {"run": RUN, "rank": ".+", "phase": "data", "stat": ".+", "service": "tuning", "jaeger": stack.jaeger.url}
     values |= {"__rate_interval": "40s", "__range": "1h", "__from": int(began * 1000), "__to": int(time.time() * 1000)}
     return lambda text, **own: re.sub(r"\$\{(\w+)[^}]*\}|\$(\w+)", lambda m: str((values | own)[m[1] or m[2]]), text)
 
 
-def series(stack, fill_in, title, **chosen):
+def ask(prometheus, fill_in, api, title, **chosen):
     period = {"start": int(fill_in("$__from")) / 1000, "end": int(fill_in("$__to")) / 1000 + 1, "step": 1}
-    return get(f"{stack.prometheus.url}/api/v1/query_range", query=fill_in(QUERIES[title]["expr"], **chosen), **period)[
-        "result"
-    ]
+    return get(f"{prometheus.url}/api/v1/{api}", query=fill_in(QUERIES[title]["expr"], **chosen), **period)
+
+
+def series(prometheus, fill_in, title, **chosen):
+    return ask(prometheus, fill_in, "query_range", title, **chosen)["result"]
 
 
 @pytest.mark.parametrize("title", QUERIES)
-def test_every_query_has_data(stack, fill_in, title):
-    found = series(stack, fill_in, title)
+def test_every_query_has_data(prometheus, fill_in, title):
+    found = series(prometheus, fill_in, title)
     values = [float(value) for each in found for _, value in each["values"]]
-    assert values == [0] * len(values) != [] if title.startswith("Ranks hung") else any(value > 0 for value in values)
+    assert values
+    if not title.startswith(("Disks of each node", "Network of each node")):  # which may be idle
+        assert any(value > 0 for value in values) != title.startswith("Ranks hung")
     for label in re.findall(r"\{\{(\w+)\}\}", QUERIES[title]["legendFormat"]):
         assert all(label in each["metric"] for each in found)
 
 
-def test_totals_are_exact_and_times_are_true(stack, fill_in):
+def test_totals_are_exact_and_times_are_true(prometheus, fill_in):
     def last(title, **chosen):
-        return [float(each["values"][-1][1]) for each in series(stack, fill_in, title, **chosen)]
+        return [float(each["values"][-1][1]) for each in series(prometheus, fill_in, title, **chosen)]
 
     assert (last("Steps A"), last("Samples A"), last("Samples A", rank="1")) == ([STEPS], [4 * STEPS], [2 * STEPS])
     assert (last("Your stats A", stat="tokens"), last("Ranks running A")) == ([8 * STEPS] * 2, [0])
     assert max(last("On the device A")) == pytest.approx(0.002, rel=0.2)
     assert min(last("Step time A")) > 0.1
+    training, whole = (
+        sum(prometheus.values(f'last_over_time(ml_run_time_seconds_total{{ml_run_id="{RUN}", {chosen}}}[1h])'))
+        for chosen in ('ml_time_category="training"', "")
+    )
+    assert last("Goodput A") == [pytest.approx(training / whole)] and 2 * STEPS * 0.1 < training < whole
 
 
-def test_the_selectors_have_their_choices(stack, fill_in):
+@pytest.mark.parametrize("title", ["Step time A", "Time in $phase A"])
+def test_a_slow_steps_exemplar_opens_its_trace(stack, prometheus, fill_in, title):
+    assert QUERIES[title]["exemplar"]
+    sources = yaml.safe_load((CONFIG / "grafana/provisioning/datasources/datasources.yaml").read_text())
+    (link,) = sources["datasources"][0]["jsonData"]["exemplarTraceIdDestinations"]
+    answer = ask(prometheus, fill_in, "query_exemplars", title, rank="1", phase="other")
+    found = [dot for each in answer for dot in each["exemplars"]]
+    (dot,) = (dot for dot in found if dot["labels"]["ml.step.number"] == "30" and float(dot["value"]) >= 1.5)
+
+    page = link["url"].replace("$${__value.raw}", dot["labels"][link["name"]])
+    # Jaeger's page for a trace loads it from this address.
+    api = page.replace("http://localhost:16686/trace/", f"{stack.jaeger.url}/api/traces/")
+    wait_until(
+        lambda: sum(len(each["processes"]) for each in stack.jaeger.traces(RUN, "tuning", ml_step_number=30)) == 2
+    )
+    (trace,) = get(api)
+    (span,) = (span for span in trace["spans"] if span["spanID"] == dot["labels"]["span_id"])
+    tags = {tag["key"]: tag["value"] for tag in span["tags"] + trace["processes"][span["processID"]]["tags"]}
+    assert (span["operationName"], tags["ml.step.number"], tags["ml.rank"]) == ("train.step", 30, 1)
+    assert span["duration"] >= 1.5e6
+
+
+def test_the_selectors_have_their_choices(prometheus, fill_in):
     choices = {}
     for variable in DASHBOARD["templating"]["list"]:
         if variable["type"] == "query":
             selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", fill_in(variable["query"])).groups()
-            choices[variable["name"]] = get(
-                f"{stack.prometheus.url}/api/v1/label/{label}/values", **{"match[]": selector}
-            )
+            choices[variable["name"]] = get(f"{prometheus.url}/api/v1/label/{label}/values", **{"match[]": selector})
     assert RUN in choices.pop("run")
+    assert {"data", "collective", "other"} < set(choices.pop("phase"))
     assert choices == {"rank": ["0", "1"], "stat": ["tokens"], "service": ["tuning"]}
 
 
