@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import psutil
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from otel_framework.profiling.formats import json_stream
@@ -135,16 +135,18 @@ values = st.recursive(
 )
 
 
-@given(st.lists(values, max_size=5), st.integers(1, 9), st.sampled_from([None, 1]), st.data())
-def test_json_is_read_wherever_a_block_ends_and_is_cut_short_wherever_the_file_does(items, block, indent, data):
+@example([1e-300, "\U0001f600", {"a": -1.5e300}], 1, None)
+@given(st.lists(values, max_size=5), st.integers(1, 9), st.sampled_from([None, 1]))
+def test_json_is_read_wherever_a_block_ends_and_is_cut_short_wherever_the_file_does(items, block, indent):
     def read(text):
         file = io.StringIO(text)
         return list(json_stream.JsonStream(lambda size: file.read(block)).items())
 
     text = json.dumps(items, indent=indent)
     assert read(text) == json.loads(text, parse_float=Decimal)
-    with pytest.raises(EOFError):
-        read(text[: data.draw(st.integers(0, len(text) - 1))])
+    for length in range(min(len(text), 100)):
+        with pytest.raises(EOFError):
+            read(text[:length])
 
 
 @pytest.mark.parametrize(("start", "filling"), [('["', "a"), ("[", " "), ("[1.", "1"), ('[{"a":', " ")])

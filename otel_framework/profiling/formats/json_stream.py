@@ -31,15 +31,15 @@ class JsonStream:
         return self._text[at]
 
     def value(self) -> Any:
-        self.peek()
+        """The next value inside an array or an object."""
+        if not self.peek():
+            raise EOFError
         while True:
             try:
                 value, end = _decode(self._text, self._at)
             except json.JSONDecodeError as error:
                 if not (error.msg.startswith("Unterminated") or _LAST_TOKEN.match(self._text, error.pos)):
                     raise ValueError(error.msg.removesuffix(" at")) from None
-                if not self._read_more():
-                    raise EOFError from None
             except RecursionError:
                 raise ProfilerError("it is nested too deeply") from None
             except ValueError:
@@ -47,9 +47,11 @@ class JsonStream:
             except ArithmeticError:
                 raise ProfilerError("it has an out-of-range number") from None
             else:
-                if isinstance(value, dict) or not (_LAST_TOKEN.match(self._text, end) and self._read_more()):
+                if isinstance(value, dict) or not _LAST_TOKEN.match(self._text, end):
                     self._at = end
                     return value
+            if not self._read_more():
+                raise EOFError
 
     def items(self) -> Iterator[Any]:
         """The values of the array that comes next."""
