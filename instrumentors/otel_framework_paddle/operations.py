@@ -66,8 +66,6 @@ class PaddleOperations(Operations):
         return paddle.to_tensor(array, place=device).astype(dtype)
 
     def array(self, value: Any) -> Any:
-        if not value._is_initialized():  # an optional result that was not asked for
-            return []
         dense = value.to_dense() if value.is_sparse() else value
         return (dense.astype("float32") if _name(dense.dtype).startswith(("bfloat", "float8")) else dense).numpy()
 
