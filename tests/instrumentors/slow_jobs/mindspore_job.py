@@ -15,7 +15,7 @@ class Pictures:
         return 10**5
 
     def __getitem__(self, index):
-        time.sleep(0.05)
+        time.sleep(0.25)  # far longer than a step, also on a busy machine and with two workers
         return np.ones((1, 4), "float32")
 
 
