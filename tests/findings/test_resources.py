@@ -21,6 +21,7 @@ def judged(steps=STEPS, quota=None, **usage):
     ("usage", "cause", "words"),
     [
         ({"waiting_s": 400, "busy_threads": 32}, "threads", "32 busy threads on 4 usable cores"),
+        ({"waiting_s": 90, "cpu_s": 20, "node_cpu_s": 80, "busy_threads": 32}, "other_processes", "take 3.0 of its 4"),
         ({"waiting_s": 40, "cpu_s": 40, "node_cpu_s": 80}, "other_processes", "other processes take 2.0 of its 4"),
         ({"waiting_s": 40, "cpu_s": 30, "workers_cpu_s": 50, "node_cpu_s": 80}, "workers", "workers take 2.5 of"),
         ({"quota": 1.5, "throttled_s": 19, "waiting_s": 40, "cpu_s": 30}, "quota", "quota of 1.5 usable cores ran out"),

@@ -51,7 +51,8 @@ def _cause(usage: Usage, cores: Cores) -> tuple[str, float, str] | None:
         return None
     waits = f"The job's threads wait for a core for {wording.share(share)} of the time in which they could run"
     others = max(0, usage.node_cpu_s - usage.cpu_s - usage.workers_cpu_s) / usage.seconds
-    if threads > THREADS_A_CORE * cores.usable and share * usage.seconds >= LEAST_SECONDS:
+    is_crowded_out = others * usage.seconds > 2 * usage.cpu_s  # then even its idle threads wait for long
+    if threads > THREADS_A_CORE * cores.usable and share * usage.seconds >= LEAST_SECONDS and not is_crowded_out:
         return "threads", share, f"{waits}: it runs {threads:,} busy threads on {usable}."
     if share * usage.seconds < LEAST_SECONDS_FOR_OTHERS:
         return None
