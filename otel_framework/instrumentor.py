@@ -25,6 +25,7 @@ from otel_framework.recording.hooks import Hooks
 from otel_framework.recording.memo import Memo
 from otel_framework.recording.readings import BadParameters, Later, TokenModel, derive
 from otel_framework.recording.recompiles import Argument, Signature, by_name, flattened, tensor_argument, value_argument
+from otel_framework.recording.short_cut import ShortCut
 from otel_framework.recording.signals import Probe, Signals
 from otel_framework.recording.staging import Staged
 from otel_framework.recording.weight_watch import WeightWatch, Written
@@ -62,6 +63,7 @@ __all__ = [
     "Profiler",
     "Reserves",
     "Role",
+    "ShortCut",
     "Signals",
     "Signature",
     "Staged",

@@ -23,6 +23,7 @@ from otel_framework.recording.memo import Memo
 from otel_framework.recording.patching import Patches
 from otel_framework.recording.recompiles import GUARD, Cause
 from otel_framework.recording.recorder import bound_buffer, current_buffer, local
+from otel_framework.recording.short_cut import ShortCut
 from otel_framework.recording.signals import Probe, Signals
 from otel_framework.recording.staging import Describe, Staging
 from otel_framework.recording.startup_hooks import StartupHooks
@@ -65,7 +66,12 @@ class Hooks:
         self._add(DATA, targets, EntrySpec(Loop.restart, Loop.end_fetch))
 
     def forward(
-        self, *targets: str, unless: Pick | None = None, layers: bool = True, probe: Probe | None = None
+        self,
+        *targets: str,
+        unless: Pick | None = None,
+        layers: bool = True,
+        probe: Probe | None = None,
+        short_cut: ShortCut | None = None,
     ) -> Hook:
         """The method calls a model. Only the outermost call is a phase; the rest are its `layers`."""
         label, mode, rows = self.framework.label, self.framework.mode, self.framework.rows
@@ -80,7 +86,8 @@ class Hooks:
 
         def make(original: Any, hook: Hook) -> Any:
             inner = self.inside_forward(original) if self.inside_forward and layers else original
-            return wrap(inner, self.framework, hook, EntrySpec(Loop.forward, Loop.pop, before, probe=probe))
+            recorded = wrap(inner, self.framework, hook, EntrySpec(Loop.forward, Loop.pop, before, probe=probe))
+            return short_cut.around(recorded, inner, self.framework) if short_cut else recorded
 
         return self.patches.add(FORWARD, targets, make)
 

@@ -121,6 +121,38 @@ def tracebacks_hold_none_of_our_frames():
         return traceback.format_exc()
 
 
+@scenario(steps=0)
+def an_error_in_a_nested_module_keeps_no_tensor_alive():
+    import gc
+    import weakref
+
+    gc.disable()
+    try:
+        batch = torch.ones(2, 5)
+        alive = weakref.ref(batch)
+        try:
+            nn.Sequential(nn.Sequential(nn.Linear(4, 1)))(batch)
+        except RuntimeError:
+            del batch
+        return {"freed": alive() is None}
+    finally:
+        gc.enable()
+
+
+@scenario(steps=0)
+def the_profiler_sees_nested_modules():
+    with torch.profiler.profile(with_stack=True) as profile, torch.no_grad():
+        nn.Sequential(nn.Sequential(nn.Tanh()))(torch.ones(2))
+    return sorted(event.name for event in _module_calls(profile))
+
+
+def _module_calls(profile):
+    waiting = list(profile.profiler.kineto_results.experimental_event_tree())
+    for event in waiting:
+        waiting += event.children
+    return [event for event in waiting if event.name.startswith("nn.Module")]
+
+
 @scenario(NO_TORCHSCRIPT, steps=0)
 def torchscript():
     scripted, traced = torch.jit.script(Net()), torch.jit.trace(Net(), batch())
