@@ -86,6 +86,11 @@ class Inspection:
         with unseen():
             self._stale.after_backward(self.optimizers())
 
+    def is_idle(self) -> bool:
+        """Whether it can do without the next few updates."""
+        is_distributed = self._replicas.is_watching or self._order.is_distributed
+        return not (self.is_on or is_distributed or self._order.undecided or self._modes.evaluated)
+
     def update(self, optimizer: Any) -> None:
         if self._order.undecided:
             self._order.update()

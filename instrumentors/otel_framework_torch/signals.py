@@ -17,6 +17,8 @@ from otel_framework_torch.scalars import Scalars, unseen
 
 NORM_SHARE, CUDA_LOSS_SHARE = 0.002, 0.005  # of the time
 RECENT_LOSSES = 64
+# Reading a loss and a rate takes about 20 µs, which is 0.5% of this time. So of shorter steps only some are read.
+READ_SECONDS, ALWAYS_READ_UPDATES = 0.004, 1000
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 _UNSCALED = 1.0
@@ -46,6 +48,7 @@ class TorchSignals:
         self._to_examine: str | None = None  # after a value that is not finite, the label for that reading
         self._was_finite = True
         self._has_deepspeed = False
+        self._updates, self._updated_at, self._read_due = 0, 0.0, 0.0
         self._unscaled_of: set[int] = set()  # the optimizers whose gradients a scaler has divided
         os.register_at_fork(after_in_child=self.scalars.__init__)  # type: ignore[misc]
 
@@ -67,7 +70,9 @@ class TorchSignals:
 
     def _attach_scaler(self, hooks: Hooks, scaler: str) -> None:
         hooks.observe(f"{scaler}.scale", after=self._scaled)
-        hooks.observe(f"{scaler}.unscale_", before=_optimizer_given, after=self._unscaled)
+        hooks.observe(
+            f"{scaler}.unscale_", before=lambda *call: _inner_id(_optimizer_given(*call)), after=self._unscaled
+        )
 
     def _deepspeed_started(self, args: Arguments, result: Any) -> None:
         self._has_deepspeed = True
@@ -169,7 +174,7 @@ class TorchSignals:
             self._round, self._measures = set(), perf_counter() >= self._norm_budget.due
         self._round.add(id(optimizer))
         if (norms := self._clipped) is None:
-            scale = _UNSCALED if _optimizer_given((None, optimizer), {}) in self._unscaled_of else self._scale
+            scale = _UNSCALED if _inner_id(optimizer) in self._unscaled_of else self._scale
             norms = [self._norm(parameters.optimized(optimizer), scale) if self._measures else None]
         else:
             self._clipped = []
@@ -181,23 +186,39 @@ class TorchSignals:
     # The update
 
     def _scaled_update(self, args: Arguments, kwargs: Keywords) -> None:
-        optimizer = args[1] if args[1:] else kwargs["optimizer"]
-        self._update((optimizer,), {})
+        optimizer = _optimizer_given(args, kwargs)
+        self._read_update(optimizer, None)
         if self._signals.reads_values and args[0]._enabled:
             self._scaler_of, self.scaled_update.leaves = (ref(args[0]), id(optimizer)), True
 
     def _update(self, args: Arguments, kwargs: Keywords) -> None:
-        optimizer = args[0]
+        now = perf_counter()
+        if self.backward.on:
+            self._updates += 1
+            is_plain = self._read_update(args[0], args[1] if args[1:] else kwargs.get("closure"))
+            self._read_due = now + READ_SECONDS if is_plain and self._may_pass_over_steps() else 0
+        self.backward.on, self._updated_at = 2 * now - self._updated_at >= self._read_due, now  # as the next one ends
+
+    def _may_pass_over_steps(self) -> bool:
+        """Not while anything follows the job from one step to the next."""
+        is_busy = self._signals.every_step or self.scalars.has_copied or self._scale is not _UNSCALED
+        is_healthy = self._updates > ALWAYS_READ_UPDATES and self._was_finite
+        return is_healthy and not is_busy and self.inspection.is_idle() and len(self._labelled) == 1
+
+    def _read_update(self, optimizer: Any, closure: Any) -> bool:
+        """True if it has a rate above 0, and no closure."""
+        rate, self.backward.on = None, True
         if statistics.are_wanted:
             statistics.read()
         if groups := parameters.groups(optimizer):
             if type(rate := groups[0].get("lr")) is not float or not rate:
                 rate = derive(lambda first, *others: first or max((first, *others)), *map(self._rate, groups))
             self._signals.note(reading.RATE, rate, self._labels(optimizer))
-        if callable(args[1] if args[1:] else kwargs.get("closure")):  # the gradients are yet to come
+        if callable(closure):  # the gradients are yet to come
             self._closure_of, self.update.leaves = ref(optimizer), True
-        else:
-            self._with_gradients(optimizer)
+            return False
+        self._with_gradients(optimizer)
+        return type(rate) is float and rate > 0
 
     def _rate(self, group: dict[str, Any]) -> Any:
         if isinstance(rate := group.get("lr"), Tensor):
@@ -239,9 +260,12 @@ class TorchSignals:
             self._signals.note(reading.NON_FINITE, gradients.bad_parameters(named, self.scalars), label)
 
 
-def _optimizer_given(args: Arguments, kwargs: Keywords) -> int:
-    """The one inside, if it is a wrapper."""
-    optimizer = args[1] if args[1:] else kwargs["optimizer"]
+def _optimizer_given(args: Arguments, kwargs: Keywords) -> Any:
+    return args[1] if args[1:] else kwargs["optimizer"]
+
+
+def _inner_id(optimizer: Any) -> int:
+    """That of the optimizer inside, if this is a wrapper."""
     return id(vars(optimizer).get("optimizer", optimizer))
 
 

@@ -20,6 +20,7 @@ from otel_framework.pipeline.run_time import TimeAccount
 from otel_framework.pipeline.slow_steps import SlowStepClassifier, SlowStepReport
 from otel_framework.pipeline.stack_table import Stack, StackTable
 from otel_framework.pipeline.time_series import StepTimeSeries
+from otel_framework.recording.readings import Reading
 from otel_framework.recording.step import ApiCall, PhaseKey, Sample, Span, Step, StepSignals
 from otel_framework.snapshot.learning import Learning
 from otel_framework.snapshot.run_time import RunTime
@@ -67,10 +68,11 @@ class StepAggregator:
             if step.signals is not None:
                 self._learning.add(step, step.number, step.signals)
 
-    def add_signals(self, step: Step, number: int, signals: Sequence[StepSignals]) -> None:
+    def add_signals(
+        self, step: Step, number: int, edges: list[int], readings: list[Reading]
+    ) -> Callable[[int], StepSignals]:
         with self._lock:
-            for offset, each in enumerate(signals):
-                self._learning.add(step, number + offset, each)
+            return self._learning.add_repeats(step, number, edges, readings)
 
     def learning(self, flops_per_step: float | None, peak_flops: float | None) -> Learning:
         with self._lock:

@@ -1,5 +1,6 @@
 """A signal over the whole run, in a bounded number of equal intervals."""
 
+from collections.abc import Sequence
 from math import isfinite
 
 from otel_framework.snapshot.learning import Curve
@@ -8,26 +9,29 @@ INTERVALS = 128
 
 
 class CurveBuilder:
-    __slots__ = ("_done", "_first", "_intervals", "_last", "_last_step", "_width")
+    __slots__ = ("_done", "_first", "_intervals", "_last", "_width", "last_step")
 
     def __init__(self, first: float) -> None:
         self._first = self._last = first
-        self._last_step, self._width = 0, 1
+        self.last_step, self._width = 0, 1
         self._intervals: list[list[float]] = []  # each with its number, its count, and the sums of steps and values
         self._done: tuple[tuple[float, float], ...] = ()  # the points of all but the last
 
-    def add(self, step: int, value: float) -> None:
-        self._last, self._last_step = value, step
-        if not isfinite(value):
-            return
-        if self._intervals and (last := self._intervals[-1])[0] == step // self._width:
-            last[1] += 1
-            last[2] += step
-            last[3] += value
-            return
-        self._intervals.append([step // self._width, 1, step, value])
-        while len(self._intervals) > INTERVALS:
-            self._halve()
+    def add(self, first_step: int, values: Sequence[float]) -> None:
+        """They are of steps in a row. If there are several, all are finite."""
+        self._last, self.last_step, done = values[-1], first_step + len(values) - 1, 0
+        while done < len(values) and isfinite(self._last):
+            step = first_step + done
+            part = values[done : done + self._width - step % self._width]
+            if not self._intervals or self._intervals[-1][0] != step // self._width:
+                self._intervals.append([step // self._width, 0, 0, 0])
+            last, count = self._intervals[-1], len(part)
+            last[1] += count
+            last[2] += count * step + count * (count - 1) // 2
+            last[3] += sum(part)
+            done += count
+            while len(self._intervals) > INTERVALS:
+                self._halve()
 
     def _halve(self) -> None:
         merged: dict[float, list[float]] = {}
@@ -41,4 +45,4 @@ class CurveBuilder:
         means = ((round(steps / count, 1), float(f"{total / count:.6g}")) for _, count, steps, total in new)
         points = (*self._done, *means)
         self._done = points[:-1]
-        return Curve(self._first, self._last, self._last_step, tuple(each for each in points if isfinite(each[1])))
+        return Curve(self._first, self._last, self.last_step, tuple(each for each in points if isfinite(each[1])))

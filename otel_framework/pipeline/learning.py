@@ -1,8 +1,11 @@
 """Adds up each step's readings, in order, once its device has produced them. The aggregator's lock guards it."""
 
+from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Callable
+from itertools import groupby, repeat
 from math import hypot, isfinite
+from operator import itemgetter, sub
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,13 +15,14 @@ from otel_framework.pipeline.curves import CurveBuilder
 from otel_framework.pipeline.non_finite import NonFiniteSteps
 from otel_framework.pipeline.peak_flops import peak_flops
 from otel_framework.recording import readings as reading
-from otel_framework.recording.readings import LOSS, RATE, Later, TokenModel
+from otel_framework.recording.readings import LOSS, RATE, Later, Reading, TokenModel
 from otel_framework.recording.step import Step, StepSignals
 from otel_framework.snapshot.learning import Learning, Replica, Suspicion
 
 WAITING_STEPS = 64
 OPTIMIZERS, SUSPICIONS, BATCHES, WEIGHTS = 8, 32, 16, 12
 _LOSS, _RATE, _NORM, _SCALE = (metric.name for metric in names.SIGNALS)
+_time, _value, _name_and_label = itemgetter(0), itemgetter(2), itemgetter(1, 3)
 Values = dict[str, float]  # the attributes of a step's span
 Rest = list[tuple[str, Any, str]]
 
@@ -45,6 +49,54 @@ class LearningTotals:
         if self._waiting or not self._try(step, number, signals, False):
             self._waiting.append((step, number, signals))
             self.settle()
+
+    def add_repeats(
+        self, step: Step, number: int, edges: list[int], readings: list[Reading]
+    ) -> Callable[[int], StepSignals]:
+        """The steps are like `step`, are numbered from `number`, and begin and end at the `edges`.
+
+        What it returns gives the signals of one of them, by its place.
+        """
+        cuts = list(map(bisect_left, repeat(list(map(_time, readings))), edges))
+        added: dict[int, StepSignals] = {}
+        end = 0
+        for width, run in groupby(map(sub, cuts[1:], cuts)):
+            start, end = end, end + len(list(run))
+            columns = [readings[cuts[start] + place : cuts[end] : width] for place in range(width)]
+            if not (step.kind == names.TRAIN and self._add_plain(number + start, columns)):
+                for index in range(start, end):
+                    added[index] = StepSignals(readings[cuts[index] : cuts[index + 1]])
+                    self.add(step, number + index, added[index])
+
+        def signals(index: int) -> StepSignals:
+            if index in added:
+                return added[index]
+            own = readings[cuts[index] : cuts[index + 1]] if self._reads_values else ()
+            return StepSignals((), {_LOSS if name == LOSS else _RATE: value for _, name, value, _ in own})
+
+        return signals
+
+    def _add_plain(self, number: int, columns: list[list[Reading]]) -> bool:
+        """Adds, all at once, steps that each have at most a finite loss and a rate above 0. False if these do not."""
+        found: dict[str, tuple[str, list[float]]] = {}
+        for column in columns:
+            (name, label), *others = set(map(_name_and_label, column))
+            values = list(map(_value, column))
+            if others or name in found or name not in (LOSS, RATE) or set(map(type, values)) != {float}:
+                return False
+            if not isfinite(sum(values)) or (name == RATE and not all(values)):
+                return False
+            found[name] = label, values
+        if self._waiting or self._non_finite.current:
+            return False
+        for name, (label, values) in found.items():
+            if name == LOSS:
+                _extend(self._curves, _LOSS, number, *values)
+                continue
+            self._updates, self._zero_rate = self._updates + len(values), None
+            if self._reads_values and (label in self._rates or len(self._rates) < OPTIMIZERS):
+                _extend(self._rates, label, number, *values)
+        return True
 
     def settle(self, *, give_up: bool = False) -> None:
         while self._waiting and self._try(*self._waiting[0], give_up or len(self._waiting) > WAITING_STEPS):
@@ -74,12 +126,13 @@ class LearningTotals:
                 values[_LOSS] = loss
             if rest:
                 self._add_the_rest(step, number, rest, values)
+            unread = max(0, number - known.last_step - 1) if (known := self._curves.get(_LOSS)) else 0
             if _LOSS in values:
                 _extend(self._curves, _LOSS, number, values[_LOSS])
             if rates:
                 self._add_rates(number, rates, values)
             if rest or self._non_finite.current or not isfinite(loss):
-                self._check(number, values, rest)
+                self._check(number, values, rest, unread)
         signals.attributes = values
         return True
 
@@ -132,10 +185,12 @@ class LearningTotals:
             known = self._zero_rate or Suspicion("", " and ".join(rates), "", number, number, 0)
             self._zero_rate = replace(known, last_step=number, times=known.times + 1)
 
-    def _check(self, number: int, values: Values, rest: Rest) -> None:
+    def _check(self, number: int, values: Values, rest: Rest, unread: int) -> None:
         skipped = names.STEP_SKIPPED in values
         scaled = any(name in (reading.SCALE, reading.SKIPPED) for name, *_ in rest)
-        if self._non_finite.add(number, values.get(_LOSS), values.get(_NORM), scaled=scaled, skipped=skipped):
+        if self._non_finite.add(
+            number, values.get(_LOSS), values.get(_NORM), scaled=scaled, skipped=skipped, unread=unread
+        ):
             self._on_non_finite(number)
         for name, value, label in rest:
             if name == reading.NON_FINITE and value is not None:
@@ -177,5 +232,5 @@ class LearningTotals:
         )
 
 
-def _extend(curves: dict[str, CurveBuilder], name: str, step: int, value: float) -> None:
-    (curves.get(name) or curves.setdefault(name, CurveBuilder(value))).add(step, value)
+def _extend(curves: dict[str, CurveBuilder], name: str, step: int, *values: float) -> None:
+    (curves.get(name) or curves.setdefault(name, CurveBuilder(values[0]))).add(step, values)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from otel_framework.names import Attributes
+from otel_framework.recording.readings import Reading
 from otel_framework.recording.step import ApiCall, PhaseKey, Sample, Span, Step, StepDraft, StepSignals
 
 
@@ -49,8 +50,10 @@ class StepSink(Protocol):
         Counts and closes the first of them, up to one that may become a trace. Returns how many it has taken.
         """
 
-    def add_signals(self, step: Step, number: int, signals: Sequence[StepSignals]) -> None:
-        """Those of the repeats of `step` that have just been taken."""
+    def add_signals(
+        self, step: Step, number: int, edges: list[int], readings: list[Reading]
+    ) -> Callable[[int], StepSignals]:
+        """The readings of the repeats of `step` that have just been taken. What it returns gives those of one."""
 
     def remember_repeats(self, rebuild: Callable[[int], list[Step]]) -> None:
         """`rebuild(n)` gives up to the last n of those repeats, in case they are wanted in full."""

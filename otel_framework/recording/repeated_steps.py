@@ -4,7 +4,6 @@ It gives the same totals as replaying each entry would, in a tenth of the time.
 """
 
 from bisect import bisect_right
-from itertools import pairwise
 from operator import add, itemgetter, sub
 from typing import Any
 
@@ -44,13 +43,12 @@ def skip_repeats(loop: Loop, entries: list[Any], at: int, limit: int, period: in
     number = loop.counter.next_number[step.kind]
     taken = loop.counter.count_repeats(closed, list(map(sub, starts[1:], starts)), phases)
 
-    edges = pairwise(starts[: taken + 1]) if loop.readings else ()
-    if signals := [StepSignals(loop.take_readings(*pair)) for pair in edges]:
-        loop.counter.sink.add_signals(closed, number, signals)
+    readings = loop.take_readings(starts[0], starts[taken]) if taken else []
+    signals = loop.counter.sink.add_signals(closed, number, starts[: taken + 1], readings) if readings else None
 
     def repeat(index: int) -> Step:
         moved = {old: times[index * period + place] for old, place in places.items()}
-        return _moved(closed, number + index, moved, starts[index + 1], signals[index] if signals else None)
+        return _moved(closed, number + index, moved, starts[index + 1], signals(index) if signals else None)
 
     if taken:
         loop.counter.sink.remember_repeats(lambda wanted: list(map(repeat, range(taken)[-wanted:])))

@@ -48,10 +48,10 @@ class Budget:
 class Signals:
     def __init__(self, *, reads_values: bool, every_step: bool) -> None:
         self.reads_values = reads_values  # else only shapes, flags and settings may be looked at
-        self._every_step = every_step
+        self.every_step = every_step  # is to be read, whatever that costs
 
     def budget(self, share: float) -> Budget:
-        return Budget(share, unlimited=self._every_step)
+        return Budget(share, unlimited=self.every_step)
 
     @staticmethod
     def note(name: str, value: Any, label: str = "") -> None:

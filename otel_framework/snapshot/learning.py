@@ -26,6 +26,7 @@ class NonFinite(Struct, frozen=True):
     scaled: bool = False  # by a loss scaler, which skips such updates
     parameters: tuple[str, ...] = ()  # the first few that were affected
     parameter_count: int = 0
+    unread_before: int = 0  # steps just before it whose loss was not read
 
 
 class Suspicion(Struct, frozen=True):

@@ -57,7 +57,7 @@ def test_a_rate_that_was_always_0_is_reported_at_the_end():
 def test_a_curve_is_bounded_and_stays_within_its_values(readings):
     builder, step = CurveBuilder(readings[0][1]), 0
     for gap, value in readings:
-        builder.add(step := step + gap, value)
+        builder.add(step := step + gap, [value])
         points = builder.curve().points
     values = [value for _, value in readings]
     assert len(points) <= INTERVALS and [step for step, _ in points] == sorted(step for step, _ in points)

@@ -41,6 +41,10 @@ def find(ranks: Sequence[Snapshot]) -> list[Finding]:
         message += f", and the loss scaler has skipped all {wording.count(found.steps, 'update')} since."
     else:
         message += ", and the job has not recovered." if found.steps > 1 else "."
+    if found.unread_before:
+        message += (
+            f" It may have begun in the {wording.count(found.unread_before, 'step')} before, whose loss was not read."
+        )
     if found.parameters:
         more = found.parameter_count - len(found.parameters)
         named = ", ".join(found.parameters) + f" and {more:,} more" * bool(more)

@@ -12,7 +12,8 @@ LEAST_STEPS, LEAST_SHARE, ALWAYS_STEPS = 20, 0.35, 2000
 
 def find(rank: Snapshot) -> Finding | None:
     zero, updates = rank.learning.zero_rate, rank.learning.updates_seen
-    if zero is None or zero.times < max(LEAST_STEPS, min(ALWAYS_STEPS, LEAST_SHARE * updates)):
+    steps = max(updates, rank.totals.train.steps)  # a rate above 0 is not read in every short step
+    if zero is None or zero.times < max(LEAST_STEPS, min(ALWAYS_STEPS, LEAST_SHARE * steps)):
         return None
     if zero.times == updates and rank.ending is None:  # a warm-up that goes by epochs begins so
         return None
