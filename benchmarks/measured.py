@@ -20,7 +20,7 @@ from operator import add
 WARM_UP = 10
 UNTIMED = nullcontext()
 
-in_batches = [0]  # CPU time that the loop's own thread has spent inferring steps
+in_batches = [0]  # CPU time that the loop's own thread has spent inferring steps, computing norms and inspecting
 EXPORTING = ("otel", "traceml")  # how those threads' names begin
 
 
@@ -29,26 +29,51 @@ def untimed(phase):
 
 
 def ours():
-    from otel_framework.distro.instrumentors import instrumentors
+    """It swaps the patches in and out. Instrumenting anew would repeat the checks of a job's first steps."""
+    from otel_framework.distro import session
     from otel_framework.recording.event_buffer import EventBuffer
+    from otel_framework.recording.patching import _INHERITED
 
-    loaded, drain = [entry.load()() for entry in instrumentors()], EventBuffer.drain
+    count_as_burst(EventBuffer, "drain")
+    if "torch" in sys.modules:
+        from otel_framework_torch.inspection import Inspection
+        from otel_framework_torch.signals import TorchSignals
 
-    def timed_drain(buffer, live=True):
-        start = time.thread_time_ns()
-        drain(buffer, live=live)
-        if threading.current_thread() is threading.main_thread():
-            in_batches[0] += time.thread_time_ns() - start
-
-    EventBuffer.drain = timed_drain
+        count_as_burst(TorchSignals, "_norm")
+        count_as_burst(Inspection, "_inspect", "before_backward")
+    is_on = [True]
 
     def switch(on):
-        for instrumentor in loaded:
-            if on != instrumentor.is_instrumented_by_opentelemetry:
-                instrumentor.instrument() if on else instrumentor.uninstrument()
+        for _, hooks in session.running().context.adapters._attached.values() if on != is_on[0] else ():
+            hooked = [hook for hook in hooks.patches.hooks if hook.state == "hooked"]
+            made = [patch for hook in hooked for patch in hooks.patches._made.get(hook, ())]
+            for hook in hooked:
+                hook.on = on
+            for owner, name, original, replacement in made if on else reversed(made):
+                before, after = (original, replacement) if on else (replacement, original)
+                if vars(owner).get(name, _INHERITED) is before:
+                    delattr(owner, name) if after is _INHERITED else setattr(owner, name, after)
+        is_on[0] = on
         return untimed
 
     return switch
+
+
+def count_as_burst(owner, *names):
+    """For work on the loop's thread that comes in only some steps, where a median would hide it."""
+
+    def timed(method):
+        def wrapper(*args, **kwargs):
+            start, before = time.thread_time_ns(), in_batches[0]
+            result = method(*args, **kwargs)
+            if threading.current_thread() is threading.main_thread():
+                in_batches[0] = before + time.thread_time_ns() - start
+            return result
+
+        return wrapper
+
+    for name in names:
+        setattr(owner, name, timed(getattr(owner, name)))
 
 
 def stock():

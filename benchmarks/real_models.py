@@ -1,6 +1,7 @@
-"""What a step of a real model gains. Run it under `opentelemetry-instrument`.
+"""The overhead on a step of a real model. Run it under `opentelemetry-instrument`.
 
-Telemetry is switched on and off between the steps of one run, in both orders. The gain is the median of the pairs.
+Telemetry is switched on and off between the steps of one run, in both orders. The hooks' overhead is the median of the
+pairs. The background threads, and work that comes in only some steps, are timed and added.
 """
 
 import statistics
@@ -13,7 +14,8 @@ from torch import nn
 
 import measured
 
-SHARE = 0.01
+SHARE, BACKGROUND_SHARE = 0.01, 0.005
+FIRST_MINUTE, SECONDS = 62, 180
 
 
 class Turns:
@@ -23,18 +25,22 @@ class Turns:
         self.switch, self.warm_up = measured.ours(), warm_up
         self.steps = self.traced = self.ended = 0
         self.times = {True: [], False: []}
-        self.on, self.background = True, None
+        self.on, self.marks = True, []
 
     def step_ended(self):
+        """True if the run is long enough."""
+        now = time.thread_time_ns() - measured.in_batches[0]
         turn, place = divmod(self.steps, self.warm_up + 1)
         self.steps, self.traced = self.steps + 1, self.traced + self.on
         if place == self.warm_up:
-            self.times[self.on].append(time.thread_time_ns() - self.ended)
+            self.times[self.on].append(now - self.ended)
             self.on = (turn + 2) % 4 < 2
             self.switch(self.on)
-        if turn == 4 and self.background is None:
-            self.background = -measured.background_time(), -time.thread_time_ns()
-        self.ended = time.thread_time_ns()
+        age = (time.monotonic_ns() - self.marks[0][0]) / 1e9 if self.marks else 0
+        if turn >= 4 and age >= (0, FIRST_MINUTE, SECONDS)[len(self.marks)]:
+            self.marks.append((time.monotonic_ns(), measured.background_time(), measured.in_batches[0]))
+        self.ended = time.thread_time_ns() - measured.in_batches[0]
+        return len(self.marks) == 3
 
     def report(self, title):
         from otel_framework.distro import session
@@ -43,37 +49,42 @@ class Turns:
         recorder.drain()
         if abs(recorder.progress()[0] - self.traced) > 1:
             raise SystemExit(f"{recorder.progress()[0]} of {self.traced} steps were seen")
-        gains = [on / off - 1 for on, off in zip(self.times[True], self.times[False], strict=False)][2:]
-        gains = list(map(statistics.mean, zip(gains[::2], gains[1::2], strict=False)))
-        low, median, high = statistics.quantiles(gains)
-        background = (measured.background_time() + self.background[0]) / (time.thread_time_ns() + self.background[1])
-        gain, error = median + background, 0.93 * (high - low) / len(gains) ** 0.5
-        step = statistics.median(self.times[False]) / 1e6
-        print(f"{title}: a step of {step:.1f} ms gains {gain:.2%} ± {error:.2%} ({background:.2%} in the background).")
-        print(f"Target: under {SHARE:.0%}: {'met' if gain + error < SHARE else 'MISSED'}.")
-        return gain + error < SHARE
+        pairs = [on / off - 1 for on, off in zip(self.times[True], self.times[False], strict=False)][2:]
+        pairs = list(map(statistics.mean, zip(pairs[::2], pairs[1::2], strict=False)))
+        low, hooks, high = statistics.quantiles(pairs)
+        error, step = 0.93 * (high - low) / len(pairs) ** 0.5, statistics.median(self.times[False]) / 1e6
+        print(f"{title}: {self.steps} steps of {step:.1f} ms. The hooks add {hooks:.2%} ± {error:.2%}.")
+        for when, start, end in zip(("In the first minute", "After it"), self.marks, self.marks[1:], strict=False):
+            background, bursts = ((end[place] - start[place]) / (end[0] - start[0]) for place in (1, 2))
+            overhead = hooks + background + bursts
+            print(f"{when}: {overhead:.2%} in all, with {background:.2%} in the background and {bursts:.2%} in bursts.")
+        met = overhead + error < SHARE, background < BACKGROUND_SHARE
+        said = ["met" if each else "MISSED" for each in met]
+        print(f"Targets after the first minute: under {SHARE:.0%} in all: {said[0]}.", end=" ")
+        print(f"Under {BACKGROUND_SHARE:.1%} in the background: {said[1]}.")
+        return all(met)
 
 
 def small_modules():
     model = nn.Sequential(*(each for _ in range(250) for each in (nn.Linear(16, 16), nn.Tanh())))
     optimizer, turns, x = torch.optim.Adam(model.parameters()), Turns(warm_up=1), torch.randn(8, 16)
-    for _ in range(2400):
+    while True:
         optimizer.zero_grad()
         model(x).sum().backward()
         optimizer.step()
-        turns.step_ended()
-    return turns.report("500 small modules")
+        if turns.step_ended():
+            return turns.report("500 small modules")
 
 
 def distilgpt2():
     import transformers
 
     class Switching(transformers.TrainerCallback):
-        def on_step_end(self, *args, **kwargs):
-            turns.step_ended()
+        def on_step_end(self, args, state, control, **kwargs):
+            control.should_training_stop = turns.step_ended()
 
     model, turns = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2"), Turns(warm_up=0)
-    tokens = torch.randint(model.config.vocab_size, (400, 32))
+    tokens = torch.randint(model.config.vocab_size, (10_000, 32))
     optimizer = torch.optim.AdamW(model.parameters(), 5e-5, fused=True)
     schedule = transformers.get_constant_schedule(optimizer)
     del optimizer.step  # the schedule's copy of it could not be switched
