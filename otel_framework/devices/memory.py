@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
+import psutil
 from msgspec.structs import replace
 
 from otel_framework import names
@@ -117,12 +119,18 @@ class MemoryMonitor:
 
     # From the pipeline, and at the exit
 
+    def read_resident(self) -> None:
+        """It never blocks. The latest reading before a kill tells whether memory had run out."""
+        with suppress(OSError, psutil.Error):  # the job has used up its descriptors
+            self._resident = self._host.resident()
+
     def read_workers(self) -> None:
         self._follows_steps_until = time.monotonic() + LIMIT_SECONDS
         self._host.read_workers()
 
     def follow_workers(self, trained: int) -> None:
         if trained and (used := self._host.follow_workers()) is not None:
+            self._follows_steps_until = time.monotonic() + LIMIT_SECONDS
             self._trend.add(trained, WORKERS, used)
 
     def tick(self) -> None:

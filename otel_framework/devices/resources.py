@@ -18,9 +18,9 @@ from otel_framework.names import Measurement
 from otel_framework.pipeline.background import our_thread_ids, start_thread
 from otel_framework.snapshot.resources import CHILDREN, DESCRIPTORS, SHARED_MEMORY, THREADS, Node, Resources
 
-LEAST_SECONDS, MOST_SECONDS = 0.25, 10.0  # between readings
-SPACING = 16  # between those limits, a reading is taken each time that the run has grown by a sixteenth
-FIRST_MINUTE_SHARE, LATER_SHARE = 0.002, 0.0003  # of one core, for each kind of reading
+LEAST_SECONDS, LATER_SECONDS = 0.25, 10.0  # between readings
+SPACING = 16  # in the first minute, a reading is taken each time that the run has grown by a sixteenth
+FIRST_MINUTE_SHARE, LATER_SHARE = 0.002, 0.00004  # of one core, for each kind of reading
 
 
 @dataclass
@@ -61,7 +61,8 @@ class ResourceMonitor:
 
     @staticmethod
     def _pause(since: float | None) -> float:
-        return min(MOST_SECONDS, max(LEAST_SECONDS, (time.monotonic() - since) / SPACING if since else 0))
+        age = time.monotonic() - since if since else 0
+        return max(LEAST_SECONDS, age / SPACING) if age < 60 else LATER_SECONDS
 
     def _read(self, trained: int, share: float) -> None:
         for reading in self._readings:

@@ -304,6 +304,8 @@ class Process:
         self.context.end_watch.find_main_frame()
         self.recorder.drain()
         self.watch.trace_startup()
+        if self._is_rank and self.readings is not None:
+            self.readings.memory.read_resident()
 
     def open_trace(self, stall: "Stall") -> "KeptStep | OutsideSteps | None":
         return self.watch.open_trace(stall)
@@ -373,7 +375,7 @@ class Process:
             loaded=startup.has_loaded,
         )
 
-    def snapshot(self, totals: Totals) -> Snapshot:
+    def snapshot(self, totals: Totals, earlier: Snapshot | None = None) -> Snapshot:
         watch = self.watch
         identity, api_calls, slow = self.identity, self.context.api_calls, self.aggregator.slow_step_report()
         multiprocessing, booted = sys.modules.get("multiprocessing.process"), clock.booted()
@@ -424,7 +426,7 @@ class Process:
             resources=self.readings.resources_snapshot() if self.readings else Resources(),
             apis=api_calls.table.slowest() if api_calls else (),
             workers_stats=self._workers.stats if self._workers else {},
-            frameworks=self.context.adapters.statuses(),
+            frameworks=earlier.frameworks if earlier else self.context.adapters.statuses(),
             control=self.control.address,
             calls_file=str(api_calls.file.path) if api_calls and api_calls.file else None,
             hang_seconds=watch.watchdog.hang_seconds,

@@ -8,6 +8,7 @@ from pathlib import Path
 from otel_framework.distro.export_plan import read_plan
 from otel_framework.otlp.client import DeliveryError
 from otel_framework.otlp.endpoint import TRACES
+from otel_framework.otlp.sender import Delivery
 from otel_framework.pipeline.destinations import OtlpDestination
 from otel_framework.profiling.conversion import convert
 
@@ -19,8 +20,12 @@ def main(record: str) -> None:
     os.nice(NICENESS)
     stored = convert(Path(record))
     for destination in (OtlpDestination(each) for each in read_plan().endpoints if each.signal == TRACES):
+        rejected, why = 0, ""
         try:
             for batch in stored:
-                destination.deliver(batch.serialized())
+                destination.deliver(batch.serialized(), delivery := Delivery())
+                rejected, why = rejected + delivery.rejected, delivery.message or why
         except DeliveryError as error:
             sys.exit(f"its spans did not reach {destination.name} ({error}); `otel-framework send` can deliver them")
+        if rejected:
+            sys.exit(f"{destination.name} rejected {rejected} of its spans ({why or 'no reason given'})")

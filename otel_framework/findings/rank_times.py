@@ -36,7 +36,7 @@ def rank_times(ranks: Sequence[Snapshot]) -> list[RankTime]:
 
 def _rank_time(rank: Snapshot, on_device: bool) -> RankTime:
     train, phases = rank.totals.train, dict[str, float]()
-    on_host = train.usual_phases()
+    on_host = train.usual_phases() or [(each, each.host.total) for each in train.phases]  # of a single step
     usual = [(each, train.device_seconds(each) or 0) for each in train.phases if each.device] if on_device else on_host
     for phase, seconds in usual:
         name = phase.name if phase.name == COLLECTIVE else phase.parent or phase.name

@@ -18,8 +18,8 @@ class OtlpDestination:
         content = batch.serialized()
         return Payload(content, batch.items, len(content))
 
-    def deliver(self, content: bytes, delivery: Delivery | None = None) -> None:
-        self._sender.send(content, delivery or Delivery())
+    def deliver(self, content: bytes, delivery: Delivery) -> None:
+        self._sender.send(content, delivery)
 
     def shutdown(self) -> None:
         pass

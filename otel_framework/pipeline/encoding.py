@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -24,8 +25,25 @@ POINTS_AT_ONCE = 32
 BATCH_BYTES = 2**18
 
 
+class _NoResource(Resource):
+    """The SDK's encoders hash each item's resource, by way of JSON, and encode it anew for each few items."""
+
+    def __hash__(self) -> int:
+        return 0
+
+
+_NO_RESOURCE = _NoResource({})
+
+
 def metrics_data(resource: Resource, scopes: list[ScopeMetrics]) -> MetricsData:
     return MetricsData([ResourceMetrics(resource, scopes, resource.schema_url)])
+
+
+@lru_cache(maxsize=1)
+def _encoded(resource: Resource) -> tuple[Any, bytes]:
+    """As a message and as JSON."""
+    (group,) = encode_metrics(metrics_data(resource, [])).resource_metrics
+    return group.resource, to_json(group.resource)
 
 
 def with_resource(signal: str, item: Any, resource: Resource) -> Any:
@@ -66,7 +84,9 @@ class Batch:
         if self._groups:
             group.ClearField("resource")
         else:
-            noun, resource = schema.noun.title().encode(), to_json(group.resource)
+            noun, (message, resource) = schema.noun.title().encode(), _encoded(self.resource)
+            group.resource.CopyFrom(message)
+            group.schema_url = self.resource.schema_url
             self._head = b'{"resource%b":[{"resource":%b,"scope%b":[' % (noun, resource, noun)
         self._groups.append(group)
         self.objects += objects
@@ -93,14 +113,15 @@ def batches(
     remaining = iter(objects)
     if not (few := list(islice(remaining, ITEMS_AT_ONCE[signal]))):
         return  # as in most rounds
-    room = LINE_BYTES - 2 * len(resource.to_json(None)) - 100 * len(resource.attributes)
+    room = LINE_BYTES - len(_encoded(resource)[1]) - 100
 
     def encode(few: list[Any]) -> Iterator[tuple[list[Any], Any, list[Any], list[bytes]]]:
         try:
             if signal == METRICS:
-                request: Any = encode_metrics(metrics_data(resource, few))
+                request: Any = encode_metrics(metrics_data(_NO_RESOURCE, few))
             else:
-                request = encode_spans(few) if signal == TRACES else encode_logs(few)
+                bare = [with_resource(signal, each, _NO_RESOURCE) for each in few]
+                request = encode_spans(bare) if signal == TRACES else encode_logs(bare)
             pacer.pause()  # MindSpore selects protobuf's pure-Python back end, where each half is slow
             scopes = SCHEMAS[signal].scopes(request)
             texts = [to_json(scope) for scope in scopes]

@@ -33,5 +33,6 @@ class Exemplars:
                 held[bucket] = Exemplar(about, seconds, span.end_time or 0, span.context.span_id, span.context.trace_id)
 
     def take(self) -> dict[Series, list[Exemplar]]:
+        """In the order of their buckets, as Prometheus expects."""
         slowest, self._slowest = self._slowest, {}
-        return {series: list(held.values()) for series, held in slowest.items()}
+        return {series: [held[bucket] for bucket in sorted(held)] for series, held in slowest.items()}

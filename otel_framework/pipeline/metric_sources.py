@@ -13,7 +13,7 @@ from otel_framework.pipeline.task_queue import TaskQueue
 
 WAIT_SECONDS = 0.25  # in a running job; a later answer goes out with the next export
 STALL_SECONDS = 5.0
-SHARE_BETWEEN_EXPORTS = 0.005  # of the time, for each source
+SHARE_BETWEEN_EXPORTS = 0.002  # of the time, for each source
 
 
 @dataclass
@@ -39,11 +39,14 @@ class MetricSources:
         self._sources, self._read, self._encode, self._since = sources, read, encode, since
         self._tasks = TaskQueue("readings", WAIT_SECONDS)
 
-    def collect(self, *, export: bool, wait: float = WAIT_SECONDS, deadline: float = math.inf) -> bool:
-        """True if every source has answered."""
-        self._tasks.put_latest("the devices' memory", self._read)
+    def collect(
+        self, *, export: bool, full: bool = True, wait: float = WAIT_SECONDS, deadline: float = math.inf
+    ) -> bool:
+        """True if every source has answered. Unless `full`, it asks only those that have had something to say."""
+        if full:
+            self._tasks.put_latest("the devices' memory", self._read)
         for source in self._sources:
-            if export or (source.between_exports and time.monotonic() >= source.due):
+            if export or (source.between_exports and (full or source.batches) and time.monotonic() >= source.due):
                 self._tasks.put_latest(source.name, partial(self._collect, source))
         return self._tasks.flush(wait, deadline)
 

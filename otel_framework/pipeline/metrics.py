@@ -34,8 +34,8 @@ def _now() -> int:
 
 
 class _Points:
-    def __init__(self, since: int) -> None:
-        self._now = _now()
+    def __init__(self, since: int, at: int | None = None) -> None:
+        self._now = at or _now()
         self._since = min(since, self._now)
         self._points: dict[names.Metric, list[Any]] = defaultdict(list)
 
@@ -68,8 +68,9 @@ def step_metrics(
     since: int,
     more: Iterable[names.Measurement] = (),
     exemplars: Mapping[Series, list[Exemplar]] | None = None,
+    at: int | None = None,
 ) -> list[sdk.ScopeMetrics]:
-    points, exemplars = _Points(since), exemplars or {}
+    points, exemplars = _Points(since, at), exemplars or {}
     for kind, aggregate in aggregates.by_kind.items():
         of_kind = {names.STEP_KIND: kind}
         points.add(names.STEPS, aggregate.steps, of_kind)

@@ -5,7 +5,7 @@ It has a thread of its own, and touches no disk, device or callback of the job's
 
 import threading
 from collections.abc import Callable
-from time import perf_counter_ns
+from time import perf_counter_ns, sleep
 
 from otel_framework import stacks
 from otel_framework.diagnostics import guard
@@ -52,7 +52,7 @@ class Watchdog:
         self._activity = Activity()
         self._doing: str | None = None
         self._hang: Stall | None = None  # outlasts the unwinding of an exception, which looks like progress
-        self._stopped = threading.Event()
+        self._stopped = False
         self._thread: threading.Thread | None = None
         self._lock = threading.RLock()
 
@@ -64,17 +64,19 @@ class Watchdog:
         """`also` is called with each look, and must not block."""
 
         def run() -> None:
-            while not self._stopped.wait(PERIOD_SECONDS):
+            sleep(PERIOD_SECONDS)  # far cheaper than waiting for an Event
+            while not self._stopped:
                 with guard("watching the loop"):
                     also()
                     self.check()
+                sleep(PERIOD_SECONDS)
 
         self._thread = self._thread or start_thread("watchdog", run)
 
     def check(self) -> None:
         was_hung, stall = self.hung, self._find_stall()
         with self._lock:
-            if self._stopped.is_set():
+            if self._stopped:
                 return
             self.stall = stall
             self._hang = stall if self.hung else self._hang
@@ -84,7 +86,7 @@ class Watchdog:
     def stop(self, *, broken_off: bool) -> None:
         """A job that an error or Ctrl-C has ended keeps its hang, if it has made no step since."""
         with self._lock:
-            self._stopped.set()
+            self._stopped = True
             self.stall = self._hang if broken_off and self._recorder.progress() == self._progress else None
 
     def _find_stall(self) -> Stall | None:

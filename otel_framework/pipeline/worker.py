@@ -41,6 +41,8 @@ from otel_framework.snapshot.totals import Totals
 
 TICK_SECONDS = 1.5  # a killed job may lack only its last two seconds
 FIRST_TICK_SECONDS, TICK_SPACING = 0.25, 3  # at first, a tick each time that the run has grown by a third
+# A tick only stores the totals. A full one also takes all readings, runs the detectors and encodes the metrics.
+FULL_TICK_SECONDS, FULL_TICK_SPACING = 10.0, 6  # at first, one each time that the run has grown by a sixth
 BUSY_SECONDS = 0.25  # between looks at the queues of spans, while they keep filling
 DISK_TURN_SECONDS = 0.02  # two busy threads of ours would keep the GIL from the job between them
 DRAIN_SECONDS = 0.1  # for each queue, before the totals get their turn
@@ -60,8 +62,8 @@ class Subject(Protocol):
     def tick(self) -> None:
         """Bring the totals up to date. It must not block."""
 
-    def snapshot(self, totals: Totals) -> Snapshot:
-        """It must not block."""
+    def snapshot(self, totals: Totals, earlier: Snapshot | None = None) -> Snapshot:
+        """It must not block. What changes slowly may be taken from the `earlier` one."""
 
     def open_trace(self, stall: Stall) -> KeptStep | OutsideSteps | None:
         """The step or the start-up that has stalled, as far as it has got."""
@@ -93,6 +95,8 @@ class Pipeline:
         self._lock = threading.RLock()  # held for a round
         self._stopped = self._export_requested = False
         self._stored_versions, self._drained = (-1, -1), 0
+        self._step_metrics: list[Batch] = []  # as of the latest full tick
+        self._full_tick_due = 0.0
         self._thread: threading.Thread | None = None
         self._flush_requests: deque[SimpleQueue[bool]] = deque()  # each is told whether it got all metrics
         self._tick_due, self._deadline, self._began = 0.0, math.inf, time.monotonic()
@@ -141,7 +145,7 @@ class Pipeline:
             self.disk.flush()  # so that the totals count what could not be written
             self.disk.drop_stalled()
             self._sources.collect(export=True, wait=STALL_SECONDS, deadline=self._deadline)
-            self._report(export=True)
+            self._report(export=True, full=True)
         for queue in self.export_queues:
             queue.close()
         deadline = min(self._deadline, time.monotonic() + export_wait)
@@ -173,43 +177,57 @@ class Pipeline:
             self._tick_due = now + min(TICK_SECONDS, max(FIRST_TICK_SECONDS, (now - self._began) / TICK_SPACING))
             if export:
                 self._export_due = now + self._metric_interval
+            full = export or self._needs_a_full_tick(now)
+            if full:
+                self._full_tick_due = now + min(FULL_TICK_SECONDS, (now - self._began) / FULL_TICK_SPACING)
             self._spans.follow_wall_clock()
-            complete = self._sources.collect(export=export)
+            complete = self._sources.collect(export=export, full=full)
             self._subject.tick()
             self._pacer.pause()
-            self._report(export=export)
+            self._report(export=export, full=full)
             self._queue_file_tasks()
         backlog = self._drain(math.inf if flushes else DRAIN_SECONDS)
         for published in flushes:
             published.put(complete)
         return backlog
 
-    def _report(self, *, export: bool) -> None:
-        """Take a snapshot, and publish it with its findings and metrics."""
+    def _needs_a_full_tick(self, now: float) -> bool:
+        """A job that stands still has time to spare, and its stall needs evidence."""
+        stall = self.snapshot.stall if self.snapshot else None
+        is_stalled = stall is not None and stall.seconds >= TICK_SECONDS / 2
+        return is_stalled or now >= self._full_tick_due
+
+    def _report(self, *, export: bool, full: bool) -> None:
+        """Take a snapshot, and publish it. With `full`, also its findings and metrics."""
         subject = self._subject
         versions, aggregates = (subject.aggregator.version, self._sources.version), subject.aggregator.copy()
         totals = aggregates.totals()
         self._pacer.pause()
-        self.snapshot = snapshot = self._with_exports(subject.snapshot(totals))
+        self.snapshot = snapshot = self._with_exports(subject.snapshot(totals, None if full else self.snapshot))
         self._pacer.pause()
         active = self._events.active_findings
-        if subject.logs_events and (events := self._events.since_last(snapshot)):
+        if full and subject.logs_events and (events := self._events.since_last(snapshot)):
             for batch in self._encode(LOGS, [event.record(subject.identity.resource) for event in events]):
                 self._publish(batch, event=True)
         self._pacer.pause()
         export = export or self._events.active_findings != active
-        own, latest = [], None
-        if export or (self.disk.folder is not None and versions != self._stored_versions):
+        stored = self._stored_versions
+        if export or (full and self.disk.folder is not None and versions[0] != stored[0]):
             status = metrics.status(snapshot, self._events.active_findings) if export else []
             status += self._run_time.measurements(snapshot) if export and metrics.has_begun(snapshot) else []
             status += self._signals.measurements(snapshot, export=export)
             exemplars = self._exemplars.take() if export else None
-            own = list(self._encode_metrics(metrics.step_metrics(aggregates, self._since, status, exemplars)))
-            latest, self._stored_versions = own + self._sources.latest(), versions
+            self._step_metrics = list(
+                self._encode_metrics(metrics.step_metrics(aggregates, self._since, status, exemplars))
+            )
+            self._stored_versions = versions
+        else:
+            self._stored_versions = stored[0], versions[1]
+        latest = self._step_metrics + self._sources.latest() if export or stored != self._stored_versions else None
         self._store_unfinished(snapshot)
         self.disk.put_snapshot(snapshot, latest)
         self.disk.flush(time.monotonic() + DISK_TURN_SECONDS)
-        for batch in own + self._sources.take_unexported() if export else ():
+        for batch in self._step_metrics + self._sources.take_unexported() if export else ():
             self._publish(batch)
         for name in self._sources.stalled():
             message = f"reading {name} has taken over {STALL_SECONDS:.0f} s; everything else is still recorded"

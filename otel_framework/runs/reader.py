@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from otel_framework import clock, wording
+from otel_framework import bounded, clock, wording
 from otel_framework.runs import deaths, layout, stack_dumps
 from otel_framework.runs.profile import Profile
 from otel_framework.runs.stored_metrics import parse_totals
@@ -26,6 +26,7 @@ from otel_framework.snapshot.totals import Totals
 SILENT_SECONDS = 30  # a live process replaces its snapshot every 1.5 s
 LARGEST_SKEW_SECONDS, SECOND_LOOK_SECONDS = 3600, 2.5
 CLOCK_JUMP_SECONDS = 0.05
+MOST_FILE_BYTES = 256 * bounded.MIB  # of a file that is read whole
 DAMAGE = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
@@ -244,7 +245,7 @@ def recheck_silent(run: Run) -> Run:
 
 
 def read_snapshot(file: Path) -> Snapshot:
-    content = file.read_bytes()
+    content = bounded.content(file, MOST_FILE_BYTES)
     try:
         snapshot = from_json(content, Snapshot)
     except ValueError:
@@ -263,7 +264,7 @@ def _read_profiles(folder: Path, problems: list[str]) -> list[Profile]:
     found = []
     for file in sorted(folder.glob(f"{layout.PROFILES_FOLDER}/*{layout.VIEWS_SUFFIX}")):
         try:
-            profile = from_json(file.read_bytes(), Profile)
+            profile = from_json(bounded.content(file, MOST_FILE_BYTES), Profile)
             found.append(replace(profile, file=str(folder / profile.file)))
         except (OSError, *DAMAGE) as error:
             problems.append(f"{file} cannot be read ({error})")
@@ -274,7 +275,9 @@ def with_latest_totals(snapshot: Snapshot, folder: Path, problems: list[str]) ->
     """The metrics have the totals of an older release's snapshot, and of a process killed between the two files."""
     behind = changed(folder / layout.LATEST_METRICS_FILE) > changed(folder / layout.SNAPSHOT_FILE)
     if snapshot.totals == Totals() or (snapshot.ending is None and behind):
-        return replace(snapshot, totals=_stored_totals(folder, problems) or snapshot.totals)
+        stored = _stored_totals(folder, problems)
+        if stored is not None and stored.steps >= snapshot.totals.steps:  # the metrics are not encoded at each tick
+            return replace(snapshot, totals=stored)
     return snapshot
 
 
@@ -282,7 +285,7 @@ def _stored_totals(folder: Path, problems: list[str]) -> Totals | None:
     """The latest metrics or, if a power cut or a copy has spoilt those, the newest whole export in the history."""
     latest = folder / layout.LATEST_METRICS_FILE
     try:
-        if content := latest.read_bytes().strip():
+        if content := bounded.content(latest, MOST_FILE_BYTES).strip():
             return parse_totals(content.splitlines())
     except FileNotFoundError:
         pass

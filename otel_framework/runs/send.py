@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from otel_framework.otlp.backoff import jittered
 from otel_framework.otlp.client import DeliveryError
@@ -16,7 +17,7 @@ from otel_framework.otlp.messages import SCHEMAS, from_json
 from otel_framework.otlp.sender import Delivery, Sender
 from otel_framework.otlp.temporality import CUMULATIVE
 from otel_framework.runs import layout
-from otel_framework.runs.reader import Run
+from otel_framework.runs.reader import Process, Run
 
 PAUSES = (0.25, 0.5, 1, 2)
 LONGEST_ASKED_PAUSE = 60
@@ -66,14 +67,24 @@ def size(run: Run, signal: str) -> int:
     return total
 
 
-def send(run: Run, endpoint: Endpoint, progress: Callable[[int], None]) -> Sent:
-    """Send one signal. `progress` is told of the bytes read. Raises DeliveryError."""
+def send(
+    run: Run, endpoint: Endpoint, progress: Callable[[int], None], newer_metrics: Callable[[Process], Any]
+) -> Sent:
+    """Send one signal. Raises DeliveryError.
+
+    `progress` is told of the bytes read. `newer_metrics` gives a request with what a process's files lack, or None.
+    """
     exported = _exported_by_the_job(run, endpoint) if endpoint.temporality != CUMULATIVE else set()
     sender, sent = Sender(endpoint), Sent(left_out=len(exported))
+    processes = {process.folder: process for process in run.processes}
     for folder, paths in groupby(files(run, endpoint.signal), lambda path: path.parent):
         sender.forget_totals()
-        for path in paths if folder not in exported else ():
+        if folder in exported:
+            continue
+        for path in paths:
             _send_file(sender, endpoint.signal, path, sent, progress)
+        if endpoint.signal == METRICS and (request := newer_metrics(processes[folder])) is not None:
+            _send_request(sender, METRICS, request, sent)
     return sent
 
 
@@ -88,7 +99,6 @@ def _exported_by_the_job(run: Run, endpoint: Endpoint) -> set[Path | None]:
 
 
 def _send_file(sender: Sender, signal: str, path: Path, sent: Sent, progress: Callable[[int], None]) -> None:
-    schema = SCHEMAS[signal]
     for number, line in enumerate(layout.lines(path), 1):
         progress(len(line))
         try:
@@ -97,13 +107,17 @@ def _send_file(sender: Sender, signal: str, path: Path, sent: Sent, progress: Ca
             if line.strip() and line.endswith(b"\n"):  # a killed process may leave half of its last line
                 sent.damaged.append(f"{path}:{number}")
             continue
-        delivery, items = Delivery(), sum(map(schema.count, schema.scopes(request)))
-        _deliver(sender, request.SerializeToString(), delivery)
-        rejected = min(delivery.rejected, items)
-        sent.rejected += rejected
-        sent.items += items - rejected
-        sent.message = delivery.message or sent.message
-        sent.may_count_twice |= delivery.may_count_twice
+        _send_request(sender, signal, request, sent)
+
+
+def _send_request(sender: Sender, signal: str, request: Any, sent: Sent) -> None:
+    delivery, items = Delivery(), sum(map(SCHEMAS[signal].count, SCHEMAS[signal].scopes(request)))
+    _deliver(sender, request.SerializeToString(), delivery)
+    rejected = min(delivery.rejected, items)
+    sent.rejected += rejected
+    sent.items += items - rejected
+    sent.message = delivery.message or sent.message
+    sent.may_count_twice |= delivery.may_count_twice
 
 
 def _deliver(sender: Sender, request: bytes, delivery: Delivery) -> None:

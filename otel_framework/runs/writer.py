@@ -11,7 +11,7 @@ from pathlib import Path
 
 from otel_framework import diagnostics
 from otel_framework.runs import layout
-from otel_framework.snapshot.codec import to_json
+from otel_framework.snapshot.codec import to_json_quickly
 from otel_framework.snapshot.process import READER_FIELDS, Snapshot
 
 SHARES = {"traces": 0.6, "metrics": 0.3, "logs": 0.1}
@@ -119,8 +119,8 @@ class ProcessFolder:
     def replace_snapshot(self, snapshot: Snapshot) -> None:
         if (run := layout.folder_name(snapshot.run_id)) != self.path.parent.name:
             self._move(self.path.parents[1] / run / self.path.name)
-        stored = to_json(snapshot, without=READER_FIELDS)
-        self.failing = not self._replace(layout.SNAPSHOT_FILE, stored.encode() + b"\n")
+        stored = to_json_quickly(snapshot, without=READER_FIELDS)
+        self.failing = not self._replace(layout.SNAPSHOT_FILE, stored + b"\n")
 
     def _move(self, path: Path) -> None:
         """A rank may learn its run's id after its first record."""

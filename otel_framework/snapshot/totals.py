@@ -85,6 +85,10 @@ class Totals(Struct, frozen=True):
     stats: Stats = field(default_factory=dict)
 
     @property
+    def steps(self) -> int:
+        return self.train.steps + self.eval.steps
+
+    @property
     def seconds_in_steps(self) -> float:
         return sum(kind.duration.total for kind in (self.train, self.eval) if kind.duration)
 
