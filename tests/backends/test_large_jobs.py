@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 
 from support.job import Job, wait_until
 from support.receiver import Receiver
-from support.servers import get, open_url
+from support.servers import Collector, get, open_url
 
 # It has all that a usual job has: loader workers, a loss scaler, clipping, collectives, a checkpoint and evaluation.
 USUAL = """
@@ -103,6 +103,9 @@ def histories(stack, tmp_path_factory, gpu_variables):
     send_history(stack.collector, training, "test-training", range(32, -1, -4))
     send_history(stack.collector, saving, "test-saving", range(32, -1, -4))
     send_history(stack.collector, usual, "test-wide", (5, 0), RANKS)
+    folder = tmp_path_factory.mktemp("thinning")
+    thinning = stack.own(Collector(folder, "collector.yaml", "large-jobs.yaml", **stack.backends))
+    send_history(thinning, usual, "test-thinned", (5, 0), RANKS + 1)
 
 
 def test_native_histograms_keep_1000_ranks_under_100000_series(stack):
@@ -116,6 +119,28 @@ def test_native_histograms_keep_1000_ranks_under_100000_series(stack):
     assert expected <= {each["__name__"] for each in found}
     assert len(found) / RANKS * 1000 < 100_000
     wait_until(lambda: len(series(stack.storing["classic"])) > 10 * len(found))
+
+
+def test_the_collectors_recipe_keeps_1000_ranks_under_100000_series(stack):
+    def of(rank, metric=""):
+        return f'{metric}{{ml_run_id="test-thinned", ml_rank="{rank}"}}'
+
+    def series(rank, metric=""):
+        return get(f"{stack.prometheus.url}/api/v1/series", **{"match[]": of(rank, metric)})
+
+    own_work = "rank:ml_own_work_seconds:mean10m"
+    wait_until(lambda: series(0, own_work) and series(RANKS, own_work))
+    whole, thinned = len(series(0)), len(series(RANKS))
+    assert whole > 10 * thinned and RANKS * whole + (1000 - RANKS) * thinned < 100_000
+    for metric, labels in (
+        ("ml_step_duration_seconds_sum", ""),
+        ("ml_step_duration_seconds_count", ""),
+        ("ml_phase_duration_seconds_sum", ""),
+        ("ml_phase_duration_seconds_count", ', ml_phase="other"'),
+    ):
+        training = (f'{of(rank, metric)[:-1]}, ml_step_kind="train"{labels}}}' for rank in (0, RANKS))
+        kept, extracted = (stack.prometheus.values(f"sum(last_over_time({each}[1h]))") for each in training)
+        assert kept and extracted == pytest.approx(kept)
 
 
 def test_low_goodput_is_an_alert_after_half_an_hour(prometheus):
