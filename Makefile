@@ -11,6 +11,8 @@ MINDSPORE := $(ENVS)/mindspore
 INSTALL := @"$(UV)" pip install --quiet --compile-bytecode
 PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
 THE_REST := apis or cases or browser or tensorflow or keras or paddle or jax or mindspore
+# Minutes of tests that repeat two others: Keras with the API presets, and its other back ends without them.
+KERAS_PRESETS := with_the_presets and (_on_jax or _on_torch)
 GRAFANA := collector-config/grafana
 export STOCK_DISTRO := $(ENVS)/stock-distro
 
@@ -36,7 +38,7 @@ test: test-env
 test-all: test test-rest test-backends test-fit
 
 test-rest: frameworks-env
-	"$(MAIN)/bin/python" $(PYTEST) -m "($(THE_REST)) and not mindspore"
+	"$(MAIN)/bin/python" $(PYTEST) -m "($(THE_REST)) and not mindspore" -k "not ($(KERAS_PRESETS))"
 	"$(MINDSPORE)/bin/python" $(PYTEST) -m mindspore
 
 test-backends: test-env servers
@@ -62,7 +64,7 @@ bench: bench-env
 			"$(MAIN)/bin/opentelemetry-instrument" "$$python" real_models.py $$model; \
 	done; \
 	measure "$$python" start_up.py "$(ENVS)/alone" "$(ENVS)/stock"; \
-	for name in sampler api_overhead stat_overhead exit_delay many_ranks memmap large_trace; do measure "$$python" $$name.py; done; \
+	for name in sampler api_overhead stat_overhead exit_delay many_ranks memmap large_trace beside_traceml; do measure "$$python" $$name.py; done; \
 	exit $$failed
 
 bench-endurance: test-env

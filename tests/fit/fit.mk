@@ -8,16 +8,23 @@ NEWEST := $(ENVS)/newest
 OLD_TORCH := $(ENVS)/old-torch
 FUZZ := $(ENVS)/fuzz
 CORE := -m "not (torch or $(THE_REST))"
+# The tests that lean most on our dependencies and on Python's version. CI has no time for all of the core twice.
+ON_LIBRARIES := $(addprefix tests/,cli otlp report runs sampling snapshot devices/test_gpus.py distro/test_deaths.py \
+	pipeline/test_exemplars.py pipeline/test_ticks.py profiling/test_import.py)
 # The lower bounds of pyproject.toml. Test tools have none, so they come afterwards.
 LOWEST := --resolution lowest-direct -r pyproject.toml
 
-.PHONY: test-fit test-matrix test-newest test-old-torch fuzz oldest-env newest-env old-torch-env fuzz-env
+.PHONY: test-fit test-matrix test-oldest test-newest test-old-torch fuzz oldest-env newest-env old-torch-env fuzz-env
 
 test-fit: oldest-env
 	UV="$(UV)" "$(OLDEST)/bin/python" $(PYTEST) tests/fit
-	"$(OLDEST)/bin/python" $(PYTEST) $(CORE)
+	"$(OLDEST)/bin/python" $(PYTEST) $(CORE) $(ON_LIBRARIES)
 
-test-matrix: test-newest test-old-torch
+test-matrix: test-oldest test-newest test-old-torch frameworks-env
+	"$(MAIN)/bin/python" $(PYTEST) -m keras -k "$(KERAS_PRESETS)"
+
+test-oldest: oldest-env
+	"$(OLDEST)/bin/python" $(PYTEST) $(CORE)
 
 test-newest: newest-env
 	UV="$(UV)" "$(NEWEST)/bin/python" $(PYTEST) tests/fit
