@@ -1,7 +1,7 @@
 """The overhead on a step of a real model. Run it under `opentelemetry-instrument`.
 
-Telemetry is switched on and off between the steps of one run, in both orders. The hooks' overhead is the median of the
-pairs. The background threads, and work that comes in only some steps, are timed and added.
+First the job runs as usual, while the background threads, and work that comes in only some steps, are timed. Then
+telemetry is switched on and off between steps, in both orders. The hooks' overhead is the median of those pairs.
 """
 
 import statistics
@@ -15,7 +15,7 @@ from torch import nn
 import measured
 
 SHARE, BACKGROUND_SHARE = 0.01, 0.005
-FIRST_MINUTE, SECONDS = 62, 180
+STAGES = (0, 62, 122, 200)  # seconds at which the first minute begins, the second, the pairs, and the end
 
 
 class Turns:
@@ -32,15 +32,15 @@ class Turns:
         now = time.thread_time_ns() - measured.in_batches[0]
         turn, place = divmod(self.steps, self.warm_up + 1)
         self.steps, self.traced = self.steps + 1, self.traced + self.on
-        if place == self.warm_up:
+        if place == self.warm_up and len(self.marks) == 3:
             self.times[self.on].append(now - self.ended)
-            self.on = (turn + 2) % 4 < 2
+            self.on = (sum(map(len, self.times.values())) + 1) % 4 < 2
             self.switch(self.on)
         age = (time.monotonic_ns() - self.marks[0][0]) / 1e9 if self.marks else 0
-        if turn >= 4 and age >= (0, FIRST_MINUTE, SECONDS)[len(self.marks)]:
+        if turn >= 4 and age >= STAGES[len(self.marks)]:
             self.marks.append((time.monotonic_ns(), measured.background_time(), measured.in_batches[0]))
         self.ended = time.thread_time_ns() - measured.in_batches[0]
-        return len(self.marks) == 3
+        return len(self.marks) == len(STAGES)
 
     def report(self, title):
         from otel_framework.distro import session
