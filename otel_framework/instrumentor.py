@@ -25,11 +25,10 @@ from otel_framework.recording.hooks import Hooks
 from otel_framework.recording.memo import Memo
 from otel_framework.recording.readings import BadParameters, Later, TokenModel, derive
 from otel_framework.recording.recompiles import Argument, Signature, by_name, flattened, tensor_argument, value_argument
-from otel_framework.recording.short_cut import ShortCut
 from otel_framework.recording.signals import Probe, Signals
 from otel_framework.recording.staging import Staged
 from otel_framework.recording.weight_watch import WeightWatch, Written
-from otel_framework.recording.wrapping import Hook
+from otel_framework.recording.wrapping import Hook, hide_our_frames
 from otel_framework.snapshot.collectives import IssuedCollective, ProcessGroup
 from otel_framework.snapshot.learning import UNWRAPPED
 from otel_framework.stacks import is_users_frame, users_line, written_frames
@@ -63,7 +62,6 @@ __all__ = [
     "Profiler",
     "Reserves",
     "Role",
-    "ShortCut",
     "Signals",
     "Signature",
     "Staged",
@@ -75,6 +73,7 @@ __all__ = [
     "by_name",
     "derive",
     "flattened",
+    "hide_our_frames",
     "is_our_thread",
     "is_users_frame",
     "reading",

@@ -1,6 +1,7 @@
 """The loss of each batch of `fit`, from the logs that Keras itself turns into numbers, and the learning rate."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from time import perf_counter
 from typing import Any
 
@@ -34,11 +35,10 @@ class KerasSignals:
         if len(self._waiting) >= WAITING:
             self._waiting.clear()
         model, self._waiting[id(logs)] = args[0]._model, (loss := Later())
-        # Keras's own step reports the epoch's mean so far. The user's is taken to report the batch's loss.
-        is_a_mean = getattr(type(model), "train_step", type).__module__.startswith("keras.")
-        self._signals.note(reading.MEAN_LOSS, loss, self._label if is_a_mean else reading.FIRST)
+        self._signals.note(reading.MEAN_LOSS, loss, self._label if _reports_a_mean(type(model)) else reading.FIRST)
         self._label = ""
-        self._update((getattr(model, "optimizer", None),), {}, self._epochs_rate)
+        if perf_counter() >= self._budget.due:
+            self._update((getattr(model, "optimizer", None),), {}, self._epochs_rate)
 
     def _take(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Later | None:
         return self._waiting.pop(id(args[0]), None) if args else None
@@ -62,3 +62,9 @@ class KerasSignals:
         """A schedule would have to be run on the device."""
         rate: Any = getattr(getattr(optimizer, "inner_optimizer", optimizer), "_learning_rate", None)
         return self._scalar(rate._value) if isinstance(rate, keras.Variable) else None
+
+
+@lru_cache(maxsize=8)
+def _reports_a_mean(model: type) -> bool:
+    """Keras's own step reports the epoch's mean so far. The user's is taken to report the batch's loss."""
+    return getattr(model, "train_step", type).__module__.startswith("keras.")

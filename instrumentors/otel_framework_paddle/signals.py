@@ -19,6 +19,7 @@ _FLOATS = (paddle.float32, paddle.float64)
 class PaddleSignals:
     def __init__(self, signals: Signals) -> None:
         self._signals, self._budget = signals, signals.budget(NORM_SHARE)
+        self._pace, self._is_finite = signals.pace(), True
         self.backward = Probe(self._backward) if signals.reads_values else None
         self.update = Probe(self._update)
         self.optimizers = WeakValueDictionary[int, Any]()
@@ -26,16 +27,29 @@ class PaddleSignals:
     def _backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         given = args[1] if args[1:] else kwargs.get("grad_tensor")
         is_a_loss = given is None and bool(args) and _is_readable(args[0]) and math.prod(args[0].shape) == 1
-        self._signals.note(reading.LOSS, _to_numpy(args[0]).item() if is_a_loss else None)
+        self._signals.note(reading.LOSS, loss := _to_numpy(args[0]).item() if is_a_loss else None)
+        self._is_finite = loss is None or math.isfinite(loss)
 
     def _update(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        own = args[0].__dict__
-        if id(args[0]) not in self.optimizers:
-            self.optimizers[id(args[0])] = args[0]
-        rate = getattr(own.get("_learning_rate"), "last_lr", own.get("_learning_rate"))
-        self._signals.note(reading.RATE, float(rate) if isinstance(rate, float | int) else None, type(args[0]).__name__)
-        if self._signals.reads_values:
-            self._signals.note(reading.NORM, self._norm(args[0]) if perf_counter() >= self._budget.due else None)
+        reads_next = self._pace.step_ended(self._pace.reads and self._read_update(args[0]))
+        if self.backward is not None:
+            self.backward.on = reads_next
+
+    def _read_update(self, optimizer: Any) -> bool:
+        """True if the steps that follow may be passed over."""
+        own = optimizer.__dict__
+        if id(optimizer) not in self.optimizers:
+            self.optimizers[id(optimizer)] = optimizer
+        rate, is_alone = (
+            getattr(own.get("_learning_rate"), "last_lr", own.get("_learning_rate")),
+            len(self.optimizers) == 1,
+        )
+        rate = float(rate) if isinstance(rate, float | int) else None
+        self._signals.note(reading.RATE, rate, type(optimizer).__name__)
+        # Among several optimizers, one that is not measured makes the step's norm unknown.
+        if self._signals.reads_values and ((is_due := perf_counter() >= self._budget.due) or not is_alone):
+            self._signals.note(reading.NORM, self._norm(optimizer) if is_due else None)
+        return is_alone and self._is_finite and rate != 0
 
     def _norm(self, optimizer: Any) -> float | None:
         """Paddle's optimizers clip inside their update, so this is before that."""

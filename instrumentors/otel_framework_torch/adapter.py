@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import CodeType
 from typing import Any
 
@@ -21,7 +22,6 @@ from otel_framework.instrumentor import (
     Placement,
     Profiler,
     Role,
-    ShortCut,
     subclasses,
 )
 from otel_framework_torch import (
@@ -31,6 +31,7 @@ from otel_framework_torch import (
     graph_capture,
     launchers,
     model_memory,
+    nested_calls,
     profiler,
     readings,
     startup,
@@ -64,7 +65,7 @@ class Torch(Framework):
         hooks.workers_start("torch:utils.data.dataloader._MultiProcessingDataLoaderIter.__init__")
         hooks.loader_worker("torch:utils.data._utils.worker._worker_loop")
         # Global module hooks would break strict export, and per-module ones the Transformer's fast path.
-        short_cut = ShortCut("_call_impl", unless="_compiled_call_impl")
+        short_cut = partial(nested_calls.short_cut, self)
         hooks.forward("torch:nn.Module.__call__", probe=self._forward_probe, short_cut=short_cut)
         # Not Tensor.backward, which __torch_function__ tables know by its identity.
         hooks.backward("torch:autograd.backward", weights=by_hand.watch, probe=signals.backward)
@@ -94,12 +95,7 @@ class Torch(Framework):
         collectives.attach(hooks)
         self._parallelism.attach(hooks)
         profiler.attach(hooks)
-        # The profiler's Python tracer knows a module's call by the frame that the short cut leaves out.
-        hooks.watch(
-            "torch:autograd.profiler.profile._prepare_trace",
-            after=lambda args: short_cut.turn_off() if args[0].with_stack else None,
-            purpose="profiler",
-        )
+        nested_calls.attach(hooks)
         # Importing dynamo takes seconds, so these wait for the job to do it. Its own callbacks end at each reset().
         hooks.compile("torch._dynamo:convert_frame._compile", describe=_compiled_function, starts_step=True)
         hooks.failed_guard("torch._dynamo:convert_frame.get_and_maybe_log_recompilation_reasons", describe=_guard)

@@ -17,8 +17,6 @@ from otel_framework_torch.scalars import Scalars, unseen
 
 NORM_SHARE, CUDA_LOSS_SHARE = 0.002, 0.005  # of the time
 RECENT_LOSSES = 64
-# Reading a loss and a rate takes about 20 µs, which is 0.5% of this time. So of shorter steps only some are read.
-READ_SECONDS, ALWAYS_READ_UPDATES = 0.004, 1000
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 _UNSCALED = 1.0
@@ -48,7 +46,7 @@ class TorchSignals:
         self._to_examine: str | None = None  # after a value that is not finite, the label for that reading
         self._was_finite = True
         self._has_deepspeed = False
-        self._updates, self._updated_at, self._read_due = 0, 0.0, 0.0
+        self._pace = signals.pace()
         self._unscaled_of: set[int] = set()  # the optimizers whose gradients a scaler has divided
         os.register_at_fork(after_in_child=self.scalars.__init__)  # type: ignore[misc]
 
@@ -192,22 +190,17 @@ class TorchSignals:
             self._scaler_of, self.scaled_update.leaves = (ref(args[0]), id(optimizer)), True
 
     def _update(self, args: Arguments, kwargs: Keywords) -> None:
-        now = perf_counter()
-        if self.backward.on:
-            self._updates += 1
-            is_plain = self._read_update(args[0], args[1] if args[1:] else kwargs.get("closure"))
-            self._read_due = now + READ_SECONDS if is_plain and self._may_pass_over_steps() else 0
-        self.backward.on, self._updated_at = 2 * now - self._updated_at >= self._read_due, now  # as the next one ends
+        is_plain = self._pace.reads and self._read_update(args[0], args[1] if args[1:] else kwargs.get("closure"))
+        self.backward.on = self._pace.step_ended(is_plain and self._may_pass_over_steps())
 
     def _may_pass_over_steps(self) -> bool:
         """Not while anything follows the job from one step to the next."""
-        is_busy = self._signals.every_step or self.scalars.has_copied or self._scale is not _UNSCALED
-        is_healthy = self._updates > ALWAYS_READ_UPDATES and self._was_finite
-        return is_healthy and not is_busy and self.inspection.is_idle() and len(self._labelled) == 1
+        is_busy = self.scalars.has_copied or self._scale is not _UNSCALED
+        return self._was_finite and not is_busy and self.inspection.is_idle() and len(self._labelled) == 1
 
     def _read_update(self, optimizer: Any, closure: Any) -> bool:
         """True if it has a rate above 0, and no closure."""
-        rate, self.backward.on = None, True
+        rate, self.backward.on, self._pace.reads = None, True, True
         if statistics.are_wanted:
             statistics.read()
         if groups := parameters.groups(optimizer):

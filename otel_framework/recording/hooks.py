@@ -23,7 +23,6 @@ from otel_framework.recording.memo import Memo
 from otel_framework.recording.patching import Patches
 from otel_framework.recording.recompiles import GUARD, Cause
 from otel_framework.recording.recorder import bound_buffer, current_buffer, local
-from otel_framework.recording.short_cut import ShortCut
 from otel_framework.recording.signals import Probe, Signals
 from otel_framework.recording.staging import Describe, Staging
 from otel_framework.recording.startup_hooks import StartupHooks
@@ -71,9 +70,12 @@ class Hooks:
         unless: Pick | None = None,
         layers: bool = True,
         probe: Probe | None = None,
-        short_cut: ShortCut | None = None,
+        short_cut: Callable[[Any, Any], Any] | None = None,
     ) -> Hook:
-        """The method calls a model. Only the outermost call is a phase; the rest are its `layers`."""
+        """The method calls a model. Only the outermost call is a phase; the rest are its `layers`.
+
+        `short_cut` is given our wrapper and the method, and returns a wrapper that is cheaper for nested calls.
+        """
         label, mode, rows = self.framework.label, self.framework.mode, self.framework.rows
 
         def before(buffer: EventBuffer, args: Arguments, kwargs: Keywords) -> Fields | None:
@@ -87,7 +89,7 @@ class Hooks:
         def make(original: Any, hook: Hook) -> Any:
             inner = self.inside_forward(original) if self.inside_forward and layers else original
             recorded = wrap(inner, self.framework, hook, EntrySpec(Loop.forward, Loop.pop, before, probe=probe))
-            return short_cut.around(recorded, inner, self.framework) if short_cut else recorded
+            return short_cut(recorded, inner) if short_cut else recorded
 
         return self.patches.add(FORWARD, targets, make)
 

@@ -12,6 +12,9 @@ from otel_framework.recording.framework import Arguments, Keywords
 from otel_framework.recording.readings import CLEARED, SUSPECTED
 from otel_framework.recording.recorder import bound_buffer, local
 
+# Reading a loss and a rate takes about 20 µs, which is 0.5% of this time. So of shorter steps only some are read.
+READ_SECONDS, ALWAYS_READ_STEPS = 0.004, 1000
+
 
 class Probe:
     """What an adapter does as a recorded phase begins and ends. A failure costs the probe, and not the phase."""
@@ -45,13 +48,34 @@ class Budget:
         self.due = 0 if self._unlimited else now + min(before, self._cost) / self._share
 
 
+class Pace:
+    """Chooses the steps whose loss and rate are read: all of them, unless they are very short."""
+
+    def __init__(self, *, every_step: bool) -> None:
+        self.reads = True  # in this step
+        self._every_step, self._read, self._ended, self._due = every_step, 0, 0.0, 0.0
+
+    def step_ended(self, is_plain: bool = False) -> bool:
+        """Whether the next step is to be read. After one that was read, `is_plain` allows passing over some."""
+        now = perf_counter()
+        if self.reads:
+            self._read += 1
+            may_wait = is_plain and self._read > ALWAYS_READ_STEPS and not self._every_step
+            self._due = now + READ_SECONDS if may_wait else 0
+        self.reads, self._ended = 2 * now - self._ended >= self._due, now  # if the next takes as long as this one
+        return self.reads
+
+
 class Signals:
     def __init__(self, *, reads_values: bool, every_step: bool) -> None:
         self.reads_values = reads_values  # else only shapes, flags and settings may be looked at
-        self.every_step = every_step  # is to be read, whatever that costs
+        self._every_step = every_step
 
     def budget(self, share: float) -> Budget:
-        return Budget(share, unlimited=self.every_step)
+        return Budget(share, unlimited=self._every_step)
+
+    def pace(self) -> Pace:
+        return Pace(every_step=self._every_step)
 
     @staticmethod
     def note(name: str, value: Any, label: str = "") -> None:
