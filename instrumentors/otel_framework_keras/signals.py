@@ -1,13 +1,12 @@
 """The loss of each batch of `fit`, from the logs that Keras itself turns into numbers, and the learning rate."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from time import perf_counter
 from typing import Any
 
 import keras
 
-from otel_framework.instrumentor import Hooks, Later, Probe, reading
+from otel_framework.instrumentor import Hooks, Later, Memo, Probe, reading
 
 RATE_SHARE = 0.001  # of the time
 WAITING = 256
@@ -64,7 +63,7 @@ class KerasSignals:
         return self._scalar(rate._value) if isinstance(rate, keras.Variable) else None
 
 
-@lru_cache(maxsize=8)
+@Memo
 def _reports_a_mean(model: type) -> bool:
     """Keras's own step reports the epoch's mean so far. The user's is taken to report the batch's loss."""
     return getattr(model, "train_step", type).__module__.startswith("keras.")
