@@ -23,7 +23,8 @@ def scalar(value: Any) -> float | None:
 
 class JaxSignals:
     def __init__(self, signals: Signals) -> None:
-        self.step = Probe(self._returned) if signals.reads_values else None
+        self._probe = Probe(self._returned)
+        self.step = self._probe if signals.reads_values else None
         self._signals, self._budget = signals, signals.budget(SHARE)
         self._names_a_loss, self._reading_seconds = Memo(_names_a_loss), 0.0
         self._waiting: deque[tuple[Any, Later]] = deque()
@@ -36,6 +37,7 @@ class JaxSignals:
                 self._waiting.append((ref(found), loss := Later()))
                 self._signals.note(reading.LOSS, loss)
             self._budget.spend(began, self._reading_seconds)
+        self._probe.due = 0 if self._waiting else int(self._budget.due * 1e9)
 
     def collect(self) -> None:
         while self._waiting:

@@ -32,6 +32,7 @@ class PaddleSignals:
 
     def _update(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         reads_next = self._pace.step_ended(self._pace.reads and self._read_update(args[0]))
+        self.update.due = self._pace.due
         if self.backward is not None:
             self.backward.on = reads_next
 

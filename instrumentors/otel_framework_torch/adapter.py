@@ -95,7 +95,6 @@ class Torch(Framework):
         collectives.attach(hooks)
         self._parallelism.attach(hooks)
         profiler.attach(hooks)
-        nested_calls.attach(hooks)
         # Importing dynamo takes seconds, so these wait for the job to do it. Its own callbacks end at each reset().
         hooks.compile("torch._dynamo:convert_frame._compile", describe=_compiled_function, starts_step=True)
         hooks.failed_guard("torch._dynamo:convert_frame.get_and_maybe_log_recompilation_reasons", describe=_guard)
@@ -122,7 +121,7 @@ class Torch(Framework):
             return None
         if not (training := bool(model.training)):
             self._forward_probe.on = True
-        return self.records_gradients(), training
+        return is_grad_enabled() or self.records_gradients(), training
 
     def scalar(self, value: Any) -> float | None:
         found = Scalars().read(value) if isinstance(value, Tensor) and value.is_cpu else None

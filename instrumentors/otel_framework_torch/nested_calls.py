@@ -12,20 +12,15 @@ from typing import Any
 
 from torch.compiler import is_dynamo_compiling
 
-from otel_framework.instrumentor import Framework, Hooks, hide_our_frames
+from otel_framework.instrumentor import Framework, hide_our_frames
 
 _inside = 0  # the thread that last began a model's call, until that returns. Other threads take the long way.
 _is_on = True
 
 
-def attach(hooks: Hooks) -> None:
-    hooks.watch("torch:autograd.profiler.profile._prepare_trace", after=_profiling, purpose="profiler")
-
-
-def _profiling(args: tuple[Any, ...]) -> None:
-    """The profiler's Python tracer knows a module's call by the frame that we leave out."""
+def turn_off() -> None:
     global _is_on
-    _is_on = _is_on and not args[0].with_stack
+    _is_on = False
 
 
 def short_cut(framework: Framework, recorded: Callable[..., Any], original: Any) -> Callable[..., Any]:

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from otel_framework.instrumentor import Hooks, Options, Profiler, subclasses
-from otel_framework_torch import graph_capture, readings
+from otel_framework_torch import graph_capture, nested_calls, readings
 
 # Between its warm-up and its end, a profile cannot be told from outside, and a second one would cancel it.
 _prepared: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -28,9 +28,15 @@ def attach(hooks: Hooks) -> None:
     for other in ("emit_nvtx", "emit_itt"):
         hooks.profiler_starts(f"torch:autograd.profiler.{other}.__enter__")
     hooks.profiler_starts("torch.autograd.profiler_legacy:profile.__enter__")
-    hooks.watch(f"{profile}._prepare_trace", after=lambda args: _prepared.add(args[0]), purpose="profiler")
+    hooks.watch(f"{profile}._prepare_trace", after=_note_prepared, purpose="profiler")
     hooks.watch(f"{profile}.__exit__", after=lambda args: _prepared.discard(args[0]), purpose="profiler")
     hooks.replace(f"{profile}._start_trace", make=_showing_the_real_call, purpose="profiler")
+
+
+def _note_prepared(args: tuple[Any, ...]) -> None:
+    _prepared.add(args[0])
+    if args[0].with_stack:  # the Python tracer knows a module's call by the frame that our short cut leaves out
+        nested_calls.turn_off()
 
 
 def _showing_the_real_call(start: Any) -> Any:

@@ -186,12 +186,14 @@ class TorchSignals:
     def _scaled_update(self, args: Arguments, kwargs: Keywords) -> None:
         optimizer = _optimizer_given(args, kwargs)
         self._read_update(optimizer, None)
+        self.backward.on = True  # a scaler's steps are all read
         if self._signals.reads_values and args[0]._enabled:
             self._scaler_of, self.scaled_update.leaves = (ref(args[0]), id(optimizer)), True
 
     def _update(self, args: Arguments, kwargs: Keywords) -> None:
         is_plain = self._pace.reads and self._read_update(args[0], args[1] if args[1:] else kwargs.get("closure"))
         self.backward.on = self._pace.step_ended(is_plain and self._may_pass_over_steps())
+        self.update.due = self._pace.due
 
     def _may_pass_over_steps(self) -> bool:
         """Not while anything follows the job from one step to the next."""
@@ -200,7 +202,7 @@ class TorchSignals:
 
     def _read_update(self, optimizer: Any, closure: Any) -> bool:
         """True if it has a rate above 0, and no closure."""
-        rate, self.backward.on, self._pace.reads = None, True, True
+        rate = None
         if statistics.are_wanted:
             statistics.read()
         if groups := parameters.groups(optimizer):

@@ -98,7 +98,7 @@ class BaseFramework:
         self.label = self.name  # `ml.framework` on the steps that its hooks find
         self.remarks: set[str] = set()  # for the summary: what could not be seen in this job
         self.recompiles = Recompiles()
-        self.has_weights = Memo(self._has_weights)
+        self.has_weights = Memo(self._has_weights).__call__  # a method is called faster than an object
 
     def rows(self, value: Any) -> int | None:
         """The first dimension of `value`, if it is a tensor of data."""

@@ -391,8 +391,9 @@ class Hooks:
                 by_hand.optimizer_exists()
             optimizer = pick(args, kwargs) if pick else args[0]
             # The first steps are drained at once, and show whether this job needs its calls told apart.
-            needed = buffer.loop.repeats_an_optimizer or not buffer.flush_threshold
-            return label, id(optimizer), type(optimizer).__name__, id(part(args, kwargs)) if part and needed else 0
+            if (buffer.loop.repeats_an_optimizer or not buffer.flush_threshold) and part:
+                return label, id(optimizer), type(optimizer).__name__, id(part(args, kwargs))
+            return label, id(optimizer), type(optimizer).__name__, 0
 
         return EntrySpec(Loop.update, Loop.updated, before)
 

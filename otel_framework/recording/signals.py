@@ -12,18 +12,20 @@ from otel_framework.recording.framework import Arguments, Keywords
 from otel_framework.recording.readings import CLEARED, SUSPECTED
 from otel_framework.recording.recorder import bound_buffer, local
 
-# Reading a loss and a rate takes about 20 µs, which is 0.5% of this time. So of shorter steps only some are read.
-READ_SECONDS, ALWAYS_READ_STEPS = 0.004, 1000
+# Reading a loss and a rate takes 20 to 100 µs. So after a step as short as this, none is read for a while.
+SHORT_STEP_NS, PAUSE_NS = 4 * 10**6, 25 * 10**6
+ALWAYS_READ_STEPS = 1000
 
 
 class Probe:
     """What an adapter does as a recorded phase begins and ends. A failure costs the probe, and not the phase."""
 
-    __slots__ = ("enter", "leave", "leaves", "on")
+    __slots__ = ("due", "enter", "leave", "leaves", "on")
 
     def __init__(self, enter: Callable[[Arguments, Keywords], object], leave: Callable[[], object] = bool) -> None:
         self.enter, self.leave = enter, leave
         self.on, self.leaves = True, False  # whether each is called; the adapter may change these at any time
+        self.due = 0  # by `perf_counter_ns`; until then, `enter` is not called
 
     def failed(self, error: Exception) -> None:
         diagnostics.report_bug("reading the job's signals", error)
@@ -53,16 +55,17 @@ class Pace:
 
     def __init__(self, *, every_step: bool) -> None:
         self.reads = True  # in this step
-        self._every_step, self._read, self._ended, self._due = every_step, 0, 0.0, 0.0
+        self.due = 0  # by `perf_counter_ns`; until then, `step_ended` need not be called
+        self._every_step, self._read, self._ended = every_step, 0, 0
 
     def step_ended(self, is_plain: bool = False) -> bool:
         """Whether the next step is to be read. After one that was read, `is_plain` allows passing over some."""
-        now = perf_counter()
+        now = perf_counter_ns()
         if self.reads:
             self._read += 1
-            may_wait = is_plain and self._read > ALWAYS_READ_STEPS and not self._every_step
-            self._due = now + READ_SECONDS if may_wait else 0
-        self.reads, self._ended = 2 * now - self._ended >= self._due, now  # if the next takes as long as this one
+            may_pause = is_plain and self._read > ALWAYS_READ_STEPS and not self._every_step
+            self.due = now + PAUSE_NS if may_pause and now - self._ended < SHORT_STEP_NS else 0
+        self.reads, self._ended = now >= self.due, now
         return self.reads
 
 

@@ -124,7 +124,7 @@ class Staging:
                     else:
                         subject = args[0] if steady else None
                         fields, end = self._describe(describe(args, kwargs), args, kwargs, outer_seen, sized, subject)
-                    if probe is not None and token is not None and fields[0] & Does.BACKWARD:
+                    if probe is not None and now >= probe.due and token is not None and fields[0] & Does.BACKWARD:
                         now = 0  # so that the reading falls inside the step
                         try:
                             probe.enter((args[0], result), kwargs)

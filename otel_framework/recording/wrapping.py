@@ -22,6 +22,9 @@ FAILURES_ALLOWED = 3
 Enter = Callable[[Arguments, Keywords], Any]
 Leave = Callable[[Any, Any, BaseException | None], object]
 
+_NO_PROBE = Probe(lambda args, kwargs: None)
+_NO_PROBE.on = False
+
 
 class Hook:
     """The state of one hook, as `doctor` reports it."""
@@ -67,12 +70,10 @@ def wrap(original: Any, framework: BaseFramework, hook: Hook, spec: EntrySpec) -
     sign = bit if framework.stages else 0
     tracing = framework.tracing if hook.purpose in framework.traced else None
     fixed, describe = (None, spec.before) if callable(spec.before) else (spec.before, None)
-    first = spec.first
-    # In one cell, since each cell of a closure is copied at each call, and most calls are those of nested modules.
-    rest = spec.begin, spec.end, fixed, describe, spec.after, tracing, suppresses, hook, spec.probe
+    begin, end, after, first, probe = spec.begin, spec.end, spec.after, spec.first, spec.probe or _NO_PROBE
 
     # A plain closure: wrapt's proxies break pickling and add graph breaks. It inlines `EventBuffer.begin` and `end`,
-    # because it runs several times in every step, with cold caches, where a Python call costs as much as all of it.
+    # because it runs several times in every step, with cold caches, where each bytecode instruction costs some 50 ns.
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if compiling():
@@ -83,61 +84,57 @@ def wrap(original: Any, framework: BaseFramework, hook: Hook, spec: EntrySpec) -
             for each in first:
                 each(args, kwargs)
         buffer: Any = local.buffer
-        if buffer.suppressed_hooks & bit:
-            try:
-                return original(*args, **kwargs) if kwargs else original(*args)
-            except BaseException as error:
-                hide_our_frames(error)
-                raise
-        begin, end, fixed, describe, after, tracing, suppresses, hook, probe = rest
-        opening, outer, watch = None, 0, None
+        opening = None
         try:  # around our own lines too, since an interrupt there must not leave the phase open
-            if hook.on:
-                try:
-                    if not (tracing and tracing()) and (buffer.live or (buffer := bind(args, bit))):
-                        if (watch := buffer.watch) is not None:
-                            buffer.look()
-                        fields = describe(buffer, args, kwargs) if describe else fixed
-                        if fields is not None:
-                            hook.calls += 1
-                            outer = buffer.suppressed_hooks
-                            opening = begin, perf_counter_ns(), fields, None
-                            buffer.entries.append(opening)
-                            if not buffer.flush_threshold:
-                                buffer.drain()
-                            buffer.suppressed_hooks = outer | suppresses
-                except Exception as error:
-                    hook.failed(error)
-                if probe is not None and probe.on and opening is not None:
-                    try:
-                        probe.enter(args, kwargs)
-                    except Exception as error:
-                        probe.failed(error)
+            try:
+                if (
+                    not buffer.suppressed_hooks & bit
+                    and hook.on
+                    and not (tracing and tracing())
+                    and (buffer.live or (buffer := bind(args, bit)))
+                ):
+                    if buffer.watch is not None:
+                        buffer.look()
+                    if (fields := describe(buffer, args, kwargs) if describe else fixed) is not None:
+                        hook.calls += 1
+                        outer = buffer.suppressed_hooks
+                        buffer.entries.append(opening := (begin, perf_counter_ns(), fields, None))
+                        if not buffer.flush_threshold:
+                            buffer.drain()
+                        buffer.suppressed_hooks = outer | suppresses
+                        if probe.on and opening[1] >= probe.due:
+                            try:
+                                probe.enter(args, kwargs)
+                            except Exception as error:
+                                probe.failed(error)
+            except Exception as error:
+                hook.failed(error)
+            if opening is None:
+                return original(*args, **kwargs) if kwargs else original(*args)
             result = original(*args, **kwargs) if kwargs else original(*args)
-            if opening is not None:
-                if probe is not None and probe.leaves:
-                    try:
-                        probe.leave()
-                    except Exception as error:
-                        probe.failed(error)
-                now, fields = perf_counter_ns(), NO_FAILURE
-                buffer.suppressed_hooks &= outer
+            if probe.leaves:
                 try:
-                    if watch is not None and hook.purpose == FORWARD:
-                        buffer.end_watched_forward(opening)
-                    if after is not None:
-                        fields = after(buffer, result)
+                    probe.leave()
                 except Exception as error:
-                    hook.failed(error)
-                buffer.entries.append((end, now, fields, opening))
-                if len(buffer.entries) > buffer.flush_threshold:
-                    buffer.drain()
+                    probe.failed(error)
+            now, fields = perf_counter_ns(), NO_FAILURE
+            buffer.suppressed_hooks &= outer
+            try:
+                if after is not None:
+                    fields = after(buffer, result)
+                elif buffer.watch is not None and hook.purpose == FORWARD:
+                    buffer.end_watched_forward(opening)
+            except Exception as error:
+                hook.failed(error)
+            buffer.entries.append((end, now, fields, opening))
+            if len(buffer.entries) > buffer.flush_threshold:
+                buffer.drain()
+            return result
         except BaseException as error:
             hide_our_frames(error)
             if opening is not None:  # a second end of the same phase is ignored
                 _write_failure(buffer, end, opening, outer, error)
             raise
-        return result
 
     framework.shield(wrapper, callees=False)
     methods = Hook.failed, EventBuffer.drain, EventBuffer.look, EventBuffer.end_watched_forward, Probe.failed

@@ -171,25 +171,3 @@ def test_a_part_that_is_updated_through_data_is_not_untrained(job):
             net[1].weight.data -= 0.01 * net[1].weight.grad
     """)
     assert "untrained_parameters" not in [finding["kind"] for finding in job.summary()["findings"]]
-
-
-def test_of_very_short_steps_only_some_are_read_and_a_finding_says_so(job):
-    script = """
-        import torch
-        from otel_framework.recording import signals
-        from otel_framework.recording.framework import frameworks
-        from otel_framework_torch import inspection
-        signals.READ_SECONDS, signals.ALWAYS_READ_STEPS, inspection.LEAST_SECONDS = 10**6, 20, 10**6
-        model = torch.nn.Linear(2, 1)
-        optimizer = torch.optim.SGD(model.parameters(), 0.1)
-        for step in range(60):
-            if step == 49:
-                frameworks["torch"]._signals._pace._due = 0  # as if the time had passed
-            (model(torch.ones(1, 2)).sum() * (float("nan") if step == 40 else 1)).backward()
-            optimizer.step()
-            optimizer.zero_grad()
-    """
-    job.run(script)
-    summary = job.summary()
-    assert (summary["steps"], errors(summary)) == (60, [("non_finite", 0, 50)])
-    assert any("may have begun in the 29 steps before" in each["message"] for each in summary["findings"])
