@@ -20,7 +20,7 @@ from operator import add
 WARM_UP = 10
 UNTIMED = nullcontext()
 
-in_batches = [0]  # CPU time that the loop's own thread has spent inferring steps, computing norms and inspecting
+in_batches = [0]  # CPU time that the loop's own thread has spent inferring steps, reading signals and inspecting
 EXPORTING = ("otel", "traceml")  # how those threads' names begin
 
 
@@ -32,15 +32,15 @@ def ours():
     """It swaps the patches in and out. Instrumenting anew would repeat the checks of a job's first steps."""
     from otel_framework.distro import session
     from otel_framework.recording.event_buffer import EventBuffer
+    from otel_framework.recording.framework import frameworks
     from otel_framework.recording.patching import _INHERITED
 
     count_as_burst(EventBuffer, "drain")
-    if "torch" in sys.modules:
-        from otel_framework_torch.inspection import Inspection
-        from otel_framework_torch.signals import TorchSignals
-
-        count_as_burst(TorchSignals, "_norm")
-        count_as_burst(Inspection, "_inspect", "before_backward")
+    for name in frameworks.keys() & ("torch", "paddle"):
+        for probe in (frameworks[name]._signals.backward, frameworks[name]._signals.update):
+            count_as_burst(probe, "enter", "leave")
+    if "torch" in frameworks:
+        count_as_burst(frameworks["torch"]._signals, "_norm")  # also called as the job clips its gradients
     is_on = [True]
 
     def switch(on):

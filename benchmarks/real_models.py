@@ -2,6 +2,7 @@
 
 First the job runs as usual, while the background threads, and work that comes in only some steps, are timed. Then
 telemetry is switched on and off between steps, in both orders. The hooks' overhead is the median of those pairs.
+distilgpt2's kernels run none of our code and vary by far more than the hooks cost, so its differences leave them out.
 """
 
 import statistics
@@ -17,6 +18,28 @@ import measured
 SHARE, BACKGROUND_SHARE = 0.01, 0.005
 STAGES = (0, 62, 122, 200)  # seconds at which the first minute begins, the second, the pairs, and the end
 
+KERNELS = (
+    (torch, "addmm _fused_adamw_ _foreach_norm _foreach_mul_"),
+    (torch.autograd, "_engine_run_backward"),
+    (nn.functional, "linear cross_entropy"),
+)
+in_kernels = [0]
+
+
+def time_kernels():
+    def timed(kernel):
+        def wrapper(*args, **kwargs):
+            start = time.thread_time_ns()
+            result = kernel(*args, **kwargs)
+            in_kernels[0] += time.thread_time_ns() - start
+            return result
+
+        return wrapper
+
+    for owner, names in KERNELS:
+        for name in names.split():
+            setattr(owner, name, timed(getattr(owner, name)))
+
 
 class Turns:
     """Told of each step's end. A turn is some steps that warm the interpreter again, and one that is timed."""
@@ -24,7 +47,7 @@ class Turns:
     def __init__(self, warm_up):
         self.switch, self.warm_up = measured.ours(), warm_up
         self.steps = self.traced = self.ended = 0
-        self.times = {True: [], False: []}
+        self.times, self.wholes = {True: [], False: []}, []  # without the kernels, and bare steps with them
         self.on, self.marks = True, []
 
     def step_ended(self):
@@ -33,13 +56,14 @@ class Turns:
         turn, place = divmod(self.steps, self.warm_up + 1)
         self.steps, self.traced = self.steps + 1, self.traced + self.on
         if place == self.warm_up and len(self.marks) == 3:
-            self.times[self.on].append(now - self.ended)
+            self.times[self.on].append(now - self.ended - in_kernels[0])
+            self.wholes += [] if self.on else [now - self.ended]
             self.on = (sum(map(len, self.times.values())) + 1) % 4 < 2
             self.switch(self.on)
         age = (time.monotonic_ns() - self.marks[0][0]) / 1e9 if self.marks else 0
         if turn >= 4 and age >= STAGES[len(self.marks)]:
             self.marks.append((time.monotonic_ns(), measured.background_time(), measured.in_batches[0]))
-        self.ended = time.thread_time_ns() - measured.in_batches[0]
+        self.ended, in_kernels[0] = time.thread_time_ns() - measured.in_batches[0], 0
         return len(self.marks) == len(STAGES)
 
     def report(self, title):
@@ -49,11 +73,12 @@ class Turns:
         recorder.drain()
         if abs(recorder.progress()[0] - self.traced) > 1:
             raise SystemExit(f"{recorder.progress()[0]} of {self.traced} steps were seen")
-        pairs = [on / off - 1 for on, off in zip(self.times[True], self.times[False], strict=False)][2:]
+        step = statistics.median(self.wholes)
+        pairs = [(on - off) / step for on, off in zip(self.times[True], self.times[False], strict=False)][2:]
         pairs = list(map(statistics.mean, zip(pairs[::2], pairs[1::2], strict=False)))
         low, hooks, high = statistics.quantiles(pairs)
-        error, step = 0.93 * (high - low) / len(pairs) ** 0.5, statistics.median(self.times[False]) / 1e6
-        print(f"{title}: {self.steps} steps of {step:.1f} ms. The hooks add {hooks:.2%} ± {error:.2%}.")
+        error = 0.93 * (high - low) / len(pairs) ** 0.5
+        print(f"{title}: {self.steps} steps of {step / 1e6:.1f} ms. The hooks add {hooks:.2%} ± {error:.2%}.")
         for when, start, end in zip(("In the first minute", "After it"), self.marks, self.marks[1:], strict=False):
             background, bursts = ((end[place] - start[place]) / (end[0] - start[0]) for place in (1, 2))
             overhead = hooks + background + bursts
@@ -84,6 +109,7 @@ def distilgpt2():
             control.should_training_stop = turns.step_ended()
 
     model, turns = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2"), Turns(warm_up=0)
+    time_kernels()
     tokens = torch.randint(model.config.vocab_size, (10_000, 32))
     optimizer = torch.optim.AdamW(model.parameters(), 5e-5, fused=True)
     schedule = transformers.get_constant_schedule(optimizer)
