@@ -15,14 +15,15 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 from opentelemetry.sdk.metrics.export import ScopeMetrics
 
-from otel_framework import clock, diagnostics, names
+from otel_framework import names
 from otel_framework.diagnostics import guard
-from otel_framework.distro import forwarding, launchers
+from otel_framework.distro import forwarding
 from otel_framework.distro.context import Context
 from otel_framework.distro.control import Control
 from otel_framework.distro.lifecycle import Lifecycle, ScriptEnd
 from otel_framework.distro.retry import Starter
 from otel_framework.distro.sampling import Sampling
+from otel_framework.distro.snapshots import SnapshotBuilder
 from otel_framework.failure import Failure
 from otel_framework.pipeline import metrics
 from otel_framework.pipeline.aggregator import StepAggregator
@@ -37,7 +38,6 @@ from otel_framework.recording.markers import end_abandoned_blocks
 from otel_framework.snapshot.memory import Memory
 from otel_framework.snapshot.process import FAILED, INTERRUPTED, Snapshot
 from otel_framework.snapshot.resources import Resources
-from otel_framework.snapshot.run_time import RunTime
 from otel_framework.snapshot.stage import Stage
 from otel_framework.snapshot.totals import Stats, Totals
 from otel_framework.stats._publishing import Publisher
@@ -64,8 +64,7 @@ class Process:
     def __init__(self, context: Context, on_start: Callable[[], None], *, is_root: bool) -> None:
         """The root is the first instrumented process of a job. `on_start` is called at the first record."""
         self.context, self.is_root, self._on_start = context, is_root, on_start
-        self.pid, self.instance, self._began = os.getpid(), uuid.uuid4(), clock.uptime()
-        self._parent, self._since_launch = os.getppid(), max(0, time.time() - context.identifier.launched)
+        self.pid, self.instance = os.getpid(), uuid.uuid4()
         self._starter = Starter(self._start_what_is_due, lambda: self.lifecycle.script_end is not None)
         self.aggregator = StepAggregator(context.settings.steps, reads_values=context.settings.signals)
         self.unstored = UnstoredItems(context.temp_folder.workers_folder, self.aggregator.drop)
@@ -79,6 +78,7 @@ class Process:
         startup.variables_for_ranks = partial(forwarding.variables_for_ranks, context.identifier.run_id)
         self.sampling = Sampling(context, self.recorder, self.aggregator)
         self.lifecycle: Lifecycle = Lifecycle(self.recorder)
+        self._snapshots = SnapshotBuilder(context, self.recorder, self.aggregator, self.lifecycle)
         self.stats = Publisher(
             context.temp_folder.workers_folder, self.ensure_started, self.aggregator.drop, start_thread
         )
@@ -105,7 +105,7 @@ class Process:
 
     @property
     def started(self) -> float:
-        return clock.booted() + self._began
+        return self._snapshots.started
 
     @property
     def folder(self) -> Path | None:
@@ -356,80 +356,16 @@ class Process:
             self.control.keep_listening()
         leads = self.is_root or self.recorder.latest_kind is not None
         if leads and self._workers and self.folder:
-            self._workers.delete_oldest_folders(self.folder, self._is_own_child)
-
-    def _is_own_child(self, other: Snapshot) -> bool:
-        since_boot = other.started - (other.booted or 0)  # an earlier job in the run may have had this pid
-        return (other.parent, other.boot_id) == (self.pid, clock.boot_id()) and since_boot > self._began
-
-    def _run_time(self) -> RunTime:
-        """A launcher's start is part of its first ranks' start-up. A restart's wait for the ranks is downtime."""
-        identifier, startup = self.context.identifier, self.recorder.startup
-        began_the_job = (self.is_root or self.is_expected_as_a_rank) and not identifier.restarts_in_place
-        launcher_s = self._since_launch * began_the_job
-        start = self.started - launcher_s
-        return replace(
-            self.aggregator.run_time(startup.began, time.perf_counter_ns()),
-            launcher_s=launcher_s,
-            downtime_s=max(0, start - (identifier.previous_end or start)),
-            loaded=startup.has_loaded,
-        )
+            self._workers.delete_oldest_folders(self.folder, self._snapshots.is_of_a_child)
 
     def snapshot(self, totals: Totals, earlier: Snapshot | None = None) -> Snapshot:
-        watch = self.watch
-        identity, api_calls, slow = self.identity, self.context.api_calls, self.aggregator.slow_step_report()
-        multiprocessing, booted = sys.modules.get("multiprocessing.process"), clock.booted()
-        starter = getattr(multiprocessing, "_parent_process", None)  # a fork server may stand in between
-        return Snapshot(
-            run_id=identity.run_id,
-            job=identity.job,
-            attempt=identity.attempt,
-            rank=identity.rank,
-            world_size=identity.world_size,
-            host=socket.gethostname(),
-            pid=self.pid,
-            program=identity.program,
-            parent=starter.pid if starter else self._parent,
-            lineage=self.context.identifier.lineage,
-            started_as=self.context.identifier.started_as(),
-            data_parallel=self.context.adapters.data_parallel(),
-            pipeline_stage=self.context.adapters.pipeline_stage(),
-            runs_steps=self.recorder.runs_steps,
-            may_train=watch.may_train,
-            spawn_index=self.recorder.startup.spawn_index,
-            restarts=self.context.identifier.restarts,
-            may_restart=launchers.may_restart(),
-            started=booted + self._began,
-            updated=booted + clock.uptime(),
-            boot_id=clock.boot_id(),
-            booted=booted,
-            pid_namespace=clock.pid_namespace(),
-            thread=watch.watchdog.thread,
-            stage=self.lifecycle.stage,
-            position=self._last_position or self.recorder.position(),
-            stall=watch.evidence.stall,
-            process_groups=watch.evidence.process_groups,
-            notes_signals=watch.notes_signals,
-            oom_kills=watch.evidence.oom_kills,
-            run_time=self._run_time(),
-            ending=self.lifecycle.ending,
-            totals=replace(totals, stats=self._stats),
-            learning=self.aggregator.learning(self.context.settings.flops_per_step, self.context.settings.peak_flops),
-            step_times=self.aggregator.step_times(),
-            slow_steps=slow.unexplained,
-            explained=slow.explained,
-            evaluated_after=slow.evaluated_after,
-            between_steps_s=slow.between_steps_s,
-            concurrent_steps=slow.concurrent,
-            sampled=self.aggregator.stack_profiles(exact=self.lifecycle.script_end is not None),
+        totals, launched = replace(totals, stats=self._stats), self.is_root or self.is_expected_as_a_rank
+        position = self._last_position or self.recorder.position()  # first, since it brings the loops up to date
+        return replace(
+            self._snapshots.build(self.identity, self.watch, totals, earlier, follows_the_launch=launched),
+            position=position,
             memory=self.readings.memory_snapshot() if self.readings else Memory(),
             resources=self.readings.resources_snapshot() if self.readings else Resources(),
-            apis=api_calls.table.slowest() if api_calls else (),
             workers_stats=self._workers.stats if self._workers else {},
-            frameworks=earlier.frameworks if earlier else self.context.adapters.statuses(),
             control=self.control.address,
-            calls_file=str(api_calls.file.path) if api_calls and api_calls.file else None,
-            hang_seconds=watch.watchdog.hang_seconds,
-            ignored=tuple(sorted(self.context.settings.ignore or ())),
-            warnings=tuple(diagnostics.warned.values()),
         )

@@ -1,0 +1,107 @@
+"""Puts together a process's snapshot: who it is, how far it has got, and what its steps have shown."""
+
+import os
+import socket
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from otel_framework import clock, diagnostics
+from otel_framework.distro import launchers
+from otel_framework.distro.context import Context
+from otel_framework.distro.lifecycle import Lifecycle
+from otel_framework.pipeline.aggregator import StepAggregator
+from otel_framework.pipeline.identity import Identity
+from otel_framework.recording.recorder import Recorder
+from otel_framework.snapshot.process import Snapshot
+from otel_framework.snapshot.run_time import RunTime
+from otel_framework.snapshot.totals import Totals
+
+if TYPE_CHECKING:
+    from otel_framework.distro.watch import Watch
+
+
+class SnapshotBuilder:
+    def __init__(self, context: Context, recorder: Recorder, aggregator: StepAggregator, lifecycle: Lifecycle) -> None:
+        self._context, self._recorder, self._aggregator, self._lifecycle = context, recorder, aggregator, lifecycle
+        self._pid, self._parent, self._began = os.getpid(), os.getppid(), clock.uptime()
+        self._since_launch = max(0, time.time() - context.identifier.launched)
+
+    @property
+    def started(self) -> float:
+        return clock.booted() + self._began
+
+    def is_of_a_child(self, other: Snapshot) -> bool:
+        since_boot = other.started - (other.booted or 0)  # an earlier job in the run may have had this pid
+        return (other.parent, other.boot_id) == (self._pid, clock.boot_id()) and since_boot > self._began
+
+    def build(
+        self, identity: Identity, watch: "Watch", totals: Totals, earlier: Snapshot | None, *, follows_the_launch: bool
+    ) -> Snapshot:
+        """What changes slowly is taken from the `earlier` one."""
+        context, aggregator = self._context, self._aggregator
+        settings, api_calls, slow = context.settings, context.api_calls, aggregator.slow_step_report()
+        multiprocessing, booted = sys.modules.get("multiprocessing.process"), clock.booted()
+        starter = getattr(multiprocessing, "_parent_process", None)  # a fork server may stand in between
+        return Snapshot(
+            run_id=identity.run_id,
+            job=identity.job,
+            attempt=identity.attempt,
+            rank=identity.rank,
+            world_size=identity.world_size,
+            host=socket.gethostname(),
+            pid=self._pid,
+            program=identity.program,
+            parent=starter.pid if starter else self._parent,
+            lineage=context.identifier.lineage,
+            started_as=context.identifier.started_as(),
+            data_parallel=context.adapters.data_parallel(),
+            pipeline_stage=context.adapters.pipeline_stage(),
+            runs_steps=self._recorder.runs_steps,
+            may_train=watch.may_train,
+            spawn_index=self._recorder.startup.spawn_index,
+            restarts=context.identifier.restarts,
+            may_restart=launchers.may_restart(),
+            started=booted + self._began,
+            updated=booted + clock.uptime(),
+            boot_id=clock.boot_id(),
+            booted=booted,
+            pid_namespace=clock.pid_namespace(),
+            thread=watch.watchdog.thread,
+            stage=self._lifecycle.stage,
+            stall=watch.evidence.stall,
+            process_groups=watch.evidence.process_groups,
+            notes_signals=watch.notes_signals,
+            oom_kills=watch.evidence.oom_kills,
+            run_time=self._run_time(follows_the_launch),
+            ending=self._lifecycle.ending,
+            totals=totals,
+            learning=aggregator.learning(settings.flops_per_step, settings.peak_flops),
+            step_times=aggregator.step_times(),
+            slow_steps=slow.unexplained,
+            explained=slow.explained,
+            evaluated_after=slow.evaluated_after,
+            between_steps_s=slow.between_steps_s,
+            concurrent_steps=slow.concurrent,
+            sampled=aggregator.stack_profiles(exact=self._lifecycle.script_end is not None),
+            apis=api_calls.table.slowest() if api_calls else (),
+            frameworks=earlier.frameworks if earlier else context.adapters.statuses(),
+            calls_file=str(api_calls.file.path) if api_calls and api_calls.file else None,
+            hang_seconds=watch.watchdog.hang_seconds,
+            ignored=tuple(sorted(settings.ignore or ())),
+            warnings=tuple(diagnostics.warned.values()),
+        )
+
+    def _run_time(self, follows_the_launch: bool) -> RunTime:
+        """A launcher's start is part of its first ranks' start-up. A restart's wait for the ranks is downtime."""
+        identifier, startup = self._context.identifier, self._recorder.startup
+        launcher_s = self._since_launch if follows_the_launch and not identifier.restarts_in_place else 0.0
+        start = self.started - launcher_s
+        return replace(
+            self._aggregator.run_time(startup.began, time.perf_counter_ns()),
+            launcher_s=launcher_s,
+            downtime_s=max(0, start - (identifier.previous_end or start)),
+            loaded=startup.has_loaded,
+        )
