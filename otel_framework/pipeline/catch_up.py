@@ -13,6 +13,7 @@ from otel_framework.pipeline import metrics
 from otel_framework.pipeline.aggregates import Aggregates, KindAggregate
 from otel_framework.pipeline.encoding import metrics_data
 from otel_framework.pipeline.histogram import PHASE_BOUNDS, STEP_BOUNDS, Histogram
+from otel_framework.pipeline.signal_metrics import SignalMetrics
 from otel_framework.runs import layout
 from otel_framework.runs.reader import DAMAGE, Process
 from otel_framework.runs.stored_metrics import parse_totals
@@ -20,7 +21,7 @@ from otel_framework.snapshot.totals import Distribution, KindTotals
 
 
 def newer_metrics(process: Process) -> Any:
-    """A request with the steps that its stored metrics lack, because it is running or was killed. Else None."""
+    """A request with the steps and signals that the stored metrics of a running or killed process lack, or None."""
     snapshot, totals = process.snapshot, process.snapshot.totals
     if snapshot.ending is not None or process.folder is None:
         return None
@@ -34,7 +35,8 @@ def newer_metrics(process: Process) -> Any:
         return None
     since, latest = min(starts, default=(int(snapshot.started * 1e9), 0))
     aggregates = Aggregates({names.TRAIN: _aggregate(totals.train), names.EVAL: _aggregate(totals.eval)}, {})
-    scopes = metrics.step_metrics(aggregates, since, at=max(int(snapshot.updated * 1e9), latest + 10**6))
+    signals = SignalMetrics().measurements(snapshot, export=False)
+    scopes = metrics.step_metrics(aggregates, since, signals, at=max(int(snapshot.updated * 1e9), latest + 10**6))
     request = encode_metrics(metrics_data(Resource.get_empty(), scopes))
     request.resource_metrics[0].resource.CopyFrom(stored.resource)
     return request

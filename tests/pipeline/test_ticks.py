@@ -14,12 +14,15 @@ ONE_FULL_TICK = """
 import os, signal, time, otel_framework
 from otel_framework.distro import session
 from otel_framework.pipeline import worker
+from otel_framework.recording import readings
+from otel_framework.recording.signals import Signals
 
 worker.Pipeline._needs_a_full_tick = lambda *_: False
 train(5)
 session.running().process.flush(60)
 train(20)
 with otel_framework.step(kind="eval"):
+    Signals.note(readings.TOKENS, 7)
     time.sleep(0.01)
 pipeline = session.running().process.pipeline
 while not pipeline.snapshot.totals.eval.duration:
@@ -37,7 +40,7 @@ def test_send_delivers_the_steps_that_only_the_snapshot_of_a_killed_job_has(job,
     totals = json.loads(stored.read_bytes())["totals"]["train"]
     assert job.stored().steps() == 5 and job.summary()["steps"] == totals["steps"] >= 25
     job.cli("send", "--endpoint", receiver.http)
-    assert (receiver.steps(), receiver.steps("eval")) == (totals["steps"], 1)
+    assert (receiver.steps(), receiver.steps("eval"), receiver.value("ml.tokens")) == (totals["steps"], 1, 7)
     (after,) = receiver.points("ml.step.duration", {"ml.step.kind": "train"})
     assert (after.count, after.max) == (totals["duration"]["count"], totals["duration"]["most"])
     assert (after.start_time_unix_nano, after.resource) == (before.start_time_unix_nano, before.resource)
