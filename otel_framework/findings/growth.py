@@ -42,7 +42,7 @@ def _parts(points: TrendPoints, since: float) -> list[list[tuple[int, int]]]:
     return parts if all(parts) and sum(map(len, parts)) >= 2 * PARTS else []
 
 
-@lru_cache(maxsize=32)  # a running job asks every 1.5 s, and its trend seldom changes
+@lru_cache(maxsize=32)  # a running job asks every few seconds, and its trend seldom changes
 def _rate(points: TrendPoints, since: float, least: int) -> float:
     """It follows the low points, since a step's own tensors come and go."""
     newest, parts = points[-1], _parts(points, since)

@@ -12,7 +12,10 @@ from otel_framework.snapshot.samples import LIBRARY, Frame, SampledStack, StackP
 MOST_ROWS = 320
 KEPT_ROWS = 80  # by each of two measures, when the others are shortened
 
-Stack = tuple[tuple[Frame, ...], bool]  # the frames, and whether the time was in a tensor operation
+
+class Stack(NamedTuple):
+    frames: tuple[Frame, ...]  # the outermost first
+    tensors: bool  # the innermost of the user's lines was in a tensor operation, or may have been
 
 
 class _Key(NamedTuple):

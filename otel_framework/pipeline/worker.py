@@ -39,7 +39,7 @@ from otel_framework.snapshot.process import FINISHED, Snapshot
 from otel_framework.snapshot.steps import Stall
 from otel_framework.snapshot.totals import Totals
 
-TICK_SECONDS = 1.5  # a killed job may lack only its last two seconds
+TICK_SECONDS = 1.75  # a killed job may lack only its last two seconds
 FIRST_TICK_SECONDS, TICK_SPACING = 0.25, 3  # at first, a tick each time that the run has grown by a third
 # A tick only stores the totals. A full one also takes all readings, runs the detectors and encodes the metrics.
 FULL_TICK_SECONDS, FULL_TICK_SPACING = 10.0, 6  # at first, one each time that the run has grown by a sixth
@@ -94,7 +94,8 @@ class Pipeline:
         )
         self._lock = threading.RLock()  # held for a round
         self._stopped = self._export_requested = False
-        self._stored_versions, self._drained = (-1, -1), 0
+        self._steps_version = self._sources_version = -1  # of the metrics that the run folder has
+        self._drained = 0
         self._step_metrics: list[Batch] = []  # as of the latest full tick
         self._full_tick_due = 0.0
         self._thread: threading.Thread | None = None
@@ -200,7 +201,8 @@ class Pipeline:
     def _report(self, *, export: bool, full: bool) -> None:
         """Take a snapshot, and publish it. With `full`, also its findings and metrics."""
         subject = self._subject
-        versions, aggregates = (subject.aggregator.version, self._sources.version), subject.aggregator.copy()
+        steps_version, sources_version = subject.aggregator.version, self._sources.version
+        aggregates = subject.aggregator.copy()
         totals = aggregates.totals()
         self._pacer.pause()
         self.snapshot = snapshot = self._with_exports(subject.snapshot(totals, None if full else self.snapshot))
@@ -211,8 +213,8 @@ class Pipeline:
                 self._publish(batch, event=True)
         self._pacer.pause()
         export = export or self._events.active_findings != active
-        stored = self._stored_versions
-        if export or (full and self.disk.folder is not None and versions[0] != stored[0]):
+        encodes = export or (full and self.disk.folder is not None and steps_version != self._steps_version)
+        if encodes:
             status = metrics.status(snapshot, self._events.active_findings) if export else []
             status += self._run_time.measurements(snapshot) if export and metrics.has_begun(snapshot) else []
             status += self._signals.measurements(snapshot, export=export)
@@ -220,10 +222,9 @@ class Pipeline:
             self._step_metrics = list(
                 self._encode_metrics(metrics.step_metrics(aggregates, self._since, status, exemplars))
             )
-            self._stored_versions = versions
-        else:
-            self._stored_versions = stored[0], versions[1]
-        latest = self._step_metrics + self._sources.latest() if export or stored != self._stored_versions else None
+            self._steps_version = steps_version
+        has_changed, self._sources_version = encodes or sources_version != self._sources_version, sources_version
+        latest = self._step_metrics + self._sources.latest() if has_changed else None
         self._store_unfinished(snapshot)
         self.disk.put_snapshot(snapshot, latest)
         self.disk.flush(time.monotonic() + DISK_TURN_SECONDS)

@@ -23,7 +23,7 @@ from otel_framework.snapshot.death import Freeze
 from otel_framework.snapshot.process import FORMAT, RUNNING, Snapshot
 from otel_framework.snapshot.totals import Totals
 
-SILENT_SECONDS = 30  # a live process replaces its snapshot every 1.5 s
+SILENT_SECONDS = 30  # a live process replaces its snapshot every second or two
 LARGEST_SKEW_SECONDS, SECOND_LOOK_SECONDS = 3600, 2.5
 CLOCK_JUMP_SECONDS = 0.05
 MOST_FILE_BYTES = 256 * bounded.MIB  # of a file that is read whole

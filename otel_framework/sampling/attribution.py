@@ -5,6 +5,7 @@ from inspect import CO_ASYNC_GENERATOR, CO_GENERATOR
 from operator import itemgetter
 from typing import NamedTuple
 
+from otel_framework.pipeline.stack_table import Stack
 from otel_framework.recording.framework import frameworks
 from otel_framework.sampling import bytecode
 from otel_framework.sampling.capture import RawFrame, RawStack
@@ -21,11 +22,6 @@ _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 # The names of decorators and helpers.
 _PLUMBING = re.compile(r"<|(^|\.)(_[^_.]|inner$|reraise)[^.]*$|(wrap|decorat|error_handler)[^.]*$")
 _place = itemgetter(0, 1)
-
-
-class Stack(NamedTuple):
-    frames: tuple[Frame, ...]  # the outermost first
-    tensors: bool  # the innermost of the user's lines was in a tensor operation, or may have been
 
 
 class Attributed(NamedTuple):

@@ -13,7 +13,7 @@ from otel_framework.sampling.timing import TimedReader
 
 DENSE_SECONDS = 60
 # Of the time, for our own thread. The job also waits while the GIL changes hands, so these are below what is promised.
-DENSE_SHARE, SPARSE_SHARE = 0.008, 0.001
+DENSE_SHARE, SPARSE_SHARE = 0.006, 0.0008
 LEAST_PERIOD_SECONDS = 0.01
 FIRST_COST_SECONDS = 0.00025
 OUTLIER_FACTOR, AVERAGED_SAMPLES = 8, 16

@@ -9,11 +9,12 @@ import psutil
 from otel_framework import gc_clock
 from otel_framework.pipeline.aggregator import StepAggregator
 from otel_framework.pipeline.background import our_thread_ids
+from otel_framework.pipeline.stack_table import Stack
 from otel_framework.recording.event_buffer import EventBuffer
 from otel_framework.recording.recorder import Recorder
 from otel_framework.recording.step import Sample
 from otel_framework.sampling import capture
-from otel_framework.sampling.attribution import Attribution, Stack
+from otel_framework.sampling.attribution import Attribution
 from otel_framework.sampling.capture import RawStack
 from otel_framework.snapshot.samples import COLLECTING, EXPLICIT_COLLECTION, LIBRARY
 

@@ -2,6 +2,7 @@
 own encoder cannot: a stat that is NaN, and a path that is not UTF-8."""
 
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import TypeVar
@@ -10,17 +11,19 @@ import msgspec
 
 T = TypeVar("T")
 
+_NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")  # in MessagePack: a double whose exponent is all ones
+
 
 def to_json(value: object, *, indent: int | None = None, allow_nan: bool = True) -> str:
     return json.dumps(msgspec.to_builtins(value), indent=indent, allow_nan=allow_nan, check_circular=False)
 
 
 def to_json_quickly(value: msgspec.Struct, *, without: Iterable[str]) -> bytes:
-    """A job does this every second or two. msgspec is several times as fast, so its text is used if it reads back."""
+    """A job does this every second or two. msgspec is several times as fast, so it is used where it loses nothing."""
     stored = msgspec.structs.replace(value, **dict.fromkeys(without, msgspec.UNSET))
-    with suppress(UnicodeEncodeError, msgspec.ValidationError):
-        if msgspec.json.decode(text := msgspec.json.encode(stored), type=type(value)) == value:
-            return text
+    with suppress(UnicodeEncodeError, OverflowError):
+        if not _NOT_FINITE.search(msgspec.msgpack.encode(stored)):  # far quicker than reading the text back
+            return msgspec.json.encode(stored)
     return to_json(stored).encode()
 
 

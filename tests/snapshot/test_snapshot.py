@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from otel_framework.runs.reader import read_run, read_snapshot
 from otel_framework.runs.stored_metrics import parse_totals
-from otel_framework.snapshot.codec import from_json, to_json
+from otel_framework.snapshot.codec import from_json, to_json, to_json_quickly
 from otel_framework.snapshot.process import Snapshot
 from otel_framework.snapshot.totals import Totals
 from support.runs import USUAL, lockstep, snapshot_of, vanished, write_run
@@ -55,3 +55,10 @@ def test_a_process_that_was_killed_between_its_two_files_has_the_later_totals(tm
     (new / "metrics-latest.jsonl").rename(old / "metrics-latest.jsonl")
     os.utime(old / "process.json", (0, 0))
     assert read_run(old).processes[0].snapshot.totals.train.steps == 9
+
+
+@pytest.mark.parametrize("value", [1.5, 1e308, 2**70, math.nan, -math.nan, math.inf, -math.inf])
+@pytest.mark.parametrize("name", ["depth", "caf\udce9"])
+def test_the_quick_encoder_loses_nothing(name, value):
+    totals = Totals(stats={name: (value, "")})
+    assert repr(from_json(to_json_quickly(totals, without=()), Totals)) == repr(totals)
