@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 import torch
-from torch._C import _is_torch_function_mode_enabled
+from torch._C import _is_torch_function_mode_enabled, _is_tracing
 
 from otel_framework.instrumentor import Named, Operations, Tensor
 
@@ -16,7 +16,7 @@ _FACTORIES = frozenset(
 
 
 def _watched_or_traced() -> bool:
-    return bool(_is_torch_function_mode_enabled() or torch._C._is_tracing())
+    return _is_torch_function_mode_enabled() or _is_tracing()  # type: ignore[no-any-return]
 
 
 def _tensor_key(tensor: Any) -> tuple[Any, ...]:

@@ -99,7 +99,7 @@ class Wrappers:
                 signature = self.signature(api, values, kwargs)
             start = perf_counter_ns()
             try:
-                result = wrapped(*args, **kwargs)
+                result = wrapped(*args, **kwargs) if kwargs else wrapped(*args)
             except BaseException as error:
                 hide_our_frames(error)
                 self.failed(signature, start, error)

@@ -15,7 +15,7 @@ from otel_framework.devices.cpu import CpuUsage
 from otel_framework.devices.trend import Trend
 from otel_framework.diagnostics import guard
 from otel_framework.names import Measurement
-from otel_framework.pipeline.background import our_thread_ids, start_thread
+from otel_framework.pipeline.background import Pacer, our_thread_ids, start_thread
 from otel_framework.snapshot.resources import CHILDREN, DESCRIPTORS, SHARED_MEMORY, THREADS, Node, Resources
 
 LEAST_SECONDS, LATER_SECONDS = 0.25, 10.0  # between readings
@@ -65,6 +65,7 @@ class ResourceMonitor:
         return max(LEAST_SECONDS, age / SPACING) if age < 60 else LATER_SECONDS
 
     def _read(self, trained: int, share: float) -> None:
+        pacer = Pacer()
         for reading in self._readings:
             if (now := time.monotonic()) >= reading.due:
                 spent = time.thread_time()
@@ -73,6 +74,7 @@ class ResourceMonitor:
                 # One slow reading says little of the next.
                 before, reading.cost = reading.cost, time.thread_time() - spent
                 reading.due = now + min(before, reading.cost) / (share * reading.weight)
+                pacer.pause()
 
     def _read_cpu(self, trained: int) -> None:
         self._cpu = self._cpu or CpuUsage()

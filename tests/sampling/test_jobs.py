@@ -2,6 +2,8 @@
 
 import json
 import re
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -104,9 +106,11 @@ def test_the_job_notices_nothing(job, audited):
 @pytest.mark.torch
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_loaders_worker_is_sampled_and_leaves_no_folder_or_file(job, method):
-    (temporary := job.folder / "tmp").mkdir()
-    process = job.start(LOADER, START=method, TMPDIR=temporary)
-    finding = job.wait_for_finding("input_bound", "decode (train.py:", "in a loader worker")
-    job.finish(process)
+    # Not in the job's folder, whose path can be too long for the worker's socket.
+    with tempfile.TemporaryDirectory() as temporary:
+        process = job.start(LOADER, START=method, TMPDIR=temporary)
+        finding = job.wait_for_finding("input_bound", "decode (train.py:", "in a loader worker")
+        job.finish(process)
+        assert not list(Path(temporary).rglob("*.json"))
     assert [line.split()[-1] for line in finding["stack"].splitlines()] == ["<module>", "__iter__", "decode"]
-    assert len(list(job.runs.glob("*/*"))) == 1 and not list(temporary.rglob("*.json"))
+    assert len(list(job.runs.glob("*/*"))) == 1
