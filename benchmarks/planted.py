@@ -18,10 +18,11 @@ from support.job import BIN, Job, wait_until  # noqa: E402
 TORCHRUN = [BIN / "torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
 STUCK = ("hang", "startup_hang", "worker_hang", "gil_hang", "mismatch", "uneven")
 STUCK_SECONDS = 9
+SAME_SEED = ("repeated_data", 0, 0, None, None, "Ranks 0-1")  # planted.py gives every rank the same random batches
 # By program, problem and ranks: each finding's kind, rank, step, phase, innermost function, and some of its words.
 CASES = {
     "planted:none:1": [],
-    "planted:none:2": [],
+    "planted:none:2": [SAME_SEED],
     "planted:loader:1": [("input_bound", 0, None, "data", "__getitem__", "time.sleep")],
     "planted:stall:1": [("slow_step", 0, 60, "other", "flaky_upload", "")],
     "planted:leak:1": [("memory_growth", 0, None, None, ..., "")],  # it may end before its allocations are traced
@@ -29,9 +30,10 @@ CASES = {
     "planted:hang:2": [
         ("hang", 1, 60, "other", "flaky_upload", ""),
         ("hang", 0, 61, "collective", "_engine_run_backward", ""),
+        SAME_SEED,
     ],
-    "planted:rank:2": [("straggler", 0, None, "forward", "forward", "time.sleep")],
-    "planted:rankbwd:2": [("straggler", 0, None, "backward", "<lambda>", "time.sleep")],
+    "planted:rank:2": [SAME_SEED, ("straggler", 0, None, "forward", "forward", "time.sleep")],
+    "planted:rankbwd:2": [SAME_SEED, ("straggler", 0, None, "backward", "<lambda>", "time.sleep")],
     "problems:none:1": [],
     "problems:none:2": [],
     "problems:slow_logging:1": [("slow_code", 0, None, "other", "log_histograms", "")],
