@@ -10,7 +10,8 @@ from types import CodeType
 import psutil
 
 from otel_framework import stacks, wording
-from otel_framework.pipeline.background import our_thread_ids
+from otel_framework.pipeline import transfers
+from otel_framework.pipeline.background import our_transfers
 from otel_framework.pipeline.source_loops import Line, spins
 
 MOVING, TRANSFERRING, COMPUTING, DELEGATING = "moving on", "reading or writing", "computing", "waiting for its children"
@@ -40,7 +41,8 @@ class Activity:
         if before is None:
             return None
         done = defaultdict(float, {key: now - before.get(key, now) for key, now in self._counters.items()})
-        if done["bytes"] >= max(LEAST_BYTES, BYTES_A_CALL * done["calls"]):
+        moved = done["bytes"] - before["uncertain bytes"]
+        if moved >= max(LEAST_BYTES, BYTES_A_CALL * done["calls"]):
             return TRANSFERRING
         least = BUSY_SHARE * done["seconds"]
         if done["children"] > least:
@@ -73,8 +75,8 @@ def _position(thread: int) -> tuple[list[Line], tuple[CodeType, int] | None]:
 def _counters() -> dict[object, float]:
     """The job's reads and writes, its children's CPU time and, by thread, how long that has run or been ready to."""
     found: dict[object, float] = {"seconds": time.monotonic(), "children": 0}
-    transfers = [(-1, _transfers(f"self/task/{each}")) for each in list(our_thread_ids.values())]
-    transfers.append((1, _transfers("self")))
+    # Our threads go on writing, so their share of the process's count lies between two readings.
+    first, parts, second = our_transfers(), [transfers.read("self")], our_transfers()
     for each in threading.enumerate()[:THREADS]:
         with suppress(OSError, ValueError):
             ran, waited, _ = map(int, Path(f"/proc/self/task/{each.native_id}/schedstat").read_bytes().split())
@@ -83,15 +85,8 @@ def _counters() -> dict[object, float]:
         for child in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):
                 found["children"] += sum(child.cpu_times()[:4])
-                transfers.append((1, _transfers(child.pid)))
-    found["bytes"], found["calls"] = (sum(sign * pair[part] for sign, pair in transfers) for part in (0, 1))
+                parts.append(transfers.read(child.pid))
+    whole, ours = transfers.total(*parts), max(first, second)
+    found["bytes"], found["calls"] = whole.size - ours.size, whole.calls - ours.calls
+    found["uncertain bytes"] = abs(second.size - first.size)
     return found
-
-
-def _transfers(process: object) -> tuple[int, int]:
-    """Bytes and system calls. `read_bytes` also has the pages of a mapped file."""
-    with suppress(OSError, ValueError, KeyError):
-        lines = Path(f"/proc/{process}/io").read_text().splitlines()
-        io = {name: int(value) for name, value in (line.split(":") for line in lines)}
-        return io["rchar"] + io["wchar"] + io["read_bytes"], io["syscr"] + io["syscw"]
-    return 0, 0

@@ -4,6 +4,7 @@ import functools
 import os
 import signal
 import threading
+from collections import Counter
 from collections.abc import Callable
 from time import perf_counter, sleep
 from typing import TypeVar
@@ -11,6 +12,7 @@ from typing import TypeVar
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 from otel_framework.diagnostics import guard, log
+from otel_framework.pipeline import transfers
 from otel_framework.stacks import THREAD_PREFIX
 
 T = TypeVar("T")
@@ -18,7 +20,9 @@ T = TypeVar("T")
 SLICE_SECONDS = 0.0005
 
 our_thread_ids: dict[int, int] = {}  # the kernel's, by Python's
-os.register_at_fork(after_in_child=our_thread_ids.clear)
+_ended_transfers: Counter[str] = Counter()  # of our threads that have ended, which the process's count still includes
+for _each in (our_thread_ids, _ended_transfers):
+    os.register_at_fork(after_in_child=_each.clear)
 
 
 class _OurThread(threading.Thread):
@@ -27,6 +31,12 @@ class _OurThread(threading.Thread):
 
 def is_our_thread() -> bool:
     return isinstance(threading.current_thread(), _OurThread)
+
+
+def our_transfers() -> transfers.Transfers:
+    """Of all our threads so far. It may be off for a thread that is just ending."""
+    living = [transfers.read(f"self/task/{each}") for each in list(our_thread_ids.values())]
+    return transfers.total(transfers.Transfers(**_ended_transfers), *living)
 
 
 @functools.cache
@@ -52,6 +62,7 @@ def start_thread(name: str, work: Callable[[], None]) -> threading.Thread | None
         our_thread_ids[threading.get_ident()] = threading.get_native_id()
         with guard(f"running the {name} thread"), suppress_instrumentation():
             work()
+        _ended_transfers.update(transfers.read("thread-self")._asdict())
         our_thread_ids.pop(threading.get_ident(), None)
 
     _hide_our_threads()

@@ -15,6 +15,10 @@ WAITS = {
     "spinning": "while True:\n    pass",
     "spinning on a file": "while not os.path.exists('ready'):\n    n = 1",
     "polling": "while open(__file__).read(9):\n    print('waiting', file=sys.stderr)\n    time.sleep(0.05)",
+    "while our short threads write": (
+        "from otel_framework.pipeline.background import call_within\nwhile True:\n"
+        "    call_within(9, 'writer', lambda: open('out', 'wb').write(bytes(10**5))); time.sleep(0.1)"
+    ),
     "spinning in native code": "lock = ctypes.c_int(0)\nctypes.CDLL(None).pthread_spin_lock(ctypes.byref(lock))",
 }
 
