@@ -12,7 +12,7 @@ from otel_framework.recording.framework import Arguments, Keywords
 from otel_framework.recording.readings import CLEARED, SUSPECTED
 from otel_framework.recording.recorder import bound_buffer, local
 
-# Reading a loss and a rate takes 20 to 100 µs. So after a step as short as this, none is read for a while.
+# Reading a loss and a rate takes 20 to 50 µs. So after a step as short as this, none is read for a while.
 SHORT_STEP_NS, PAUSE_NS = 4 * 10**6, 25 * 10**6
 ALWAYS_READ_STEPS = 1000
 
