@@ -3,7 +3,7 @@
 import pytest
 
 from otel_framework.snapshot.resources import Resources, Usage
-from support.runs import kinds, lockstep, told
+from support.runs import USUAL, kinds, lockstep, told
 from support.samples import code
 
 
@@ -30,6 +30,13 @@ def test_a_straggler_is_named_with_its_phase_and_cost(judge, phase, every, secon
 )
 def test_no_rank_is_blamed_for(judge, extra):
     assert set(kinds(judge(lockstep(4, 200, extra)).findings)) <= {"checkpoint_bound"}
+
+
+@pytest.mark.parametrize(("times", "lost", "found"), [(1.8, 1.5, False), (1.8, 2.5, True), (2.3, 1.5, True)])
+def test_a_rank_that_is_under_twice_as_slow_must_cost_more(judge, times, lost, found):
+    behind = (times - 1) * (sum(USUAL.values()) - USUAL["collective"])
+    ranks = lockstep(2, round(lost / behind), lambda rank, step: {"optimizer": behind * rank})
+    assert kinds(judge(ranks).findings) == ["straggler"] * found
 
 
 def test_a_wait_that_is_hidden_in_the_backward_pass(judge):
