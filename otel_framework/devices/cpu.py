@@ -1,6 +1,7 @@
 """How much CPU time a process got while it ran steps, and how long it waited for more."""
 
 import os
+import resource
 import time
 from collections import Counter
 from contextlib import suppress
@@ -18,7 +19,7 @@ BUSY_SHARE = 0.1  # of the time that the busiest thread ran or was ready to
 
 
 class _Counters(NamedTuple):
-    """As the first fields of `Usage`, but since some start."""
+    """As in `Usage`, but since some start."""
 
     seconds: float
     steps: int
@@ -28,6 +29,7 @@ class _Counters(NamedTuple):
     gc_s: float
     waiting_s: float
     throttled_s: float
+    page_faults: int
 
 
 def allowed_cores() -> list[int]:
@@ -59,7 +61,7 @@ class CpuUsage:
         with suppress(OSError, KeyError):
             throttled = self._quota.throttled_seconds() if self._quota else 0.0
         times = time.process_time(), self._workers_cpu, busy, gc_s, self._waiting_ns / 1e9, throttled
-        now = _Counters(time.monotonic(), steps, *times)
+        now = _Counters(time.monotonic(), steps, *times, resource.getrusage(resource.RUSAGE_SELF).ru_minflt)
         if self._first is None or self._window is None:
             self._first = self._window = now
             self._runnable.clear()
@@ -69,11 +71,12 @@ class CpuUsage:
             self.recent, self._window = self._usage(self._window, now), now
 
     def _usage(self, start: _Counters, end: _Counters) -> Usage:
-        seconds, steps, cpu, workers, node, gc, waiting, throttled = (max(0, b - a) for a, b in zip(start, end))  # noqa: B905
+        changes = (max(0, after - before) for before, after in zip(start, end, strict=True))
+        seconds, steps, cpu, workers, node, gc, waiting, throttled, faults = changes
         least = BUSY_SHARE * max(self._runnable.values(), default=0)
         busy = sum(each >= least for each in self._runnable.values()) if least else None
         known = waiting if busy else None, throttled if self._quota else None, busy
-        return Usage(seconds, int(steps), cpu, workers, node, gc, *known)
+        return Usage(seconds, int(steps), cpu, workers, node, gc, *known, int(faults))
 
     def _read_threads(self) -> None:
         """psutil has no reading of the time that a thread waits for a core. Linux does, in `schedstat`."""

@@ -1,5 +1,6 @@
 """What a slow rank does that a typical one does not."""
 
+import math
 from collections import defaultdict
 
 from msgspec.structs import replace
@@ -12,9 +13,15 @@ from otel_framework.snapshot.process import Snapshot
 from otel_framework.snapshot.samples import Frame
 
 LEAST_PART = 0.5  # of the time by which it is behind
-LARGER_BATCHES = 1.1
+LARGER_BATCHES, MORE_FAULTS = 1.1, 2
+FAULT_SECONDS = 3e-6  # to map and clear one page, on a slow virtual machine
 GC_ADVICE = "Call gc.freeze() after set-up. Or call gc.disable(), and gc.collect() at the same steps on every rank."
 BATCH_ADVICE = "Give every rank batches of the same size."
+OWN_CODE_ADVICE = "The other ranks do not run that line. Run it less often or in the background, or share its work out."
+FAULTS_ADVICE = (
+    "malloc may be returning that rank's memory to the system in every step. "
+    "Set MALLOC_MMAP_THRESHOLD_=33554432 and MALLOC_TRIM_THRESHOLD_=1073741824."
+)
 
 
 def explained(finding: Finding, slow: Snapshot, typical: Snapshot, behind: float) -> Finding:
@@ -36,17 +43,31 @@ def explained(finding: Finding, slow: Snapshot, typical: Snapshot, behind: float
         return with_cause(f"Its batches are larger: {sizes}.", BATCH_ADVICE, None, cause="larger_batches")
     extra = _extra_time(slow, typical, finding.phase)
     culprit = behind_most(extra) if min(map(sampled.samples, (slow, typical))) >= sampled.LEAST_SAMPLES else None
-    if culprit is None or culprit.share * sampled.seconds_a_step(slow) < LEAST_PART * behind:
+    more = min(behind, culprit.share * sampled.seconds_a_step(slow)) if culprit else 0
+    culprit = culprit if more >= LEAST_PART * behind else None
+    if culprit and not any(culprit.line in each.own for each in sampled.stacks(typical)):
+        sentence = (
+            f"It spends about {wording.duration(more)} a step in {culprit.name}, where a typical rank was never seen."
+        )
+        return with_cause(sentence, OWN_CODE_ADVICE, culprit.stack, cause="code", **culprit.evidence)
+    own, others = map(_page_faults, (slow, typical))
+    if own >= MORE_FAULTS * others and (own - others) * FAULT_SECONDS >= LEAST_PART * behind:
+        sentence = f"It has {own:,.0f} page faults a step, where the others have {others:,.0f}."
+        return with_cause(sentence, FAULTS_ADVICE, culprit and culprit.stack, cause="page_faults")
+    if culprit is None:
         return finding
-    more = wording.duration(min(behind, culprit.share * sampled.seconds_a_step(slow)))
-    shared = any(culprit.line in each.own for each in sampled.stacks(typical))
-    sentence = f"It spends about {more} a step {'more ' * shared}in {culprit.name}"
-    sentence += "." if shared else ", where a typical rank was never seen."
+    sentence = f"It spends about {wording.duration(more)} a step more in {culprit.name}."
     return with_cause(sentence, finding.advice, culprit.stack, cause="code", **culprit.evidence)
 
 
 def _collecting(rank: Snapshot) -> float:
     return usage.gc_s / usage.steps if (usage := rank.resources.usage) and usage.steps else 0
+
+
+def _page_faults(rank: Snapshot) -> float:
+    """NaN where it is unknown, so that no comparison holds."""
+    usage = rank.resources.usage
+    return usage.page_faults / usage.steps if usage and usage.steps and usage.page_faults is not None else math.nan
 
 
 def _batch(rank: Snapshot) -> float:

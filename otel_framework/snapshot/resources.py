@@ -21,6 +21,7 @@ class Usage(Struct, frozen=True):
     waiting_s: float | None = None  # ready to run, but without a core; the sum over its threads
     throttled_s: float | None = None  # in scheduling periods in which its cgroup used up its quota
     busy_threads: int | None = None
+    page_faults: int | None = None  # those that needed no disk
 
 
 class Cores(Struct, frozen=True):

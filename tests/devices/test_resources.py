@@ -1,6 +1,8 @@
 """Readings of cores, the node and other resources, and the findings that real jobs get from them."""
 
+import mmap
 import os
+import resource
 import shutil
 
 import pytest
@@ -36,6 +38,16 @@ def test_a_containers_quota_and_the_threads_waits_are_read(tmp_path, line, folde
     whole = usage.whole
     assert (usage.cores.usable, whole.steps, whole.waiting_s, whole.busy_threads) == (0.5, 10, 5, 2)
     assert whole.throttled_s == pytest.approx(3)
+
+
+def test_page_faults_are_counted_between_readings():
+    usage = CpuUsage()
+    usage.read(0)
+    for _ in range(500):
+        with mmap.mmap(-1, mmap.PAGESIZE) as page:
+            page[0] = 1
+    usage.read(1)
+    assert 500 <= usage.whole.page_faults < resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 def test_only_one_rank_reports_the_node(job):

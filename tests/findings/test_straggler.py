@@ -53,6 +53,21 @@ def test_what_only_the_slow_rank_does_is_named_and_not_what_all_do(judge):
     finding = judge(lockstep(3, 300, extra)).findings[0]
     assert (finding.kind, finding.rank, finding.evidence["function"]) == ("straggler", 1, "upload")
     assert finding.message.endswith("in upload (train.py:8), where a typical rank was never seen.")
+    assert finding.advice.startswith("The other ranks do not run that line.")
+
+
+@pytest.mark.parametrize(
+    ("faults", "cause"),
+    [((0, 8000), "page_faults"), ((0, 100), "code"), ((50_000, 58_000), "code"), ((None, 8000), "code")],
+    ids=["many more", "too few to matter", "all have many", "unknown"],
+)
+def test_a_slow_ranks_page_faults_are_its_cause(judge, faults, cause):
+    def fields(rank):
+        usage = Usage(25, 200, 20, 0, 40, 0, page_faults=faults[rank] and 200 * faults[rank])
+        return {"resources": Resources(usage=usage)}
+
+    finding = judge(lockstep(2, 200, lambda rank, step: {"optimizer": 0.02 * rank}), fields).findings[0]
+    assert (finding.evidence["cause"], "MALLOC" in finding.advice) == (cause, cause == "page_faults")
 
 
 def test_a_slow_ranks_collections_are_its_cause(judge):

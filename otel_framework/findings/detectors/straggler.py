@@ -10,7 +10,7 @@ from otel_framework import wording
 from otel_framework.findings import rank_difference
 from otel_framework.findings.finding import Detector, Finding, too_few_steps
 from otel_framework.findings.rank_times import UNEVEN_BY_DESIGN, WAITS, RankTime, rank_times
-from otel_framework.names import BACKWARD, COMPUTE, DATA, OPTIMIZER, OTHER
+from otel_framework.names import BACKWARD, COMPUTE, DATA, OTHER
 from otel_framework.snapshot.process import Snapshot
 
 KIND = "straggler"
@@ -20,8 +20,6 @@ LEAST_STEPS = 10
 THRESHOLDS = ((0.1, 2.0), (0.5, 0.5))
 ADVICE = {
     DATA: "Look at that rank's shard of the data, and at its node's disks and loader processes.",
-    OPTIMIZER: "Check whether that rank has a throttled GPU. On a CPU, malloc may be returning its memory to the system"
-    " in every step: set MALLOC_MMAP_THRESHOLD_=33554432 and MALLOC_TRIM_THRESHOLD_=1073741824.",
     OTHER: "Look for work that only this rank does between steps, such as logging.",
 }
 USUAL_ADVICE = (
