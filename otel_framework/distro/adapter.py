@@ -41,7 +41,7 @@ class Adapters:
 
     def __init__(self) -> None:
         self._attached: dict[str, tuple[Framework, Hooks]] = {}
-        self._asynchronous: dict[str, str | None] = {}
+        self._asynchronous: dict[str, str] = {}
         self._debug_modes: Counter[tuple[str, DebugMode]] = Counter()  # in how many readings each was on
         self._readings = 0
 
@@ -61,7 +61,13 @@ class Adapters:
 
     def read_devices(self) -> None:
         """Apart from `statuses`, since a framework may hold a lock for as long as its device is stuck."""
-        self._asynchronous = {name: framework.asynchronous() for name, (framework, _) in list(self._attached.items())}
+        found = {name: framework.asynchronous() for name, (framework, _) in list(self._attached.items())}
+        # An earlier answer stands, since JAX forgets its devices as the process exits.
+        self._asynchronous = self._asynchronous | {name: device for name, device in found.items() if device}
+
+    @property
+    def is_asynchronous(self) -> bool:
+        return bool(self._asynchronous)
 
     def read_debug_modes(self) -> None:
         self._readings += 1

@@ -220,6 +220,7 @@ class Process:
         with guard("opening the control channel"):
             self.control.open()
         with guard("reading memory"):
+            self.context.adapters.read_devices()
             if readings := self._own_readings():
                 readings.start_as_rank()
                 readings.memory.before_the_first_step()
@@ -291,6 +292,7 @@ class Process:
 
     def read_before_exit(self) -> None:
         with guard("reading memory"), suppress(OSError, ImportError):  # `start` warns of those
+            self.context.adapters.read_devices()
             self._load_readings().memory.read_before_exit()
 
     def finish_readings(self) -> None:

@@ -23,6 +23,8 @@ from otel_framework.recording.recorder import Recorder
 from otel_framework.recording.step import OutsideSteps
 from otel_framework.runs import layout
 from otel_framework.runs.writer import ProcessFolder
+from otel_framework.sampling import capture
+from otel_framework.sampling.attribution import Attribution
 from otel_framework.snapshot.memory import HostMemory, Memory
 from otel_framework.snapshot.process import PROGRAM, Snapshot
 from otel_framework.snapshot.stage import Stage
@@ -39,7 +41,7 @@ class Watch:
         early_snapshot: Callable[[], tuple[Snapshot, DiskQueue]],
     ) -> None:
         """`on_hang` is called as a hang begins or ends."""
-        self.watchdog = Watchdog(recorder, aggregator, context.settings.hang_seconds, on_hang)
+        self.watchdog = Watchdog(recorder, aggregator, context.settings.hang_seconds, on_hang, may_wait=self._may_wait)
         self.evidence = StallEvidence(self.watchdog, context.adapters)
         self.early = EarlyRecord(early_snapshot, self.turn_out_a_launcher)
         self.responder = StackResponder()
@@ -80,6 +82,12 @@ class Watch:
         signal_log.install()
         self.responder.start()
         self.watchdog.start(also=self._check_the_signal_log)
+
+    def _may_wait(self, thread: int | None) -> bool:
+        if thread is None or not (self._context.adapters.is_asynchronous and capture.is_safe()):
+            return False
+        found = [Attribution().of(raw) for raw in capture.stacks_after(0, [thread])[1] if raw]
+        return any(each.stack.tensors or each.may_wait for each in found)
 
     def _check_the_signal_log(self) -> None:
         signal_log.check()

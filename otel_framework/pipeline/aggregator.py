@@ -116,6 +116,10 @@ class StepAggregator:
             durations = (aggregate.duration for aggregate in self._aggregates.values())
             return max(rule.usual for rule in self._rules.values()), max(max([h.most, *h.waiting]) for h in durations)
 
+    def deepest_backlog(self) -> int:
+        with self._lock:
+            return self.slow_steps.backlog.deepest()
+
     def slow_step_report(self) -> SlowStepReport:
         with self._lock:
             return self.slow_steps.report()
@@ -132,6 +136,7 @@ class StepAggregator:
             return
         with self._lock:
             aggregate = self._aggregates[step.kind]
+            self.slow_steps.add_device_time(step, sum(device_times.values()))
             for key in device_times.keys() & aggregate.phases.keys():
                 histogram = aggregate.on_device.setdefault(key, Histogram(PHASE_BOUNDS))
                 histogram.waiting.append(max(0, device_times[key]))
@@ -183,6 +188,7 @@ class StepAggregator:
             aggregate.steps += taken
             aggregate.samples += taken * step.samples
             aggregate.duration.waiting += durations
+            self.slow_steps.add_times(durations)
             for key, times in phases.items():
                 aggregate.phases[key].waiting += times[:taken]
                 rest = list(map(sub, rest, times))

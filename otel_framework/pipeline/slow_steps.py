@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from otel_framework.names import CHECKPOINT, CHECKPOINT_LOAD, COLLECTIVE, COMPILE, DATA, OTHER, TRAIN
+from otel_framework.pipeline.backlog import Backlog, Wait
 from otel_framework.pipeline.keep import SLOW_FACTOR
 from otel_framework.pipeline.run_time import category
 from otel_framework.recording.step import PhaseKey, Step
@@ -20,6 +21,7 @@ SAMPLES = 256
 CHANGEOVER = "changing between training and evaluation"
 AFTERWARDS = "work after the last step"
 NEW_PASS = "starting a pass over the data"
+QUEUED = "waiting for work that earlier steps had queued"
 
 
 class StackSample(NamedTuple):
@@ -27,6 +29,7 @@ class StackSample(NamedTuple):
     weight: int  # the time that it stands for
     stack: str
     phase: str
+    may_wait: bool = False  # for a device
 
 
 class SlowStepReport(NamedTuple):
@@ -52,6 +55,9 @@ class SlowStepClassifier:
         self._before: Step | None = None
         self._usual_gap = 0
         self._pending: tuple[SlowStep, str] | None = None  # classified once it is known what follows it
+        self.backlog = Backlog()
+        self._wait: Wait | None = None  # of the latest slow step, if that waited for a device
+        self._undecided: SlowStep | None = None  # that step, if it has no other cause
 
     def close(self, step: Step, usual: int, usual_phases: Callable[[], dict[PhaseKey, float]]) -> str | None:
         """`usual_phases()` gives each phase's mean time, without this step. Returns the stack of a slow step."""
@@ -66,6 +72,12 @@ class SlowStepClassifier:
             self.evaluated_after.append(before.number)
         elif before is not None and not changed and before.marked and step.marked and not self.concurrent:
             self._between(before, step.start, usual, warming)
+        self.add_times([step.end - step.start])
+        if warming or changed:
+            self._settle_wait()
+            self.backlog.times.clear()
+        if changed:
+            self.backlog.device_times.clear()
         if _is_slow(step.end - step.start, 0 if warming else usual) and not step.failure:
             slow = self._describe(step, 0 if warming else usual, usual_phases())
             cause = PROFILING if step.profiler_delayed else _cause(slow.phase, step.restarts, changed)
@@ -75,19 +87,34 @@ class SlowStepClassifier:
             self._history(CHECKPOINT).append(step.times[CHECKPOINT] / 1e9)
         return None
 
+    def add_times(self, times: list[int]) -> None:
+        """Of each step, also of those that are added up in bulk."""
+        self.backlog.times += times
+        if (wait := self._wait) is not None:
+            wait.add(times)
+            if wait.is_settled and self._pending is None:
+                self._settle_wait()
+
+    def add_device_time(self, step: Step, time: int) -> None:
+        if self._before is not None and self._before.kind == step.kind:
+            self.backlog.device_times.append(time)
+
     def end(self) -> None:
         """The job, or a notebook's cell, has ended."""
         before, self._before = self._before, None
         if self._pending is not None:
             self._classify("" if before and before.marked else AFTERWARDS)
+        self._settle_wait()
 
     def _between(self, before: Step, until: int, usual: int, warming: bool) -> None:
         """The time after a marked block is in no step, but a stall there is reported as that step's."""
         gap, usual_gap = until - before.end, self._usual_gap
         self.between_ns += gap
+        if self.backlog.times:
+            self.backlog.times[-1] += gap
         self._usual_gap = gap if warming else usual_gap + (min(gap, SLOW_FACTOR * (usual + usual_gap)) - usual_gap) // 4
         if not warming and _is_slow(usual + gap, usual + usual_gap):
-            stack, phase = self._sampled(before.end, until)
+            stack, phase = self._note_stack(before.end, until)
             times = (usual + gap) / 1e9, (usual + usual_gap) / 1e9
             cause = PROFILING if before.profiler_delayed else _cause(phase, False, False)
             self._pending = SlowStep(before.kind, before.number, *times, phase, stack, between=True), cause
@@ -106,7 +133,20 @@ class SlowStepClassifier:
             cause = "" if unlike_them else cause
         if cause:
             self._explain(cause, slow)
-        elif not self._is_regular(slow):
+        elif self._wait is not None:
+            self._undecided = slow
+        else:
+            self._report(slow)
+
+    def _settle_wait(self) -> None:
+        slow, wait, self._undecided, self._wait = self._undecided, self._wait, None, None
+        if slow is not None and wait is not None and wait.was_for_queued_work():
+            self._explain(QUEUED, slow)
+        elif slow is not None:
+            self._report(slow)
+
+    def _report(self, slow: SlowStep) -> None:
+        if not self._is_regular(slow):
             ordered = sorted([*self.unexplained, slow], key=lambda each: -each.excess_s)
             self.unexplained, self._forgotten = ordered[:REMEMBERED], _add_excess(self._forgotten, ordered[REMEMBERED:])
 
@@ -122,17 +162,20 @@ class SlowStepClassifier:
         duration = step.end - step.start
         times = {**step.times, OTHER: duration - sum(step.times.values())}
         key = max(times, key=lambda each: times[each] - usual_phases.get(each, 0) * step.steps)
-        stack, _ = self._sampled(step.start, step.end)
+        stack, _ = self._note_stack(step.start, step.end)
         phase = key if isinstance(key, str) else key[0]
         return SlowStep(step.kind, step.number, duration / 1e9, usual / 1e9, phase, stack)
 
-    def _sampled(self, start: int, end: int) -> tuple[str | None, str]:
-        """The stack that was seen the longest, with its phase."""
-        seen: Counter[tuple[str | None, str]] = Counter()
-        for at, weight, stack, phase in list(self.samples):
+    def _note_stack(self, start: int, end: int) -> tuple[str | None, str]:
+        """Returns the stack that was seen the longest, with its phase, and notes whether that was a wait."""
+        seen: Counter[tuple[str | None, str, bool]] = Counter()
+        for at, weight, stack, phase, may_wait in list(self.samples):
             if start <= at <= end:
-                seen[stack, phase] += weight
-        return max(seen, key=seen.__getitem__, default=(None, OTHER))
+                seen[stack, phase, may_wait] += weight
+        longest, phase, may_wait = max(seen, key=seen.__getitem__, default=(None, OTHER, False))
+        self._settle_wait()
+        self._wait = Wait(self.backlog) if may_wait and self.backlog.times else None
+        return longest, phase
 
     def _is_regular(self, slow: SlowStep) -> bool:
         """A third similar step at an even spacing explains the two before it."""

@@ -35,8 +35,12 @@ class Watchdog:
         hang_seconds: float | None,
         on_change: Callable[[], None],
         clock: Callable[[], int] = perf_counter_ns,
+        may_wait: Callable[[int | None], bool] = lambda thread: False,
     ) -> None:
-        """`on_change` is called as a hang begins or ends. `clock` is the one that the hooks read."""
+        """`on_change` is called as a hang begins or ends. `clock` is the one that the hooks read.
+
+        `may_wait` says whether a thread may be waiting for a device.
+        """
         self.stall: Stall | None = None
         self.stalled_since = 0  # tells one stall from the next
         self.workers_stuck_in: int | None = None  # the stall in which the loader's workers are busy in one place
@@ -44,10 +48,10 @@ class Watchdog:
         self.watches_startup = False  # also outside any phase; a worker or a notebook may be idle there for good
         self.thread = threading.main_thread().ident  # the one that is watched
         self._recorder, self._aggregator, self._chosen = recorder, aggregator, hang_seconds
-        self._on_change, self._clock = on_change, clock
+        self._on_change, self._clock, self._may_wait = on_change, clock, may_wait
         self._progress: tuple[int, ...] = ()
         self._progressed = self._checked = self._sampled = self._active = clock()
-        self._stack = ""
+        self._stack, self._is_waiting = "", False
         self._stage: Stage | None = None
         self._activity = Activity()
         self._doing: str | None = None
@@ -101,6 +105,7 @@ class Watchdog:
         if self._has_progressed(now) or found is None:
             return None
         at, (usual, longest) = found.position, self._aggregator.usual_and_longest()
+        longest = max(longest, self._aggregator.deepest_backlog()) if self._is_waiting else longest
         least = LEAST_HANG_SECONDS if in_training else STARTUP_HANG_SECONDS
         self.hang_seconds, self.thread = self._chosen or max(least, 10 * usual / 1e9, 2 * longest / 1e9), found.thread
         limit = self.hang_seconds * 1e9
@@ -116,7 +121,9 @@ class Watchdog:
         if (since := now - self._sampled) > min(overdue, self.hang_seconds * 1e9) / SAMPLE_SPACING:
             self._sampled, self._stack = now, stacks.stack_of(found.thread)
             self._stage = self._stage_after(found) if in_training else Stage.STARTING
-            self._aggregator.slow_steps.samples.append(StackSample(now, min(since, overdue), self._stack, at.phase))
+            self._is_waiting = bool(in_training) and self._may_wait(found.thread)
+            sample = StackSample(now, min(since, overdue), self._stack, at.phase, self._is_waiting)
+            self._aggregator.slow_steps.samples.append(sample)
             if self._stage is not None:
                 self._look_for_activity(now, limit)
         idle = now - self._active

@@ -99,6 +99,19 @@ learn(10**6, lambda: (read_loss(), log()))
     assert [each["evidence"]["function"] for each in summary["findings"] if each["kind"] == "slow_code"] == ["log"]
 
 
+def test_catching_up_with_the_gpu_is_no_slow_step_and_a_long_kernel_is(job):
+    script = """
+wait, torch.cuda.synchronize = torch.cuda.synchronize, bool
+learn(60)
+wait()
+learn(15, wait)
+learn(1, lambda: (gpu.kernel(2000), wait()))
+learn(5, wait)
+"""
+    summary = run(job, script)
+    assert [each["step"] for each in summary["findings"] if each["kind"] == "slow_step"] == [75]
+
+
 def test_a_rank_waits_for_another_in_whichever_phase_needs_the_gpu(job):
     with ranks(job, "def stuck():\n    time.sleep(600)\nlearn(3)\nload = stuck if rank else load\nlearn(3)"):
         waiting = job.wait_for_finding("hang", "It waits for rank 1")

@@ -40,6 +40,15 @@ def test_a_running_job(job, framework, problem, kind, words):
 
 
 @pytest.mark.jax
+def test_reading_a_loss_now_and_then_is_no_finding(job):
+    job.run(JOBS / "jax_job.py", "ahead")
+    summary = job.summary()
+    assert {each["kind"] for each in summary["findings"]}.isdisjoint({"slow_step", "slow_code", "slowdown"})
+    assert summary["asynchronous"] == "JAX"
+    assert any("earlier steps had queued, inside <module>" in each for each in summary["explained"])
+
+
+@pytest.mark.jax
 def test_numpy_that_waits_for_jax_is_told_from_numpy_that_works(job):
     process = job.start(JOBS / "jax_job.py", "numpy")
     job.wait_for(lambda summary: summary["stack_samples"] > 60)

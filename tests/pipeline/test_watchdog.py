@@ -11,13 +11,13 @@ from otel_framework.recording.loop import Loop
 
 
 class Watched:
-    def __init__(self, monkeypatch, hang_seconds=None):
+    def __init__(self, monkeypatch, hang_seconds=None, may_wait=False):
         self.now, self.changes, aggregator = 1, 0, StepAggregator("auto")
         monkeypatch.setattr(event_buffer, "perf_counter_ns", lambda: self.now)
         monkeypatch.setattr(recorder.local, "buffer", recorder.local.buffer)  # to be put back
         steps = recorder.Recorder(aggregator, bool, bool, bool)
         self.buffer = steps.bind(None)
-        self.watchdog = Watchdog(steps, aggregator, hang_seconds, self.changed, lambda: self.now)
+        self.watchdog = Watchdog(steps, aggregator, hang_seconds, self.changed, lambda: self.now, lambda _: may_wait)
 
     def changed(self):
         self.changes += 1
@@ -86,3 +86,16 @@ def test_it_does_not_wait_for_a_loop_that_is_stuck_reading_its_device(monkeypatc
     job.buffer.loop.counter.memory_reader = StuckReader()
     job.train(1, 0.25)
     assert hung == [True]
+
+
+@pytest.mark.parametrize(
+    ("may_wait", "full_steps", "limit"),
+    [(True, 4, 300), (False, 4, 120), (True, 1, 120)],
+    ids=["waiting for the device", "in its own code", "after one long step"],
+)
+def test_the_work_that_is_queued_for_a_device_raises_the_limit(monkeypatch, may_wait, full_steps, limit):
+    job = Watched(monkeypatch, may_wait=may_wait)
+    job.train(33, 0)
+    job.train(full_steps, 5)
+    job.enter("forward")
+    assert (job.wait(limit), job.wait(0.25)) == (False, True)

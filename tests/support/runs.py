@@ -13,6 +13,7 @@ from otel_framework.pipeline.background import Pacer
 from otel_framework.pipeline.encoding import batches, split_metrics
 from otel_framework.pipeline.identity import Identity
 from otel_framework.pipeline.metrics import step_metrics
+from otel_framework.pipeline.slow_steps import StackSample
 from otel_framework.pipeline.spans import SpanBuilder
 from otel_framework.recording.step import StepDraft
 from otel_framework.runs.writer import ProcessFolder
@@ -40,13 +41,19 @@ def lockstep(ranks, steps, extra=lambda rank, step: {}, noise=0.03):
 
 
 def aggregator_of(steps, keep="auto", seed=0):
-    """A step may also have a `kind` and a number of `samples`, and say that it `restarts` the data."""
+    """A step may also have a `kind` and a number of `samples`, and say that it `restarts` the data.
+
+    One that `waits` for its device is seen doing so, and `on_device` is its time by the device's own clock.
+    """
     aggregator, now, numbers = StepAggregator(keep), time.perf_counter_ns(), {"train": count(), "eval": count()}
     sampler = MadeUpSampler(now, seed)
     for times in map(dict, steps):
         kind = times.pop("kind", "train")
         step = StepDraft(now, now, kind=kind, number=next(numbers[kind]), counted=True)
         step.restarts, size, stacks = times.pop("restarts", False), times.pop("samples", 0), []
+        on_device = times.pop("on_device", None)
+        if times.pop("waits", False):
+            aggregator.slow_steps.samples.append(StackSample(now + 1, 1, stack_in("wait"), "other", True))
         for key, seconds in times.items():
             start, now, phase = now, now + int(seconds * 1e9), as_work(key).phase
             stacks += sampler.until(now, as_work(key))
@@ -56,6 +63,8 @@ def aggregator_of(steps, keep="auto", seed=0):
         step.end = now
         aggregator.count(kind, step.number, 1, size)
         aggregator.close(closed := step.freeze())
+        if on_device:
+            aggregator.add_device_times(closed, {"forward": int(on_device * 1e9)})
         for sample in stacks:
             aggregator.add_sample(sample, closed)
     aggregator.end_of_steps()

@@ -1,4 +1,4 @@
-"""A Flax loop with slow NumPy code or checks for NaN, until stdin is closed, or one that compiles again and again."""
+"""Loops that run until stdin is closed, that run ahead of their device, or that compile again and again."""
 
 import functools
 import select
@@ -49,6 +49,12 @@ elif PROBLEM == "numpy":
         weights = update(0.0, weights, {"x": jax.numpy.ones((4096, 1024))})
         np.isnan(weights)  # only waits
         np.sort(np.random.default_rng().random(1_000_000))
+elif PROBLEM == "ahead":
+    update, weights, x = jax.jit(descend), jax.numpy.ones((1024, 1024)), jax.numpy.ones((4096, 1024))
+    for step in range(56):
+        weights = update(0.0, weights, {"x": x})
+        if step in (27, 52):
+            weights.block_until_ready()
 elif PROBLEM == "nnx_anew":
     for _ in range(3):
         update = make_update()

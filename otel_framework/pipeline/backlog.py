@@ -1,0 +1,67 @@
+"""Estimates the work that the host has queued for a device, from the times of the steps.
+
+A host that runs ahead makes steps faster than the device does, until the queue is full. When it then reads a result,
+one step waits for all that is queued. That step is long, but the device was busy throughout, so no time was lost.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from itertools import groupby, takewhile
+from statistics import median_low
+
+DEEPEST = 256  # steps. JAX queues 32 calls, and CUDA about a thousand kernels.
+AHEAD = 0.8  # of the device's time; the host gains on the device in a step that takes less
+ENOUGH = 2 / 3  # of a wait, since the steps vary
+LIKE_A_WAIT = 8  # an earlier step was a wait too, if this one is at most so many times as long
+DEVICE_TIMES = 9
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self.times: deque[int] = deque(maxlen=2 * DEEPEST)  # of the latest steps, on the host
+        self.device_times: deque[int] = deque(maxlen=DEVICE_TIMES)
+
+    def pace(self, latest: Sequence[int]) -> int:
+        """The device's time for a step. If it has no clock: once its queue is full, the host keeps the same pace."""
+        return median_low(self.device_times) if self.device_times else min(latest, default=0)
+
+    def deepest(self) -> int:
+        """The longest wait that the latest steps could have queued."""
+        times = list(self.times)
+        return _gained(times, self.pace(times[-3:]))  # one long step, such as a checkpoint, is no pace
+
+
+class Wait:
+    """The latest step, which was long and waited for the device. The next steps may show the queue filling again."""
+
+    def __init__(self, backlog: Backlog) -> None:
+        *self._before, self._time = backlog.times
+        self._backlog, self._after = backlog, list[int]()
+        self.is_settled = False
+
+    def add(self, times: Sequence[int]) -> None:
+        if not self.is_settled:
+            self._after += times[: DEEPEST + 1]
+            self.is_settled = len(self._after) > DEEPEST or max(times, default=0) >= AHEAD * self._pace()
+
+    def _pace(self) -> int:
+        return self._backlog.pace(self._before[-1:])
+
+    def was_for_queued_work(self) -> bool:
+        pace = self._pace()
+        since_a_wait = list(takewhile(lambda time: time < 2 * pace, reversed(self._before)))
+        gained = max(_gained(since_a_wait, pace), _gained(self._after, pace))
+        if gained >= max(pace, ENOUGH * self._time - pace):
+            return True
+        return not self._backlog.device_times and self._ends_a_burst()
+
+    def _ends_a_burst(self) -> bool:
+        """The queue never filled: the steps since the previous wait took far less than this one."""
+        burst = list(takewhile(lambda time: time < self._time / LIKE_A_WAIT, reversed(self._before)))
+        return 0 < len(burst) <= DEEPEST and 3 * sum(burst) <= self._time
+
+
+def _gained(times: Sequence[int], pace: int) -> int:
+    """The most that the host gained in a row of steps. A row that no queue could hold says that the pace is wrong."""
+    rows = [list(row) for is_ahead, row in groupby(times, lambda time: time < AHEAD * pace) if is_ahead]
+    return max((pace * len(row) - sum(row) for row in rows if len(row) <= DEEPEST), default=0)

@@ -1,0 +1,62 @@
+"""Slow steps of a host that runs ahead of its device, in made-up runs."""
+
+import random
+
+import pytest
+
+from otel_framework.findings.detectors import slow_step
+from support.runs import aggregator_of, snapshot_of
+
+
+def run(steps, reads, *, device=0.1, host=0.001, depth=32, clock=False, stalls=(), in_own_code=False):
+    """Each step queues its work, and blocks while `depth` steps are queued. In `reads`, it then waits for them all."""
+    now, done, made, draw = 0.0, [], [], random.Random(0).uniform
+    for step in range(steps):
+        start, stall = now, 4 * (step in stalls)
+        work = device * draw(0.9, 1.1) + stall * (not in_own_code)
+        now = max([now + host * draw(0.9, 1.1), *done[-depth:][: len(done) >= depth]])
+        done.append(max([now, *done[-1:]]) + work)
+        queued = now
+        now = (done[-1] if step in reads else now) + stall * in_own_code
+        waits = now - start > 0.2 and not (stall and in_own_code)
+        made.append({"forward": queued - start, "other": now - queued, "waits": waits, "on_device": clock and work})
+    return made
+
+
+def reported(steps):
+    return [each.step for each in slow_step.find([snapshot_of(steps)])]
+
+
+@pytest.mark.parametrize("clock", [False, True], ids=["no clock", "device time"])
+@pytest.mark.parametrize(
+    ("steps", "reads", "options"),
+    [
+        (200, (50, 130), {}),
+        (130, (19, 45, 60, 88), {}),
+        (1600, (700, 1500), {}),
+        (100, (50, 70), {}),
+        (200, (50, 130), {"device": 5}),
+        (400, (150, 320), {"host": 0.05}),
+    ],
+    ids=["a full queue", "a queue that never fills", "long after it filled", "soon again", "long steps", "a slow host"],
+)
+def test_reading_a_result_is_explained(steps, reads, options, clock):
+    aggregator = aggregator_of(run(steps, reads, clock=clock, **options))
+    assert reported(aggregator) == []
+    (queued,) = (each for each in aggregator.slow_step_report().explained if "queued" in each.cause)
+    assert reads[-1] in [each.number for each in queued.latest]
+    assert aggregator.slow_steps.stalled() == {}
+
+
+@pytest.mark.parametrize(
+    ("steps", "stall", "reads", "options"),
+    [
+        (100, 60, range(100), {}),
+        (100, 60, range(100), {"device": 0.005, "clock": True}),
+        (600, 500, range(600), {"device": 0.001}),
+        (100, 20, (), {"in_own_code": True}),
+    ],
+    ids=["on the device", "early, by the device's clock", "after more steps than a queue holds", "in the job's code"],
+)
+def test_a_stall_is_still_reported(steps, stall, reads, options):
+    assert reported(run(steps, reads, stalls=[stall], **options)) == [stall]
