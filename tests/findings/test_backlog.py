@@ -1,10 +1,11 @@
-"""Slow steps of a host that runs ahead of its device, in made-up runs."""
+"""Slow steps and slowdowns of a host that runs ahead of its device, in made-up runs."""
 
 import random
 
 import pytest
 
-from otel_framework.findings.detectors import slow_step
+from otel_framework.findings.detectors import slow_step, slowdown
+from otel_framework.snapshot.instrumentation import FrameworkStatus
 from support.runs import aggregator_of, snapshot_of
 
 
@@ -60,3 +61,19 @@ def test_reading_a_result_is_explained(steps, reads, options, clock):
 )
 def test_a_stall_is_still_reported(steps, stall, reads, options):
     assert reported(run(steps, reads, stalls=[stall], **options)) == [stall]
+
+
+def has_slowed(steps):
+    return bool(slowdown.find(snapshot_of(steps, frameworks=(FrameworkStatus("jax", "1", asynchronous="JAX"),))))
+
+
+@pytest.mark.parametrize("clock", [False, True], ids=["no clock", "device time"])
+@pytest.mark.parametrize(("steps", "every"), [(100, 999), (300, 100), (400, 50), (2000, 50)])
+def test_a_queue_that_fills_is_no_slowdown(steps, every, clock):
+    assert not has_slowed(run(steps, range(every - 1, steps, every), device=1, clock=clock))
+
+
+@pytest.mark.parametrize(("steps", "every", "clock"), [(100, 1, True), (1000, 100, False)])
+def test_a_device_that_slows_is(steps, every, clock):
+    halves = (run(steps, range(every - 1, steps, every), device=each, clock=clock) for each in (1, 2))
+    assert has_slowed([step for half in halves for step in half])

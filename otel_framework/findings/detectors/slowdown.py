@@ -21,6 +21,8 @@ LEAST_FACTOR, LEAST_STEP_SECONDS, LEAST_SECONDS = 1.3, 0.001, 1.0
 STEADY_FACTOR, STEADINESS, LASTING_SECONDS = 1.5, 3, 60.0
 LEAST_PART = 0.4  # of the rise, for a function
 LIKELY, SURE = 1.25, 2.5  # standard deviations
+QUEUED_STEPS = 64  # by which a host that runs ahead of its device can make two parts of the run differ
+AHEAD = 0.8  # of the device's time for a step
 ADVICE = "Look for work that grows with the steps so far, such as going over a list of all earlier results."
 USUAL_ADVICE = (
     "Look for a graph or a list that grows from step to step, for inputs that get longer, and for a node that has "
@@ -31,6 +33,7 @@ USUAL_ADVICE = (
 class _Rise(NamedTuple):
     parts: list[float]  # the usual step in each part of the run
     lost_s: float
+    steps_behind: float  # by which the last part is behind the first, counting every step's time
 
     @property
     def relative(self) -> float:
@@ -49,6 +52,8 @@ def find(rank: Snapshot) -> Finding | None:
         return None
     if not ((named := culprit(rank)) or rise.is_steady or rise.lost_s >= LASTING_SECONDS):
         return None
+    if named is None and _may_be_the_queue(rank, rise):
+        return None
     first, last, share = rise.parts[0], rise.parts[-1], 1 - rise.parts[0] / mean(rise.parts)
     message = (
         f"A usual step has slowed from {wording.duration(first)} to {wording.duration(last)}. That has cost "
@@ -63,6 +68,13 @@ def find(rank: Snapshot) -> Finding | None:
         message += f" The line is unconfirmed: this is host time, which may be a wait for {device}."
     advice = USUAL_ADVICE if phase in MODEL_PHASES else ADVICE
     return Finding(KIND, message, advice, rank.rank, stack=named.stack, evidence=evidence | named.evidence)
+
+
+def _may_be_the_queue(rank: Snapshot, rise: _Rise) -> bool:
+    """Steps are quick on the host while the device's queue fills, as at the start and after each wait."""
+    on_device = sum(each.device.least for each in rank.totals.train.phases if each.device)
+    may_be_ahead = not on_device or rise.parts[0] < AHEAD * on_device
+    return bool(rank.asynchronous) and may_be_ahead and rise.steps_behind < QUEUED_STEPS
 
 
 def culprit(rank: Snapshot) -> Culprit | None:
@@ -95,7 +107,10 @@ def _rise(times: StepTimes | None) -> _Rise | None:
     parts = [median(means[part * whole // PARTS : (part + 1) * whole // PARTS]) for part in range(PARTS)]
     lost = sum(each - parts[0] for each in parts) * times.steps / PARTS
     is_slower = parts[-1] >= max(LEAST_FACTOR * parts[0], parts[0] + LEAST_STEP_SECONDS)
-    return _Rise(parts, lost) if is_slower and lost >= LEAST_SECONDS else None
+    if not is_slower or lost < LEAST_SECONDS:
+        return None
+    first, last = mean(means[1 : whole // PARTS]), mean(means[-(whole // PARTS) :])  # the very first holds warm-up
+    return _Rise(parts, lost, (1 - first / last) * times.steps / PARTS)
 
 
 DETECTOR = Detector(
