@@ -11,8 +11,10 @@ optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 
 
 class SameBatch(IterableDataset):
+    device = "cpu"
+
     def __iter__(self):
-        batch = torch.randn(16, 32), torch.randint(10, (16,))
+        batch = torch.randn(16, 32, device=self.device), torch.randint(10, (16,), device=self.device)
         while True:
             yield batch
 

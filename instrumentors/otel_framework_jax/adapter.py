@@ -13,6 +13,7 @@ from jax._src import api, array, core, distributed, source_info_util, traceback_
 from otel_framework.instrumentor import Allocator, DebugMode, Does, Framework, Hooks, Mode, Placement, Profiler, Staged
 from otel_framework_jax import flax_models, multi_steps, signals, signatures
 from otel_framework_jax.jitted import forwarding
+from otel_framework_jax.starvation import Starvation
 
 _JITTED = "otel_framework_jax.jitted:Jitted"
 _DISPATCH = "`compute` is the time to dispatch a call. The wait for its result is where the job reads one: in `other`."
@@ -28,9 +29,10 @@ class Jax(Framework):
     def __init__(self) -> None:
         super().__init__()
         self._excluded: set[str] = set()
+        self._starvation = Starvation()
 
     def attach(self, hooks: Hooks) -> None:
-        self._signals = signals.JaxSignals(hooks.signals)
+        self._signals = signals.JaxSignals(hooks.signals, self._starvation)
         self.shield(forwarding, callees=False)
         for transform in ("jit", "pmap"):
             hooks.replace(f"jax:{transform}", make=forwarding, purpose="compute")
@@ -78,6 +80,9 @@ class Jax(Framework):
 
     def collect_signals(self) -> None:
         self._signals.collect()
+
+    def starved_share(self) -> float | None:
+        return self._starvation.share()
 
     def tracing(self) -> bool:
         return not core.trace_state_clean()

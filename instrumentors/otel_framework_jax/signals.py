@@ -11,6 +11,7 @@ import numpy
 from jax._src import array
 
 from otel_framework.instrumentor import Later, Memo, Probe, Signals, reading
+from otel_framework_jax.starvation import Starvation
 
 SHARE = 0.002  # of the time
 
@@ -22,22 +23,26 @@ def scalar(value: Any) -> float | None:
 
 
 class JaxSignals:
-    def __init__(self, signals: Signals) -> None:
+    def __init__(self, signals: Signals, starvation: Starvation) -> None:
         self._probe = Probe(self._returned)
         self.step = self._probe if signals.reads_values else None
         self._signals, self._budget = signals, signals.budget(SHARE)
         self._names_a_loss, self._reading_seconds = Memo(_names_a_loss), 0.0
         self._waiting: deque[tuple[Any, Later]] = deque()
+        self._starvation = starvation
 
     def _returned(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self._starvation.watched:
+            self._starvation.check()
         if self._waiting:
             self.collect()
         if (began := perf_counter()) >= self._budget.due:
             if (found := _loss_in(args[1], self._names_a_loss(args[0]))) is not None:
                 self._waiting.append((ref(found), loss := Later()))
                 self._signals.note(reading.LOSS, loss)
+            self._starvation.watch(args[1])
             self._budget.spend(began, self._reading_seconds)
-        self._probe.due = 0 if self._waiting else int(self._budget.due * 1e9)
+        self._probe.due = 0 if self._waiting or self._starvation.watched else int(self._budget.due * 1e9)
 
     def collect(self) -> None:
         while self._waiting:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from otel_framework.instrumentor import UNWRAPPED, Hooks, Memo, Signals, derive, reading
-from otel_framework_torch import gradients, parameters
+from otel_framework_torch import gradients, graph_capture, parameters
 from otel_framework_torch.scalars import Scalars, can_compute_on, is_plain, methods, ops, unseen
 
 BATCHES, INPUTS, WEIGHTS, OPTIMIZERS = 8, 4, 8, 3
@@ -76,7 +76,7 @@ class Replicas:
             weights = [each for each in weights if id(each) in self._watched and parameters.gradient(each) is not None]
         if not weights:
             return
-        if wrapper is not None:
+        if wrapper is not None and not graph_capture.has_captured_gradients:
             self._note_a_bypass(wrapper)
         if due and self._signals.reads_values and self._should_be_equal(wrapper, shares_out_data):
             weights = _spread(weights)

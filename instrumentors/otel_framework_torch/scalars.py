@@ -54,6 +54,10 @@ class Scalars:
         self._pinned: Any = None
         self._next = 0
 
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._waiting)
+
     def read(self, value: Any) -> float | Later | None:
         if type(value) is Tensor and not _has_torch_function_unary(value) and value.is_cpu:
             at = _IN_MEMORY.get(value.dtype)  # `item` would give up the GIL, and show in the job's profiles

@@ -115,6 +115,8 @@ class TorchSignals:
         """On a GPU, either all of a step's values are read or none is."""
         if not self.scalars.has_copied:
             return self.scalars.read(value)
+        if not self.backward.on:  # this step is passed over
+            return None
         began = perf_counter()
         if self._reads_loss is None:
             self._reads_loss = began >= self._loss_budget.due
@@ -197,7 +199,7 @@ class TorchSignals:
 
     def _may_pass_over_steps(self) -> bool:
         """Not while anything follows the job from one step to the next."""
-        is_busy = self.scalars.has_copied or self._scale is not _UNSCALED
+        is_busy = self.scalars.is_waiting or self._scale is not _UNSCALED
         return self._was_finite and not is_busy and self.inspection.is_idle() and len(self._labelled) == 1
 
     def _read_update(self, optimizer: Any, closure: Any) -> bool:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from otel_framework import wording
 from otel_framework.analysis.explained import explanations
@@ -146,7 +147,7 @@ def summarize(run: Run, job: Job | None = None) -> Summary:
     ranks, members, everyone = snapshots(job.ranks), snapshots(job.processes), snapshots(run.processes)
     furthest, leader, found = job.furthest, decisive(job), verdict(job)
     totals, ending, memory = furthest.totals, leader.ending, furthest.memory
-    layers = memory.allocators, memory.host, memory.gpus
+    layers = memory.allocators, memory.host, tuple(_with_the_device(gpu, members) for gpu in memory.gpus)
     launched = eldest(everyone, min(each.started for each in members)).started
     return Summary(
         run_id=furthest.run_id,
@@ -194,6 +195,12 @@ def summarize(run: Run, job: Job | None = None) -> Summary:
         activity=_activity(ranks),
         learning=learning(job, whole.data_parallel),
     )
+
+
+def _with_the_device(own: GpuReading, members: list[Snapshot]) -> GpuReading:
+    """Only one of the ranks that can see a GPU reads the device's own figures."""
+    reported = (gpu for each in members for gpu in each.memory.gpus if gpu.id == own.id and gpu.limit is not None)
+    return own if own.limit is not None else replace(next(reported, own), process=own.process)
 
 
 def _activity(ranks: list[Snapshot]) -> str | None:

@@ -27,6 +27,10 @@ class Framework(BaseFramework):
         """Which stage of a pipeline this rank runs. It must not block."""
         return None
 
+    def starved_share(self) -> float | None:
+        """The share of step time that is in steps by whose end the device had run out of work. It must not block."""
+        return None
+
     def process_groups(self) -> Iterable[ProcessGroup]:
         """The latest collectives that this rank has issued. Asked off the training thread, in a long stall."""
         return ()
@@ -96,6 +100,7 @@ class Adapters:
                 tuple(HookStatus(h.purpose, h.target, h.state, h.reason, h.calls) for h in hooks.patches.hooks[:]),
                 tuple(RecompileCause(each, times, *cause) for each, times, cause in framework.recompiles.commonest()),
                 tuple(DebugModeSeen(*mode, n, n / self._readings) for (owner, mode), n in modes if owner == name),
+                framework.starved_share(),
             )
             for name, (framework, hooks) in list(self._attached.items())
         )

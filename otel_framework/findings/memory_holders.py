@@ -9,6 +9,8 @@ from otel_framework.snapshot.memory import AllocatorMemory, GpuReading, Memory
 
 USUAL_ADVICE = "Use smaller batches with accumulation, activation checkpointing or a narrower dtype."
 SHARD_ADVICE = "Smaller batches will not free much. Shard the model and its optimizer, as FSDP and ZeRO do."
+ROOM_ADVICE = "The GPU had room. Look for a limit on this process, such as torch.cuda.set_per_process_memory_fraction."
+ROOM_BYTES = 2**30  # beyond the request; the driver cannot hand out the very last of its memory
 LABELS = {
     "weights": "weights",
     "gradients": "gradients",
@@ -26,6 +28,7 @@ ADVICE = {
     "context_and_other_processes": "Much of this GPU is held outside the allocator. `nvidia-smi` lists its processes.",
 }
 _OF_THE_MODEL = ("weights", "gradients", "optimizer_state")
+_REQUEST_AND_FREE = re.compile(r"allocate (\d+\.\d+) ([KMG])iB.* of which (\d+\.\d+) ([KMG])iB is free")
 _ON_THE_HOST = re.compile(r"^\w*(?<!OutOf)MemoryError|CPUAllocator")
 
 
@@ -49,7 +52,16 @@ def holders(memory: Memory, error: Failure) -> Holders:
     sizes = {name: size for name, size in known.items() if name not in _OF_THE_MODEL}
     sizes["model"] = sum(known.get(name, 0) for name in _OF_THE_MODEL)
     advice = (ADVICE | {"model": SHARD_ADVICE}).get(max(sizes, key=sizes.__getitem__), USUAL_ADVICE)
+    if _had_room(error):
+        advice = ROOM_ADVICE
     return Holders(f"{when} The memory of {place}{limit} was held by: {listed}.", advice, {"device": place, **known})
+
+
+def _had_room(error: Failure) -> bool:
+    if (found := _REQUEST_AND_FREE.search(error.message)) is None:
+        return False
+    asked, free = (float(found[at]) * 1024 ** (1 + "KMG".index(found[at + 1])) for at in (1, 3))
+    return bool(free > asked + ROOM_BYTES)
 
 
 def _of_the_model(memory: Memory, device: str) -> dict[str, int | None]:

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 from msgspec import Struct
 
 from otel_framework import wording
-from otel_framework.names import DATA, EVAL, TRAIN
+from otel_framework.names import DATA, EVAL, OTHER, TRAIN
 from otel_framework.snapshot.process import Snapshot
 from otel_framework.snapshot.samples import LIBRARY, LOADERS, Frame, StackProfile
 
@@ -105,6 +105,14 @@ def is_at_least(some: Sequence[Stack], share: float, samples: int) -> bool:
     lasting, doubt = sum(each.share - each.worst for each in some), 2 * share / 3
     recurs = sum(each.steps - 1 for each in some) >= LEAST_RECURRENCES
     return recurs and lasting >= max(share, doubt + SURE * (doubt * (1 - doubt) / samples) ** 0.5)
+
+
+def is_hidden(rank: Snapshot, share: float) -> bool:
+    """Whether the device was seen to be busy through most of some host work, which takes that share of a step."""
+    starved = [each.starved_share for each in rank.frameworks if each.starved_share is not None]
+    # A step that reads a result ends with an idle device, although the device was busy during the wait.
+    waits = total(each for each in stacks(rank) if each.tensors and each.phase == OTHER)
+    return bool(starved) and max(starved) - waits < share / 2
 
 
 def too_few_samples(ranks: Sequence[Snapshot]) -> str | None:

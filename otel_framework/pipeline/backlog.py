@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from itertools import groupby, takewhile
 from statistics import median_low
 
-DEEPEST = 256  # steps. JAX queues 32 calls, and CUDA about a thousand kernels.
+DEEPEST = 1024  # steps. CUDA queues about so many launches, and a graph is only one.
+DEEPEST_GUESSED = 256  # without the device's clock. JAX queues 32 calls.
 AHEAD = 0.8  # of the device's time; the host gains on the device in a step that takes less
 ENOUGH = 2 / 3  # of a wait, since the steps vary
 LIKE_A_WAIT = 8  # an earlier step was a wait too, if this one is at most so many times as long
@@ -18,7 +19,7 @@ DEVICE_TIMES = 9
 
 class Backlog:
     def __init__(self) -> None:
-        self.times: deque[int] = deque(maxlen=2 * DEEPEST)  # of the latest steps, on the host
+        self.times: deque[int] = deque(maxlen=DEEPEST)  # of the latest steps, on the host
         self.device_times: deque[int] = deque(maxlen=DEVICE_TIMES)
 
     def pace(self, latest: Sequence[int]) -> int:
@@ -28,7 +29,13 @@ class Backlog:
     def deepest(self) -> int:
         """The longest wait that the latest steps could have queued."""
         times = list(self.times)
-        return _gained(times, self.pace(times[-3:]))  # one long step, such as a checkpoint, is no pace
+        return self.gained(times, self.pace(times[-3:]))  # one long step, such as a checkpoint, is no pace
+
+    def gained(self, times: Sequence[int], pace: int) -> int:
+        """The most that the host gained in a row of steps. A row that no queue could hold belies a guessed pace."""
+        rows = [list(row) for is_ahead, row in groupby(times, lambda time: time < AHEAD * pace) if is_ahead]
+        held = (row for row in rows if self.device_times or len(row) <= DEEPEST_GUESSED)
+        return max((pace * len(row) - sum(row) for row in held), default=0)
 
 
 class Wait:
@@ -50,7 +57,7 @@ class Wait:
     def was_for_queued_work(self) -> bool:
         pace = self._pace()
         since_a_wait = list(takewhile(lambda time: time < 2 * pace, reversed(self._before)))
-        gained = max(_gained(since_a_wait, pace), _gained(self._after, pace))
+        gained = max(self._backlog.gained(each, pace) for each in (since_a_wait, self._after))
         if gained >= max(pace, ENOUGH * self._time - pace):
             return True
         return not self._backlog.device_times and self._ends_a_burst()
@@ -58,10 +65,4 @@ class Wait:
     def _ends_a_burst(self) -> bool:
         """The queue never filled: the steps since the previous wait took far less than this one."""
         burst = list(takewhile(lambda time: time < self._time / LIKE_A_WAIT, reversed(self._before)))
-        return 0 < len(burst) <= DEEPEST and 3 * sum(burst) <= self._time
-
-
-def _gained(times: Sequence[int], pace: int) -> int:
-    """The most that the host gained in a row of steps. A row that no queue could hold says that the pace is wrong."""
-    rows = [list(row) for is_ahead, row in groupby(times, lambda time: time < AHEAD * pace) if is_ahead]
-    return max((pace * len(row) - sum(row) for row in rows if len(row) <= DEEPEST), default=0)
+        return 0 < len(burst) <= DEEPEST_GUESSED and 3 * sum(burst) <= self._time

@@ -114,10 +114,10 @@ class SlowStepClassifier:
             self.backlog.times[-1] += gap
         self._usual_gap = gap if warming else usual_gap + (min(gap, SLOW_FACTOR * (usual + usual_gap)) - usual_gap) // 4
         if not warming and _is_slow(usual + gap, usual + usual_gap):
-            stack, phase = self._note_stack(before.end, until)
+            stack, phase, may_wait = self._note_stack(before.end, until)
             times = (usual + gap) / 1e9, (usual + usual_gap) / 1e9
             cause = PROFILING if before.profiler_delayed else _cause(phase, False, False)
-            self._pending = SlowStep(before.kind, before.number, *times, phase, stack, between=True), cause
+            self._pending = SlowStep(before.kind, before.number, *times, phase, stack, True, may_wait), cause
             self._classify("")
 
     def _classify(self, occasion: str) -> None:
@@ -162,20 +162,20 @@ class SlowStepClassifier:
         duration = step.end - step.start
         times = {**step.times, OTHER: duration - sum(step.times.values())}
         key = max(times, key=lambda each: times[each] - usual_phases.get(each, 0) * step.steps)
-        stack, _ = self._note_stack(step.start, step.end)
+        stack, _, may_wait = self._note_stack(step.start, step.end)
         phase = key if isinstance(key, str) else key[0]
-        return SlowStep(step.kind, step.number, duration / 1e9, usual / 1e9, phase, stack)
+        return SlowStep(step.kind, step.number, duration / 1e9, usual / 1e9, phase, stack, may_wait=may_wait)
 
-    def _note_stack(self, start: int, end: int) -> tuple[str | None, str]:
-        """Returns the stack that was seen the longest, with its phase, and notes whether that was a wait."""
-        seen: Counter[tuple[str | None, str, bool]] = Counter()
-        for at, weight, stack, phase, may_wait in list(self.samples):
-            if start <= at <= end:
-                seen[stack, phase, may_wait] += weight
-        longest, phase, may_wait = max(seen, key=seen.__getitem__, default=(None, OTHER, False))
+    def _note_stack(self, start: int, end: int) -> tuple[str | None, str, bool | None]:
+        """The stack that was seen the longest, its phase, and whether it may be a wait for a device."""
+        seen: Counter[tuple[str | None, str, bool | None]] = Counter()
+        for each in list(self.samples):
+            if start <= each.at <= end:
+                seen[each.stack, each.phase, each.may_wait] += each.weight
+        stack, phase, may_wait = max(seen, key=seen.__getitem__, default=(None, OTHER, None))
         self._settle_wait()
         self._wait = Wait(self.backlog) if may_wait and self.backlog.times else None
-        return longest, phase
+        return stack, phase, may_wait
 
     def _is_regular(self, slow: SlowStep) -> bool:
         """A third similar step at an even spacing explains the two before it."""

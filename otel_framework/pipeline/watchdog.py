@@ -9,7 +9,7 @@ from time import perf_counter_ns, sleep
 
 from otel_framework import stacks
 from otel_framework.diagnostics import guard
-from otel_framework.names import COMPILE, STARTUP
+from otel_framework.names import CHECKPOINT, CHECKPOINT_LOAD, COMPILE, DATA, STARTUP
 from otel_framework.pipeline.activity import DELEGATING, MOVING, Activity
 from otel_framework.pipeline.aggregator import StepAggregator
 from otel_framework.pipeline.background import start_thread
@@ -24,6 +24,7 @@ OVERDUE_NS, OVERDUE_FACTOR = 2 * 10**8, 2
 SAMPLE_SPACING = 20  # a sample each time that the wait has grown by a twentieth
 LEAST_HANG_SECONDS, STARTUP_HANG_SECONDS = 120, 600
 COMPILE_FACTOR = 10
+HOST_PHASES = (DATA, CHECKPOINT, CHECKPOINT_LOAD, COMPILE)  # the framework's code in these is no tensor operation
 WORK_CHECK_SHARE = 0.25  # of the limit; the costlier signs of activity are looked for only after that long without any
 
 
@@ -121,7 +122,7 @@ class Watchdog:
         if (since := now - self._sampled) > min(overdue, self.hang_seconds * 1e9) / SAMPLE_SPACING:
             self._sampled, self._stack = now, stacks.stack_of(found.thread)
             self._stage = self._stage_after(found) if in_training else Stage.STARTING
-            self._is_waiting = bool(in_training) and self._may_wait(found.thread)
+            self._is_waiting = bool(in_training) and at.phase not in HOST_PHASES and self._may_wait(found.thread)
             sample = StackSample(now, min(since, overdue), self._stack, at.phase, self._is_waiting)
             self._aggregator.slow_steps.samples.append(sample)
             if self._stage is not None:
@@ -131,7 +132,7 @@ class Watchdog:
         hung = idle > limit and (self.hung or unwatched < limit)
         seconds, doing = (idle, None) if hung else (quiet, self._doing)
         place = at.kind, at.number, at.phase, self._stack or None
-        return Stall(hung, seconds / 1e9, *place, self._stage, doing, found.operation)
+        return Stall(hung, seconds / 1e9, *place, self._stage, doing, found.operation, (), self._is_waiting)
 
     def _startup_position(self, now: int) -> ThreadPosition | None:
         if self._recorder.latest_kind is not None:

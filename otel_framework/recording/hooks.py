@@ -279,6 +279,18 @@ class Hooks:
             COMPUTE, targets, lambda original, hook: self._staging.wrap(original, hook, describe, steady, probe), title
         )
 
+    def graph_replay(self, target: str, name: str, *, does: Callable[[Any], int]) -> None:
+        """The method runs recorded work again. `does` says what its object holds, and 0 leaves the call out."""
+
+        def before(buffer: EventBuffer, args: Arguments, kwargs: Keywords) -> Fields | None:
+            return (parts, self.framework.label, id(args[0]), name) if (parts := does(args[0])) else None
+
+        self._add(COMPUTE, (target,), EntrySpec(Loop.graph_replay, Loop.updated, before))
+
+    def calls(self, does: int) -> int:
+        """How many calls have been recorded as that part of a step."""
+        return sum(hook.calls for hook in self.patches.hooks if BITS.get(hook.purpose) == does)
+
     def derive(
         self, target: str, *, source: Callable[[Arguments], object] = lambda args: args[0], title: str = ""
     ) -> None:

@@ -213,6 +213,12 @@ class Inference(Timeline):
         frame.optimizer, frame.part, frame.accumulates = key, 0, False
         return frame
 
+    def graph_replay(self, does: int, framework: str, key: int, name: str) -> Frame | None:
+        """As `compute`, for work that is known before it runs. It always ends with `updated`."""
+        if (frame := self.compute(does, framework, key, name, None, None)) is not None:
+            frame.accumulates = not does & Does.UPDATE
+        return frame
+
     def updated(self, frame: Frame, failure: Failure | None) -> None:
         self.pop(frame, failure)
         if (draft := self.draft) is not None and draft.undecided:

@@ -7,7 +7,7 @@ from otel_framework.analysis.no_steps import NO_FRAMEWORK
 from otel_framework.analysis.summary import Summary
 from otel_framework.findings.culprit import MODEL_PHASES
 from otel_framework.findings.sampled import LEAST_SAMPLES
-from otel_framework.names import LOSS
+from otel_framework.names import LOSS, OTHER
 from otel_framework.report import hotspots, learning, sentences
 
 PHASES_SHOWN, APIS_SHOWN, FINDINGS_SHOWN, PROCESSES_SHOWN = 6, 3, 5, 4
@@ -34,9 +34,12 @@ def exit_summary(summary: Summary, run: Path | None) -> str:
         slowest = (f"{api.name} {wording.duration(api.total_s)}" for api in summary.apis[:APIS_SHOWN])
         lines.append(f"Most time in APIs: {', '.join(slowest)}")
     outside = [each for each in summary.hotspots if each.phase not in MODEL_PHASES and each.share >= NOTABLE_SHARE]
+    if sentences.wait_for_the_device(summary):
+        outside = [each for each in outside if each.phase != OTHER]
     if outside and summary.stack_samples >= LEAST_SAMPLES and not summary.findings:
         shares = (f"{hotspots.where(each)} about {wording.share(each.share)}" for each in outside)
-        lines.append(f"Most time outside the model: {', '.join(shares)}")
+        remark = f", which may be a wait for {summary.asynchronous}" if summary.asynchronous else ""
+        lines.append(f"Most time outside the model{remark}: {', '.join(shares)}")
     if summary.why_no_steps:
         lines.append(sentences.no_steps(summary))
     groups = sentences.grouped(summary.findings)

@@ -1,5 +1,6 @@
 """A profile's views as titled tables of text, which the terminal and the page both draw."""
 
+import re
 from collections.abc import Callable, Sequence
 from itertools import groupby
 from operator import attrgetter
@@ -19,6 +20,8 @@ from otel_framework.runs.profile import (
     Profile,
 )
 
+# What tells one of PyTorch's kernels from another comes after these, where a table would cut it off.
+_NAMESPACES = re.compile(r"^void |at::native::|\(anonymous namespace\)::")
 MODERATELY, HIGHLY = 0.05, 0.2  # input-bound, as TensorFlow's profiler counts
 
 
@@ -147,7 +150,8 @@ def _rate(link: Link) -> str:
 
 def _name(row: Part | Operator | Kernel | CollectiveOperation) -> str:
     kind = (row.type or "") if isinstance(row, Operator) else ""
-    return row.name + (f" ({kind})" if kind.lower() not in row.name.lower() and kind != "Dataset" else "")
+    name = _NAMESPACES.sub("", row.name) if isinstance(row, Kernel) else row.name
+    return name + (f" ({kind})" if kind.lower() not in row.name.lower() and kind != "Dataset" else "")
 
 
 def _sum(rows: Sequence[Operator | Kernel | CollectiveOperation], key: str, noun: str) -> str:

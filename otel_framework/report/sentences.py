@@ -11,12 +11,14 @@ from otel_framework.analysis.summary import PhaseTime, StatTotal, Summary, Timin
 from otel_framework.analysis.throughput import Steady
 from otel_framework.findings.finding import Finding
 from otel_framework.findings.registry import looks_for
+from otel_framework.names import OTHER
 from otel_framework.report import goodput
 from otel_framework.snapshot.instrumentation import ApiTotals, ArgumentTotals, ExportStatus
 from otel_framework.snapshot.process import EXITED, FAILED, FINISHED, INTERRUPTED, LOST, RUNNING
 from otel_framework.snapshot.stage import Stage
 
 NOTABLE_SHARE, NOTABLE_SECONDS = 0.05, 0.1  # less warm-up is not shown apart
+NOTABLE_WAIT = 0.2  # of step time
 PROCESS_HEADINGS = ("process", "steps", "samples", "steps/s", "status")
 MARK_STEPS = """\
 To mark steps yourself:
@@ -225,6 +227,20 @@ def no_steps(summary: Summary) -> str:
     return reason if is_explained else f"{reason}\n{MARK_STEPS}"
 
 
+def wait_for_the_device(summary: Summary) -> str | None:
+    """Where much of `other` is only the host's wait for the phases that it has queued."""
+    own = next((each for each in summary.by_rank if each.rank == summary.rank and each.on_device), None)
+    if own is None or summary.train is None:
+        return None
+    on_host = next((each.share for each in summary.train.phases if each.name == OTHER), 0)
+    if (outside := own.phases[OTHER] / (sum(own.phases.values()) or 1)) > on_host / 2 or on_host < NOTABLE_WAIT:
+        return None
+    return (
+        "Most of `other` is the host's wait for the device. By the device's clock, the known phases take "
+        f"{wording.share(1 - outside)} of a step."
+    )
+
+
 def caveats(summary: Summary) -> list[str]:
     lines = list(summary.notes)
     if summary.ignored:
@@ -235,6 +251,7 @@ def caveats(summary: Summary) -> list[str]:
     if summary.explained:
         lines.append(f"Slow steps with a known cause, which are not findings: {'; '.join(summary.explained)}.")
     if summary.train and on_device(summary.train):
+        lines += filter(None, [wait_for_the_device(summary)])
         lines.append("Device times are means over a sample of the steps. All other times are host times.")
     elif summary.asynchronous and summary.train:
         lines.append(f"These are host times: {summary.asynchronous} may still be working after a call has returned.")

@@ -38,6 +38,7 @@ class FrameworkStatus(Struct, frozen=True):
     hooks: tuple[HookStatus, ...] = ()
     recompiles: tuple[RecompileCause, ...] = ()
     debug_modes: tuple[DebugModeSeen, ...] = ()
+    starved_share: float | None = None  # of step time: that of the steps by whose end the device had run out of work
 
 
 class ArgumentTotals(Struct, frozen=True):

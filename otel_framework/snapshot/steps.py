@@ -15,6 +15,7 @@ class SlowStep(Struct, frozen=True):
     phase: str  # the one that grew the most
     stack: str | None
     between: bool = False  # the delay came after a marked step, and so is in no step's time
+    may_wait: bool | None = None  # its stack was in a tensor operation, which may be a wait for a device
 
     @property
     def excess_s(self) -> float:
@@ -52,6 +53,7 @@ class Stall(Struct, frozen=True):
     activity: str | None = None  # outside the loop: what shows that it is busy, to follow "It is"
     operation: str | None = None  # of the collective that it is in
     workers: tuple[WorkerStack, ...] = ()
+    may_wait: bool = False  # for a device
 
 
 class StepTimes(Struct, frozen=True):

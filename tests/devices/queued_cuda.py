@@ -106,8 +106,11 @@ class Graph:
     def capture_end(self):
         capturing.clear()
 
+    def replay(self):
+        kernel(30)
 
-for _name in ("capture_begin", "capture_end"):  # these take the place of PyTorch's methods, beneath the hooks on those
+
+for _name in ("capture_begin", "capture_end", "replay"):  # in place of PyTorch's methods, beneath the hooks on those
     _hook = getattr(torch.cuda.CUDAGraph, _name)
     _hook.__closure__[_hook.__code__.co_freevars.index("original")].cell_contents = getattr(Graph, _name)
     setattr(Graph, _name, _hook)

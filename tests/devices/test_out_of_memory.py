@@ -90,3 +90,10 @@ def test_the_advice_is_for_the_largest_part(allocated, reserved, process, advice
     found = holders(memory, Failure("OutOfMemoryError", "CUDA out of memory", ""))
     assert advice in found.advice
     assert sum(size for name, size in found.evidence.items() if name != "device") == 16 * GIB
+
+
+@pytest.mark.parametrize(("asked", "had_room"), [("938.00 MiB", True), ("60.00 GiB", False)])
+def test_a_gpu_that_had_room_points_to_a_limit_on_the_process(asked, had_room):
+    memory = Memory((AllocatorMemory("torch", "cuda:0", 4 * GIB, 4 * GIB, limit=80 * GIB),))
+    message = f"Tried to allocate {asked}. GPU 0 has a total capacity of 79.18 GiB of which 53.15 GiB is free."
+    assert ("memory_fraction" in holders(memory, Failure("OutOfMemoryError", message, "")).advice) == had_room

@@ -166,3 +166,34 @@ otel_framework.profiler.stop()
     assert profile["error"] is None
     assert job.stored().points("torch.allocator.retries") == []  # this allocator leaves that at 0
     assert job.stored().value("ml.memory.allocated") == 2**30
+
+
+@pytest.mark.parametrize(
+    ("captured", "after", "steps", "tree"),
+    [
+        ("passes(), optimizer.step()", "pass", 23, "compute"),
+        ("passes()", "optimizer.step()", 22, "compute optimizer"),
+        ("gpu.kernel(1)", "passes(), optimizer.step()", 22, "forward backward optimizer"),
+    ],
+    ids=["the whole step", "the passes", "no part of a step"],
+)
+def test_the_replays_of_a_graph_are_what_was_captured(job, captured, after, steps, tree):
+    script = f"""
+graph, passes = gpu.Graph(), lambda: (optimizer.zero_grad(), net(torch.ones(2, 1)).sum().backward())
+learn(2)
+graph.capture_begin()
+{captured}
+graph.capture_end()
+for _ in range(20):
+    graph.replay()
+    {after}
+    torch.cuda.synchronize()
+"""
+    summary = run(job, script, OTEL_FRAMEWORK_STEPS="all")
+    assert (summary["steps"], job.stored().trees()[-1]) == (steps, tree)
+    assert (device_times(summary).get("compute", 0) > 0.02) == ("compute" in tree)
+
+
+def test_the_hosts_wait_for_the_gpu_is_not_shown_as_time_outside_the_model(job):
+    stderr = job.run(LOOP + "forward = lambda: gpu.kernel(100)\nlearn(25)").stderr
+    assert "Most of `other` is the host's wait for the device" in stderr and "outside the model" not in stderr

@@ -63,6 +63,10 @@ def test_a_stall_is_still_reported(steps, stall, reads, options):
     assert reported(run(steps, reads, stalls=[stall], **options)) == [stall]
 
 
+def test_a_queue_of_graphs_is_deeper():
+    assert reported(run(4000, (900, 2500), device=0.01, host=0.0001, depth=1000, clock=True)) == []
+
+
 def has_slowed(steps):
     return bool(slowdown.find(snapshot_of(steps, frameworks=(FrameworkStatus("jax", "1", asynchronous="JAX"),))))
 

@@ -34,6 +34,14 @@ def test_a_plain_generator_is_a_wait_for_data_and_not_slow_code():
     assert finding.evidence["share"] == pytest.approx(0.2 / 0.306, abs=0.05)
 
 
+@pytest.mark.parametrize(("phase", "kind"), [("data", "input_bound"), ("other", "slow_code")])
+@pytest.mark.parametrize(("starved", "is_found"), [(0.1, False), (0.9, True), (None, True)])
+def test_work_on_the_host_is_no_finding_while_the_device_is_busy(phase, kind, starved, is_found):
+    frameworks = (FrameworkStatus("jax", "1", "JAX", starved_share=starved),)
+    found = found_in(steps_with({code("main:20", "load:4", phase=phase): 0.1}), frameworks=frameworks)
+    assert kinds(found) == [kind] * is_found
+
+
 @pytest.mark.parametrize(("busy", "words"), [(1, "Free cores, on average: 3.0"), (4, "would not help")])
 def test_more_workers_are_advised_only_if_a_core_is_free(busy, words):
     resources = Resources(Cores(4), Usage(10, 200, 10, 0, 10 * busy, 0))

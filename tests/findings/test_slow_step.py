@@ -2,7 +2,8 @@
 
 import pytest
 
-from support.runs import USUAL, kinds, lockstep, told
+from otel_framework.findings.detectors import slow_step
+from support.runs import USUAL, kinds, lockstep, snapshot_of, told
 
 
 def alone(extra, steps=100):
@@ -13,6 +14,14 @@ def test_a_stall_is_one_finding_on_the_rank_that_caused_it(judge):
     summary = judge(lockstep(4, 100, lambda rank, step: {"data": 5} if (rank, step) == (3, 60) else {}))
     assert told(summary) == [("slow_step", 3, 60, "data")]
     assert summary.findings[0].evidence["excess_s"] == pytest.approx(5, abs=0.05)
+
+
+def test_a_rank_that_waits_for_its_device_is_not_blamed_for_anothers_stall(judge):
+    ranks = lockstep(2, 100, lambda rank, step: {"data": 5} if (rank, step) == (1, 60) else {})
+    ranks[0][60] |= {"other": ranks[0][60].pop("collective") + 0.1, "waits": True}  # as with NCCL
+    assert told(judge(ranks)) == [("slow_step", 1, 60, "data")]
+    (waited,) = slow_step.find([snapshot_of(ranks[0], 0, 2)])
+    assert "only waited" in waited.advice and not slow_step.DETECTOR.is_local(waited)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import fcntl
 import json
 import os
 import subprocess
@@ -12,17 +13,24 @@ print(json.dumps({"torch": torch.__version__, "gpus": names}))
 """
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "alone: its times or memory figures need the GPU to itself")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: bool(item.get_closest_marker("alone")))
+
+
 @pytest.fixture(scope="session")
-def machine(record_testsuite_property):
-    found = json.loads(subprocess.run([sys.executable, "-c", DESCRIBE], capture_output=True, check=True).stdout)
-    for name, value in found.items():
-        record_testsuite_property(name, value)
-    return found
+def machine():
+    return json.loads(subprocess.run([sys.executable, "-c", DESCRIBE], capture_output=True, check=True).stdout)
 
 
 @pytest.fixture
-def cuda(machine):
-    """The GPUs' names."""
+def cuda(machine, request):
+    """The GPUs' names. Tests that run side by side share the GPU, or take turns if they are marked `alone`."""
     if not machine["gpus"]:
         (pytest.skip if os.environ.get("GPU_MAY_BE_ABSENT") else pytest.fail)("PyTorch finds no CUDA GPU here")
-    return machine["gpus"]
+    with open(__file__) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX if request.node.get_closest_marker("alone") else fcntl.LOCK_SH)
+        yield machine["gpus"]

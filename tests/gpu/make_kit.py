@@ -12,7 +12,7 @@ TARGET = ["--python-version=3.12", "--platform=manylinux_2_28_x86_64", "--platfo
 uv, pip = sys.argv[1:]
 shutil.rmtree(KIT, ignore_errors=True)
 subprocess.run([uv, "build", "--quiet", "--wheel", "--no-create-gitignore", "-o", KIT / "wheels", ROOT], check=True)
-wanted = [*(KIT / "wheels").iterdir(), "pip", "pytest", "hypothesis"]
+wanted = [*(KIT / "wheels").iterdir(), "pip", "pytest", "pytest-xdist", "hypothesis"]
 subprocess.run([pip, "download", "--quiet", "--only-binary=:all:", *TARGET, "-d", KIT / "wheels", *wanted], check=True)
 for folder in ("gpu", "support"):
     left_out = shutil.ignore_patterns("__pycache__", "make_kit.py", "run.sh")

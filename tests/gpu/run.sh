@@ -19,4 +19,5 @@ cd "$kit"
 # An interrupted pytest still writes the results so far.
 GPU_MAY_BE_ABSENT=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 timeout --signal=INT --kill-after=15 435 \
     "$own/bin/python" -m pytest -c /dev/null --rootdir=. -p no:cacheprovider -v -rs --import-mode=importlib \
+    -p xdist.plugin -n 8 --maxschedchunk=1 \
     -o "pythonpath=$kit/tests" -o junit_family=xunit1 --junitxml="$results" tests/gpu

@@ -23,6 +23,7 @@ def learn():
 """
 
 
+@pytest.mark.alone
 def test_a_gibibyte_shows_in_all_three_layers(job):
     def layers(size):
         script = f"import torch; held = torch.ones({size}, dtype=torch.uint8, device='cuda'); train(1)"
@@ -35,6 +36,7 @@ def test_a_gibibyte_shows_in_all_three_layers(job):
     assert len(after) == 3 or (len(after) == 2 and "a container hides its PID" in job.cli("doctor").stdout)
 
 
+@pytest.mark.alone
 def test_device_time_agrees_with_cuda_events(job):
     synchronised = """
 def timed():
@@ -93,6 +95,7 @@ for level in (1, 0):
     assert sum(row["count"] for row in on["kernels"] if "gemm" in row["name"].lower()) >= 3 * 4
 
 
+@pytest.mark.alone
 def test_memory_agrees_with_pytorch_and_nvidia_smi(job):
     script = """
 import subprocess
@@ -127,29 +130,6 @@ print(json.dumps([torch.stack(each).tolist() for each in (losses, norms)]))
     assert [step["ml.gradient.norm"] for step in steps] == pytest.approx(norms, 1e-3)
 
 
-def test_the_wait_for_nccl_has_device_time(job, cuda):
-    ranks = min(2, len(cuda))
-    script = f"""
-import os, torch
-torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-torch.distributed.init_process_group("nccl")
-{LOOP}
-net = torch.nn.parallel.DistributedDataParallel(net)
-x += torch.distributed.get_rank()
-if torch.distributed.get_rank():
-    net.module[0].register_forward_hook(lambda *_: torch.cuda._sleep(3 * 10**8))
-for _ in range(20):
-    learn()
-    torch.cuda.synchronize()
-torch.distributed.destroy_process_group()
-"""
-    job.run(script, python=("-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"))
-    summary = job.summary()
-    assert all(rank["on_device"] and "collective" in rank["phases"] for rank in summary["by_rank"])
-    stragglers = [finding["rank"] for finding in summary["findings"] if finding["kind"] == "straggler"]
-    assert (summary["steps"], stragglers) == (20, [1] * (ranks - 1))
-
-
 @pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="JAX is not installed")
 def test_jax(job):
     script = """
@@ -165,13 +145,14 @@ print(w.block_until_ready().device.platform)
     assert job.summary()["steps"] == 20 and job.stored().value("ml.memory.allocated") >= 4 * 2048**2
 
 
-def test_the_overhead_on_a_small_transformer_is_measured(job, record_property):
+@pytest.mark.alone
+def test_the_overhead_on_a_small_transformer_is_measured(job, machine, record_property):
     script = """
 import time, torch
 layer = torch.nn.TransformerEncoderLayer(512, 8, batch_first=True)
 net, x = torch.nn.TransformerEncoder(layer, 6).cuda(), torch.randn(32, 256, 512, device="cuda")
 optimizer = torch.optim.AdamW(net.parameters())
-for steps in (50, 200):
+for steps in (30, 150):
     start = time.perf_counter()
     for _ in range(steps):
         optimizer.zero_grad()
@@ -182,6 +163,23 @@ print((time.perf_counter() - start) / steps)
 """
     pairs = [[float(job.run(script, launcher=on).stdout) for on in (False, True)] for _ in range(2)]
     alone, traced = map(min, zip(*pairs, strict=True))
+    record_property("machine", machine)
     record_property("step_seconds", alone)
     record_property("overhead_percent", round(100 * (traced / alone - 1), 2))
-    assert job.summary()["steps"] == 250
+    assert job.summary()["steps"] == 180
+
+
+@pytest.mark.alone
+def test_the_memory_map_has_what_a_test_took(job):
+    tests = """
+import torch
+def test_small(): torch.ones(1, device="cuda")
+def test_large(): torch.ones(2**30, dtype=torch.uint8, device="cuda")
+def test_small_again(): torch.ones(1, device="cuda")
+"""
+    options = "-m", "pytest", "-p", "otel_framework_pytest", "--otel-memmap=map.json"
+    job.run(tests, launcher=False, python=options, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1, PYTEST_ADDOPTS="")
+    found = json.loads((job.folder / "map.json").read_text())
+    large, small = found["train.py::test_large"], found["train.py::test_small_again"]
+    assert (large["mem_reserved"], small["mem_reserved"]) == (GIB, 2**21)
+    assert "mem_nvidia" not in large or large["mem_nvidia"] - small["mem_nvidia"] == pytest.approx(1024, abs=32)

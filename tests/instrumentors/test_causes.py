@@ -49,6 +49,14 @@ def test_reading_a_loss_now_and_then_is_no_finding(job):
 
 
 @pytest.mark.jax
+@pytest.mark.parametrize(("problem", "is_starved"), [("overlapped", False), ("in_turn", True)])
+def test_whether_the_device_runs_out_of_work_is_seen(job, problem, is_starved):
+    job.run(JOBS / "jax_job.py", problem)
+    (jax,) = read_run(find_run(None, job.runs)).processes[0].snapshot.frameworks
+    assert (jax.starved_share > 0.5) == is_starved
+
+
+@pytest.mark.jax
 def test_numpy_that_waits_for_jax_is_told_from_numpy_that_works(job):
     process = job.start(JOBS / "jax_job.py", "numpy")
     job.wait_for(lambda summary: summary["stack_samples"] > 60)

@@ -22,6 +22,10 @@ from otel_framework.snapshot.stage import Stage
 
 KIND = "crash"
 SIZES_ADVICE = " It was in a collective, and gloo aborts when the ranks pass tensors of different sizes."
+CUDA_ADVICE = (
+    "A kernel's error is raised by a later call, so the step and the line may be too late. The job's stderr names a "
+    "kernel that failed an assertion. Run with CUDA_LAUNCH_BLOCKING=1 to get the line that launched it."
+)
 HANDLERS_REMARK = " The job has its own handlers for SIGTERM or native crashes, so those would look the same."
 DEATHS = {
     TERMINATED: (
@@ -106,6 +110,8 @@ def _died_together(first: Snapshot, others: list[Snapshot]) -> set[int]:
 
 
 def _advice(error: Failure, rank: Snapshot) -> str | None:
+    if error.message.startswith("CUDA error:") and not error.out_of_memory:
+        return CUDA_ADVICE
     # A batch's shared memory is fetched from the worker that made it, over a connection.
     is_cut_off = error.type in _CONNECTION_ERRORS and "in rebuild_storage_fd" in error.stack
     if not (is_cut_off or _WORKER_DIED.search(error.message)):

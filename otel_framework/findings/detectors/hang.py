@@ -16,6 +16,10 @@ from otel_framework.snapshot.steps import Stall
 
 KIND = "hang"
 STUCK_ADVICE = "Look at what the last line of the stack waits for, and give that wait a time-out."
+DEVICE_ADVICE = (
+    "That line probably waits for the device, so look at the work that was queued before it. On a GPU, "
+    "CUDA_LAUNCH_BLOCKING=1 makes the job stop at the line that launched a kernel which never ends."
+)
 ALL_WAIT_ADVICE = (
     "Every rank is waiting. Check that all ranks make the same collective calls, then check the network and the GPUs."
 )
@@ -57,7 +61,7 @@ def _hang(stall: Stall, rank: Snapshot, waiters: str, laggards: str) -> Finding:
         f"{who} {'has' if rank.status == RUNNING else 'had'} made no progress for {wording.duration(stall.seconds)}, "
         f"{_where(stall, frozen)}{wording.inside(stall.stack)}."
     )
-    advice: str | None = STUCK_ADVICE
+    advice: str | None = DEVICE_ADVICE if stall.may_wait else STUCK_ADVICE
     stack, evidence = stall.stack, dict[str, str | float | None](seconds=stall.seconds)
     if stall.stack is None:
         message += " Its Python threads are not running: the process is stopped, or native code holds the GIL."

@@ -25,7 +25,7 @@ BUSY_ADVICE = (
 
 def find(rank: Snapshot) -> Finding | None:
     share, seconds = _wait(rank)
-    if share < LEAST_SHARE or seconds < LEAST_SECONDS:
+    if share < LEAST_SHARE or seconds < LEAST_SECONDS or sampled.is_hidden(rank, share):
         return None
     train, generators = rank.totals.train, _generators(rank)
     message = f"{wording.share(share)} of a usual step is spent waiting for data ({wording.duration(seconds)} a step)."

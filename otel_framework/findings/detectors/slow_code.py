@@ -69,6 +69,8 @@ def _finding(culprit: Culprit, rank: Snapshot) -> Finding | None:
         if idle < seconds / 2:  # the device was still working through its queue
             return None
         message += f" By its own clock, the device is outside the known phases for {wording.duration(idle)} a step."
+    elif sampled.is_hidden(rank, culprit.share):
+        return None
     elif device := rank.asynchronous:
         message += wording.unconfirmed(device)
     advice = WAITING_ADVICE if (culprit.call or "").endswith(_WAITS) else ADVICE

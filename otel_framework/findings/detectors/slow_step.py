@@ -10,7 +10,7 @@ from itertools import groupby
 from otel_framework import wording
 from otel_framework.findings.finding import Detector, Finding, at_once, too_few_steps
 from otel_framework.findings.rank_times import WAITS
-from otel_framework.names import CHECKPOINT, COLLECTIVE, DATA, TRAIN
+from otel_framework.names import CHECKPOINT, COLLECTIVE, DATA, OTHER, TRAIN
 from otel_framework.snapshot.process import Snapshot
 from otel_framework.snapshot.steps import SlowStep
 
@@ -23,6 +23,10 @@ ADVICE = {
     COLLECTIVE: "No rank was seen to be late, so look at the network, and at any rank that is missing from this run.",
 }
 USUAL_ADVICE = "Move blocking work, such as uploads and logging, to a background thread, or give it a time-out."
+DEVICE_ADVICE = (
+    "That line probably only waited, for work that was queued before it. Look for an unusually large batch, another "
+    "process on the device, or a late rank."
+)
 
 Seen = tuple[SlowStep, Snapshot]
 
@@ -32,14 +36,14 @@ def find(ranks: Sequence[Snapshot]) -> list[Finding]:
         (slow.kind, slow.number)
         for rank in ranks
         for slow in [*rank.slow_steps, *(one for cause in rank.explained for one in cause.latest)]
-        if slow.phase not in WAITS
+        if not _is_a_wait(slow)
     } | {(TRAIN, number) for rank in ranks for number in rank.evaluated_after}
     by_step: dict[tuple[str, int], list[Seen]] = defaultdict(list)
     for rank in ranks:
         for slow in rank.slow_steps:
             # What one rank does after its update, the others wait for in their next step.
             caused = not own_work.isdisjoint([(slow.kind, slow.number), (slow.kind, slow.number - 1)])
-            if not (caused and slow.phase in WAITS and ranks[1:]):
+            if not (caused and _is_a_wait(slow) and ranks[1:]):
                 by_step[slow.kind, slow.number].append((slow, rank))
 
     def streak(pair: tuple[int, list[Seen]]) -> tuple[str, str, int]:
@@ -49,6 +53,11 @@ def find(ranks: Sequence[Snapshot]) -> list[Finding]:
     steps = enumerate(by_step[key] for key in sorted(by_step))
     streaks = sorted(([seen for _, seen in group] for _, group in groupby(steps, streak)), key=_excess, reverse=True)
     return [_finding(in_a_row, len(ranks)) for in_a_row in streaks[:MOST_FINDINGS]]
+
+
+def _is_a_wait(slow: SlowStep) -> bool:
+    """NCCL's collectives only queue work. The rank then blocks at its next wait for the device, in any phase."""
+    return slow.phase in WAITS or bool(slow.may_wait)
 
 
 def _worst(seen: list[Seen]) -> Seen:
@@ -73,12 +82,19 @@ def _finding(in_a_row: list[list[Seen]], ranks: int) -> Finding:
         message += f" Steps {each[0].number:,} to {each[-1].number:,} were all slow in the same way."
     if seen[1:]:
         message += f" It happened on {'every rank' if len(seen) == ranks else wording.ranks(r.rank for _, r in seen)}."
-    if rank.asynchronous:
+    advice = ADVICE.get(slow.phase, DEVICE_ADVICE if slow.may_wait else USUAL_ADVICE)
+    if rank.asynchronous and (slow.may_wait is not False or slow.phase != OTHER):
         message += f" The phase is unconfirmed: this is host time, which may be a wait for {rank.asynchronous}."
     evidence: dict[str, str | float] = {"step_kind": slow.kind, "seconds": slow.seconds, "usual_s": slow.usual_s}
     evidence["excess_s"] = _excess(in_a_row)
-    advice = ADVICE.get(slow.phase, USUAL_ADVICE)
+    if slow.may_wait and rank.world_size > 1:
+        evidence["may_wait_for_ranks"] = True
     return Finding(KIND, message, advice, rank.rank, slow.number, slow.phase, slow.stack, evidence)
+
+
+def _is_local(finding: Finding) -> bool:
+    """A rank that waited for another leaves it to that one to log the cause."""
+    return finding.phase != COLLECTIVE and "may_wait_for_ranks" not in (finding.evidence or {})
 
 
 def why_unchecked(ranks: Sequence[Snapshot]) -> str | None:
@@ -92,7 +108,7 @@ DETECTOR = Detector(
     "See [Slow steps](#slow-steps).",
     find,
     is_confirmed=at_once,
-    is_local=lambda finding: finding.phase != COLLECTIVE,  # the rank that it waited for logs the cause
+    is_local=_is_local,
     looks_for="slow steps",
     why_unchecked=why_unchecked,
 )

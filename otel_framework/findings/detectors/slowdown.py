@@ -21,7 +21,8 @@ LEAST_FACTOR, LEAST_STEP_SECONDS, LEAST_SECONDS = 1.3, 0.001, 1.0
 STEADY_FACTOR, STEADINESS, LASTING_SECONDS = 1.5, 3, 60.0
 LEAST_PART = 0.4  # of the rise, for a function
 LIKELY, SURE = 1.25, 2.5  # standard deviations
-QUEUED_STEPS = 64  # by which a host that runs ahead of its device can make two parts of the run differ
+# By so many steps, a host that runs ahead can make two parts of the run differ: twice what JAX and CUDA can queue.
+QUEUED_STEPS, QUEUED_GRAPHS = 64, 2048
 AHEAD = 0.8  # of the device's time for a step
 ADVICE = "Look for work that grows with the steps so far, such as going over a list of all earlier results."
 USUAL_ADVICE = (
@@ -73,8 +74,9 @@ def find(rank: Snapshot) -> Finding | None:
 def _may_be_the_queue(rank: Snapshot, rise: _Rise) -> bool:
     """Steps are quick on the host while the device's queue fills, as at the start and after each wait."""
     on_device = sum(each.device.least for each in rank.totals.train.phases if each.device)
-    may_be_ahead = not on_device or rise.parts[0] < AHEAD * on_device
-    return bool(rank.asynchronous) and may_be_ahead and rise.steps_behind < QUEUED_STEPS
+    if on_device:
+        return rise.parts[0] < AHEAD * on_device and rise.steps_behind < QUEUED_GRAPHS
+    return bool(rank.asynchronous) and rise.steps_behind < QUEUED_STEPS
 
 
 def culprit(rank: Snapshot) -> Culprit | None:

@@ -3,6 +3,7 @@
 import functools
 import select
 import sys
+import time
 
 import jax
 import numpy as np
@@ -54,6 +55,13 @@ elif PROBLEM == "ahead":
     for step in range(56):
         weights = update(0.0, weights, {"x": x})
         if step in (27, 52):
+            weights.block_until_ready()
+elif PROBLEM in ("overlapped", "in_turn"):
+    update, weights, x = jax.jit(descend), jax.numpy.ones((1024, 1024)), jax.numpy.ones((2048, 1024))
+    for _ in range(50):
+        time.sleep(0.005)
+        weights = update(0.0, weights, {"x": x})
+        if PROBLEM == "in_turn":
             weights.block_until_ready()
 elif PROBLEM == "nnx_anew":
     for _ in range(3):
