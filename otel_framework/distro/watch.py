@@ -86,8 +86,7 @@ class Watch:
     def _may_wait(self, thread: int | None) -> bool:
         if thread is None or not (self._context.adapters.is_asynchronous and capture.is_safe()):
             return False
-        found = [Attribution().of(raw) for raw in capture.stacks_after(0, [thread])[1] if raw]
-        return any(each.stack.tensors or each.may_wait for each in found)
+        return any(Attribution().of(raw).may_read_a_tensor for raw in capture.stacks_after(0, [thread])[1] if raw)
 
     def _check_the_signal_log(self) -> None:
         signal_log.check()

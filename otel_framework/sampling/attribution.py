@@ -28,6 +28,7 @@ class Attributed(NamedTuple):
     stack: Stack
     has_own_code: bool
     loads_data: bool  # it is inside a generator or a dataset's method, or native code has called the user's
+    may_read_a_tensor: bool  # the innermost call may, also where a library such as a trainer makes it
     may_wait: bool  # it is in NumPy, which waits for a device if it is given one of some frameworks' tensors
 
 
@@ -73,7 +74,8 @@ def _attribute(raw: RawStack) -> Attributed:
     stack = Stack((*own, *library), _is_tensor_work(beneath, call))
     in_numpy = (beneath[-1][0] if beneath else call or "").partition(".")[0] == "numpy"
     may_wait = in_numpy and any(each.waits_in_numpy for each in list(frameworks.values()))
-    return Attributed(stack, bool(own), loads or (bool(own) and _module(raw[-1]) != "threading"), may_wait)
+    loads = loads or (bool(own) and _module(raw[-1]) != "threading")
+    return Attributed(stack, bool(own), loads, stack.tensors or may_wait or _is_tensor_work([], call), may_wait)
 
 
 def _module(frame: RawFrame) -> str:

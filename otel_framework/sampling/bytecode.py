@@ -11,7 +11,9 @@ OPERATOR = "an operator"  # such as `@`, or a test of truth
 _GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 # The interpreter never gives up the GIL in these, so native code has.
+_OPERATORS: tuple[str, ...]
 _OPERATORS = ("BINARY_", "INPLACE_", "UNARY_", "COMPARE_OP", "STORE_SUBSCR", "TO_BOOL", "POP_JUMP_FORWARD_IF")
+_OPERATORS += ("POP_JUMP_IF",) * (sys.version_info >= (3, 12))  # in 3.10 it may jump back, and so give up the GIL
 # The instructions whose argument has a flag in its lowest bit.
 _FLAGGED = ("LOAD_GLOBAL",) * (sys.version_info >= (3, 11)) + ("LOAD_ATTR",) * (sys.version_info >= (3, 12))
 

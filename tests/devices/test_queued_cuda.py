@@ -1,11 +1,6 @@
 """Slow and stuck jobs on a stand-in for a GPU that runs behind the host, with collectives that do not block it."""
 
-import signal
-from contextlib import contextmanager
-
 import pytest
-
-from support.job import TIMEOUT
 
 pytestmark = [pytest.mark.torch, pytest.mark.usefixtures("gpus")]
 
@@ -58,16 +53,8 @@ def device_times(summary):
     return {phase["name"]: phase["device_per_step_s"] for phase in summary["train"]["phases"]}
 
 
-@contextmanager
-def ranks(job, script):
-    launcher = job.start(
-        LOOP + script, OTEL_FRAMEWORK_HANG_SECONDS=4, OTEL_FRAMEWORK_IGNORE="ranks_diverged", **TORCHRUN
-    )
-    try:
-        yield
-    finally:
-        launcher.send_signal(signal.SIGTERM)  # its ranks are not in its process group
-        launcher.wait(TIMEOUT)
+def start_ranks(job, script):
+    job.start(LOOP + script, OTEL_FRAMEWORK_HANG_SECONDS=4, OTEL_FRAMEWORK_IGNORE="ranks_diverged", **TORCHRUN)
 
 
 def test_a_rank_whose_gpu_is_slow(job):
@@ -113,9 +100,9 @@ learn(5, wait)
 
 
 def test_a_rank_waits_for_another_in_whichever_phase_needs_the_gpu(job):
-    with ranks(job, "def stuck():\n    time.sleep(600)\nlearn(3)\nload = stuck if rank else load\nlearn(3)"):
-        waiting = job.wait_for_finding("hang", "It waits for rank 1")
-        assert job.wait_for_finding("hang", "inside stuck", "has not reached the collective")["rank"] == 1
+    start_ranks(job, "def stuck():\n    time.sleep(600)\nlearn(3)\nload = stuck if rank else load\nlearn(3)")
+    waiting = job.wait_for_finding("hang", "It waits for rank 1")
+    assert job.wait_for_finding("hang", "inside stuck", "has not reached the collective")["rank"] == 1
     assert (waiting["rank"], waiting["phase"]) == (0, "other")
 
 
@@ -125,8 +112,8 @@ x = torch.ones(1)
 learn(3)
 learn(1, lambda: torch.distributed.all_reduce(x) if rank else torch.distributed.broadcast(x, 1))
 """
-    with ranks(job, script):
-        assert job.wait_for_finding("collective_mismatch", "Rank 0 called broadcast", "Rank 1 called all_reduce")
+    start_ranks(job, script)
+    assert job.wait_for_finding("collective_mismatch", "Rank 0 called broadcast", "Rank 1 called all_reduce")
 
 
 def test_a_gather_on_a_side_stream_costs_only_the_wait_for_it(job):

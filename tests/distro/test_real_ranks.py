@@ -1,12 +1,10 @@
 """Jobs of two ranks on loopback, under the real launchers."""
 
 import json
-import os
-import signal
 
 import pytest
 
-from support.job import BIN, TIMEOUT, wait_until
+from support.job import BIN, wait_until
 from support.servers import free_address
 
 DDP = """
@@ -85,15 +83,11 @@ def test_two_launchers_are_one_run_and_a_slow_backward_pass_is_told_from_the_wai
 
 @pytest.mark.torch
 def test_the_rank_that_did_not_reach_the_collective_comes_first(job):
-    launcher = job.start(DDP, python=TORCHRUN, FAULT="hang", OTEL_FRAMEWORK_HANG_SECONDS=3, **LOOPBACK)
+    job.start(DDP, python=TORCHRUN, FAULT="hang", OTEL_FRAMEWORK_HANG_SECONDS=3, **LOOPBACK)
     expected = [("hang", 1, 25, "other"), ("hang", 0, 26, "collective")]
-    try:
-        wait_until(lambda: job.stored().steps() == 52 and told(job)[:2] == expected, timeout=180)
-        late, waiting = job.summary()["findings"][:2]
-        assert "inside upload" in late["message"] and "It waits for rank 1." in waiting["message"]
-    finally:
-        os.kill(launcher.pid, signal.SIGTERM)  # its ranks are not in its process group
-        launcher.wait(TIMEOUT)
+    wait_until(lambda: job.stored().steps() == 52 and told(job)[:2] == expected, timeout=180)
+    late, waiting = job.summary()["findings"][:2]
+    assert "inside upload" in late["message"] and "It waits for rank 1." in waiting["message"]
 
 
 @pytest.mark.torch

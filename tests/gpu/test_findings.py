@@ -106,7 +106,9 @@ def test_a_stall_on_the_gpu_and_one_on_the_host(job):
 def upload():
     time.sleep(2)
 
-learn(70, lambda step, loss: (step == 30 and long_kernel(3), step == 50 and upload(), loss.item()))
+trainer = {"__name__": "trainer"}  # as in the Hugging Face Trainer, a library's own line waits
+exec(compile("def log(loss):\\n    if loss.isnan(): pass", "/site-packages/trainer.py", "exec"), trainer)
+learn(70, lambda step, loss: (step == 30 and long_kernel(3), step == 50 and upload(), trainer["log"](loss)))
 """
     on_the_gpu, on_the_host = findings(job, script)
     assert (on_the_gpu["step"], on_the_host["step"]) == (30, 50)

@@ -1,10 +1,6 @@
 """Two ranks on NCCL. Where there is only one GPU, they share it and exchange through the loopback interface."""
 
-import signal
-
 import pytest
-
-from support.job import TIMEOUT
 
 pytestmark = pytest.mark.usefixtures("cuda")
 
@@ -72,9 +68,5 @@ def share(step):
 
 learn(40, after=share)
 """
-    launcher = job.start(LOOP + script, OTEL_FRAMEWORK_HANG_SECONDS=3, **TORCHRUN)
-    try:
-        assert job.wait_for_finding("collective_mismatch", "broadcast, inside share", "Rank 1 called all_reduce")
-    finally:
-        launcher.send_signal(signal.SIGTERM)  # its ranks are not in its process group
-        launcher.wait(TIMEOUT)
+    job.start(LOOP + script, OTEL_FRAMEWORK_HANG_SECONDS=3, **TORCHRUN)
+    assert job.wait_for_finding("collective_mismatch", "broadcast, inside share", "Rank 1 called all_reduce")

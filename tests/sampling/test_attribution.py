@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import queue
+import sys
 import threading
 import weakref
 
@@ -40,6 +41,26 @@ def test_a_native_method_is_named_beneath_its_line():
         len([gate.get(True, max(60, 600))])
 
     assert list(map(name, frames(waits))) == [f"waits (test_attribution.py:{waits.__code__.co_firstlineno + 1})", "get"]
+
+
+@pytest.mark.parametrize(
+    ("call", "may_read"),
+    [("float(loss)", True), ("if loss: pass", sys.version_info >= (3, 11)), ("gate.get()", False)],
+)
+def test_a_library_may_wait_for_a_tensor_with_no_frame_of_the_framework(call, may_read):
+    scope, gate = {"__name__": "trainer"}, queue.SimpleQueue()
+    scope |= {
+        "gate": gate,
+        "loss": type("Value", (), {"__float__": staticmethod(gate.get), "__bool__": staticmethod(gate.get)})(),
+    }
+    exec(compile(f"def train():\n    {call}", "/site-packages/trainer.py", "exec"), scope)
+    (thread := threading.Thread(target=scope["train"])).start()
+    try:
+        raw = wait_until(lambda: (raw := stacks_after(0.02, [thread.ident])[1][0])[0][1] == 2 and raw)
+    finally:
+        gate.put(1.0 if "float" in call else True)
+        thread.join()
+    assert Attribution().of(raw).may_read_a_tensor == may_read
 
 
 def test_a_comprehension_belongs_to_its_function():

@@ -213,6 +213,10 @@ class Job:
     def close(self):
         for process in self._started:
             if process.poll() is None:
+                descendants = psutil.Process(process.pid).children(recursive=True)  # torchrun's ranks leave its group
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
+                for each in descendants:
+                    with suppress(psutil.NoSuchProcess):
+                        each.kill()
                 process.communicate()
