@@ -81,6 +81,8 @@ class SlowStepClassifier:
         if _is_slow(step.end - step.start, 0 if warming else usual) and not step.failure:
             slow = self._describe(step, 0 if warming else usual, usual_phases())
             cause = PROFILING if step.profiler_delayed else _cause(slow.phase, step.restarts, changed)
+            if changed and slow.may_wait and not cause:  # for what the other kind of step had queued
+                cause = CHANGEOVER
             self._pending = slow, WARM_UP if warming else cause
             return slow.stack
         if CHECKPOINT in step.times:

@@ -63,6 +63,11 @@ def test_a_stall_is_still_reported(steps, stall, reads, options):
     assert reported(run(steps, reads, stalls=[stall], **options)) == [stall]
 
 
+def test_the_first_evaluation_step_waits_for_the_training_steps():
+    evaluation = [{"kind": "eval", "other": 3.2, "waits": True}, *[{"kind": "eval", "other": 0.03}] * 9]
+    assert reported([*run(100, ()), *evaluation] * 2) == []
+
+
 def test_a_queue_of_graphs_is_deeper():
     assert reported(run(4000, (900, 2500), device=0.01, host=0.0001, depth=1000, clock=True)) == []
 
