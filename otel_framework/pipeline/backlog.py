@@ -7,7 +7,6 @@ one step waits for all that is queued. That step is long, but the device was bus
 from collections import deque
 from collections.abc import Sequence
 from itertools import groupby, takewhile
-from statistics import median_low
 
 DEEPEST = 1024  # steps. CUDA queues about so many launches, and a graph is only one.
 DEEPEST_GUESSED = 256  # without the device's clock. JAX queues 32 calls.
@@ -24,7 +23,8 @@ class Backlog:
 
     def pace(self, latest: Sequence[int]) -> int:
         """The device's time for a step. If it has no clock: once its queue is full, the host keeps the same pace."""
-        return median_low(self.device_times) if self.device_times else min(latest, default=0)
+        timed = sorted(self.device_times)  # `statistics` would add several milliseconds to every start
+        return timed[(len(timed) - 1) // 2] if timed else min(latest, default=0)
 
     def deepest(self) -> int:
         """The longest wait that the latest steps could have queued."""
