@@ -70,7 +70,7 @@ SILENT_ERRORS = {"non_finite", "stale_gradients", "untrained_parameters", "wrong
 
 @pytest.mark.parametrize("case", CASES)
 def test_training(job, case):
-    # Otherwise Inductor chooses between kernels by timing them, and two runs of any script can round differently.
+    # Otherwise Inductor chooses between kernels by timing them, and those may round differently.
     job.run_both(START + CASES[case] + END, TORCHINDUCTOR_DETERMINISTIC=1)
     summary = job.summary()
     assert summary["steps"] == 30 and SILENT_ERRORS.isdisjoint(each["kind"] for each in summary["findings"])
