@@ -80,7 +80,7 @@ def _crash(rank: Snapshot, others: list[Snapshot]) -> Finding | None:
             )
             finding, others = replace(finding, message=message), [each for each in others if each.rank not in together]
     elif error:
-        message = f"{subject(rank)} died{during} of {error}"
+        message = f"{subject(rank)} died{during}{',' * bool(during and not at)} of {error}"
         finding = replace(finding, message=message, stack=error.stack, advice=_advice(error, rank))
         if error.out_of_memory and not finding.advice:
             (held, advice, evidence), phase = holders(rank.memory, error), rank.memory.exhausted_in
