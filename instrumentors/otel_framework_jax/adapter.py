@@ -52,6 +52,7 @@ class Jax(Framework):
         hooks.compute("jax:stages.Compiled.__call__", describe=self._compiled)
         # The two halves of every reverse-mode gradient, jitted or not.
         hooks.forward("jax._src.interpreters.ad:linearize", layers=False)
+        hooks.sign("jax._src.interpreters.ad:linearize", Does.RECORD)
         pullback = "VJP.__call__" if hasattr(api, "VJP") else "_vjp_pullback_wrapper"
         hooks.compute(f"jax._src.api:{pullback}", describe=lambda args, kwargs: _GRADIENT)
         hooks.compile_block("jax._src.dispatch:log_elapsed_time", describe=_compiled_function)

@@ -10,7 +10,7 @@ from tensorflow.python.eager.polymorphic_function import eager_function_run
 from tensorflow.python.framework import errors, ops, versions
 from tensorflow.python.ops import resource_variable_ops
 
-from otel_framework.instrumentor import DebugMode, Framework, Hooks, Mode, Probe, Profiler, Staged, reading
+from otel_framework.instrumentor import DebugMode, Does, Framework, Hooks, Mode, Probe, Profiler, Staged, reading
 from otel_framework_tensorflow import by_hand, readings, signatures
 
 _DATA = "tensorflow.python.data.ops"
@@ -38,6 +38,7 @@ class TensorFlow(Framework):
         hooks.backward(
             "tensorflow.python.eager.backprop:GradientTape.gradient", weights=by_hand.mark_sources, probe=loss
         )
+        hooks.sign("tensorflow.python.eager.backprop:GradientTape.__enter__", Does.RECORD)
         by_hand.attach(hooks)
         hooks.compute(f"{_FUNCTIONS}.polymorphic_function:Function.__call__", describe=self._staged, steady=True)
         hooks.derive(f"{_FUNCTIONS}.polymorphic_function:Function.get_concrete_function")

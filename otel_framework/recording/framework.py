@@ -19,6 +19,7 @@ class Does:
     FORWARD, BACKWARD, UPDATE = 2, 4, 8
     WRITE = 512  # it writes to weights by hand, which is an update if a gradient came first
     ACCUMULATE = 1024  # it calls an optimizer that updates only once in several calls
+    RECORD = 2048  # it records a pass for a gradient, which shows that it trains if its tracing fails before that
 
 
 class Role(Enum):

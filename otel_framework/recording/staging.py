@@ -49,13 +49,15 @@ class TracedPhases:
         self.latest, self.accumulated = latest, accumulated
         self._by_flags: dict[Arguments, int] = {}
 
-    def learn(self, args: Arguments, kwargs: Keywords, seen: int) -> int:
+    def learn(self, args: Arguments, kwargs: Keywords, seen: int, failed: bool) -> int:
         if seen & Does.ACCUMULATE:
             self.accumulated = local.seen.accumulated
         flags: Arguments = ()
         for each in (*args, *kwargs.values()):
             if type(each) in _FLAGS:
                 flags += (each,)
+        if failed and seen:  # the trace may have ended early, and later calls will use an earlier one
+            seen |= self._by_flags.get(flags, Does.BACKWARD if seen & Does.RECORD else 0)
         does = seen & _WORK or self._by_flags.get(flags)
         if does is None:
             does = 0 if seen & BITS[COMPILE] and self._by_flags else self.latest
@@ -122,8 +124,8 @@ class Staging:
                         if counts_samples and not sized:
                             fields = (*fields[:-1], batch_size(args[1:], rows))
                     else:
-                        subject = args[0] if steady else None
-                        fields, end = self._describe(describe(args, kwargs), args, kwargs, outer_seen, sized, subject)
+                        subject, staged, failed = args[0] if steady else None, describe(args, kwargs), error is not None
+                        fields, end = self._describe(staged, args, kwargs, outer_seen, sized, subject, failed)
                     if probe is not None and now >= probe.due and token is not None and fields[0] & Does.BACKWARD:
                         now = 0  # so that the reading falls inside the step
                         try:
@@ -149,7 +151,14 @@ class Staging:
         return wrapper
 
     def _describe(
-        self, staged: Staged, args: Arguments, kwargs: Keywords, outer_seen: int, sized: bool, subject: object
+        self,
+        staged: Staged,
+        args: Arguments,
+        kwargs: Keywords,
+        outer_seen: int,
+        sized: bool,
+        subject: object,
+        failed: bool,
     ) -> tuple[Fields, Callable[..., Any]]:
         """The fields for `Loop.compute`, and the method that ends its phase."""
         framework, seen, (function, name, key, inputs, known, model, signature) = self._framework, local.seen, staged
@@ -157,7 +166,7 @@ class Staging:
         if signature is not None and traced & BITS[COMPILE] and not framework.tracing():
             framework.recompiles.note(name, signature())
         phases = _traced_phases(function)
-        does = shown = phases.learn(args, kwargs, traced) & ~Does.ACCUMULATE | known
+        does = shown = phases.learn(args, kwargs, traced, failed) & ~Does.ACCUMULATE | known
         seen.bits = outer_seen | does
         if does & Does.WRITE or (framework.gradient_is_a_step and does & Does.BACKWARD):
             does |= Does.UPDATE
@@ -221,6 +230,8 @@ class Staging:
             traced_phases, args, kwargs, outer_seen = token
             seen, local.seen.bits = local.seen.bits, outer_seen
             self._steady.clear()
-            _traced_phases.set(result, TracedPhases(traced_phases.learn(args, kwargs, seen), traced_phases.accumulated))
+            if error is None:
+                does = traced_phases.learn(args, kwargs, seen, False)
+                _traced_phases.set(result, TracedPhases(does, traced_phases.accumulated))
 
         return enter, leave

@@ -15,7 +15,6 @@ from support.telemetry import Stored
 
 PRESETS = "torch, tensorflow, keras, paddle, mindspore, jax, layers"
 DIFFER_WITH_PRESETS = {"warnings_name_the_jobs_line"}  # docs/api-calls.md says so
-MISCOUNTED = {"errors_name_the_jobs_lines": "a call that raises as it is traced is counted as an evaluation step"}
 SILENT_ERRORS = "non_finite stale_gradients untrained_parameters zero_learning_rate wrong_mode repeated_data"
 SCENARIOS = Path(__file__).with_name("scenarios")
 
@@ -34,12 +33,6 @@ def collect():
 def shortened(tree):
     """How many spans one compilation makes is the framework's business."""
     return re.sub(r"compile( compile)+", "compile", tree)
-
-
-def expect_a_known_miscount(request, name):
-    """Called after the outcomes are compared, so that those must still agree."""
-    if name in MISCOUNTED:
-        request.applymarker(pytest.mark.xfail(reason=MISCOUNTED[name], raises=AssertionError, strict=True))
 
 
 @pytest.fixture(scope="session")
@@ -69,7 +62,7 @@ def folder_of(tmp_path_factory, stalls):
 
 
 @pytest.mark.parametrize(("module", "name"), list(collect()))
-def test_scenario(module, name, folder_of, stalls, request):
+def test_scenario(module, name, folder_of, stalls):
     alone, traced = (json.loads((folder_of(module, on) / f"{name}.json").read_text()) for on in (False, True))
     if "skip" in alone:
         pytest.skip(alone["skip"])
@@ -105,13 +98,12 @@ def test_scenario(module, name, folder_of, stalls, request):
         assert [span.get(key) for span in stored.spans("train.step")] == [
             v and pytest.approx(v, 1e-4) for v in values
         ], key
-    expect_a_known_miscount(request, name)
     assert {key: recorded[key] for key in expected} == expected
 
 
 @pytest.mark.apis
 @pytest.mark.parametrize(("module", "name"), list(collect()))
-def test_scenario_with_the_presets(module, name, folder_of, request):
+def test_scenario_with_the_presets(module, name, folder_of):
     folders = folder_of(module, False), folder_of(module, True, PRESETS)
     alone, traced = (json.loads((folder / f"{name}.json").read_text()) for folder in folders)
     if "skip" in alone:
@@ -120,5 +112,4 @@ def test_scenario_with_the_presets(module, name, folder_of, request):
         assert "error" not in each["outcome"], each["outcome"]["error"]
     assert (traced["outcome"] == alone["outcome"]) != (name in DIFFER_WITH_PRESETS), traced["outcome"]
     stored, expected = Stored(*folders[1].glob(f"otel-runs/*/*-{traced['pid']}-????")), traced["expected"]
-    expect_a_known_miscount(request, name)
     assert (stored.steps("train"), stored.steps("eval")) == (expected["steps"], expected["eval_steps"])

@@ -1,5 +1,6 @@
 """JAX loops, and the ways in which code looks at a jitted function."""
 
+import contextlib
 import copy
 import functools
 import inspect
@@ -203,6 +204,17 @@ def errors_name_the_jobs_lines():
         jax.jit(lambda w, x: jax.grad(lambda w: 1.0 if w.sum() else 0.0)(w))(*arrays())
     except jax.errors.TracerBoolConversionError as error:
         return str(error), [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+
+
+@scenario(steps=4)
+def a_batch_that_cannot_be_traced_is_skipped():
+    jitted, (w, x) = jax.jit(step), arrays()
+    for number in range(6):
+        with contextlib.suppress(TypeError):
+            w = jitted(w, jnp.ones((2, 5)) if number in (0, 3) else x)
+        with contextlib.suppress(TypeError):
+            jitted.lower(w, jnp.ones((2, 6)))
+    return digest(w)
 
 
 @scenario(steps=0)

@@ -1,5 +1,6 @@
 """Hand-written TensorFlow loops."""
 
+import contextlib
 import time
 
 import keras
@@ -56,6 +57,17 @@ def functions():
     for _ in range(3):
         step(batch())
     return [digest(score(batch())) for _ in range(2)], step.experimental_get_tracing_count()
+
+
+@scenario(steps=4)
+def a_batch_that_cannot_be_traced_is_skipped():
+    trainer = Trainer()
+    trainer.optimizer.build(trainer.model.trainable_variables)
+    step = tf.function(trainer.step)
+    for number in range(6):
+        with contextlib.suppress(ValueError):
+            step(tf.ones((2, 5)) if number in (0, 3) else batch())
+    return trainer.weights()
 
 
 @scenario(train=TRACED)
