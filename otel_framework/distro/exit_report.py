@@ -35,7 +35,7 @@ def leads_children(process: Process, end: ScriptEnd) -> bool:
     """
     identifier = process.context.identifier
     had_children = any(os.times()[2:4]) or "multiprocessing.forkserver" in sys.modules
-    is_a_fork_server = any(word.startswith("from multiprocessing.forkserver ") for word in sys.orig_argv)
+    is_a_fork_server = any("from multiprocessing.forkserver import main" in word for word in sys.orig_argv)
     if process.is_started or not had_children or is_a_fork_server or identifier.started_as() != PROGRAM:
         return False
     if not (below := [each for each in _relatives(process) if identifier.lineage[-1] in each.snapshot.lineage]):

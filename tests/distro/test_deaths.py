@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -91,7 +92,8 @@ REGISTER = "faulthandler.register(signal.SIGTERM, sys.stdout, all_threads=False,
 def test_the_jobs_own_handlers_win(job, before, after, how):
     script = DIES.replace("input()", "").format(how=how, before=before, after=after)
     runs = [job.run(script, code=None, launcher=launcher) for launcher in (False, True)]
-    alone, traced = ((run.code, run.stdout.partition("\nExtension modules")[0]) for run in runs)  # ours are listed too
+    # After the Python stack come addresses, which differ from run to run, and extension modules, ours among them.
+    alone, traced = ((run.code, re.split("\nCurrent thread's C|\nExtension modules", run.stdout)[0]) for run in runs)
     assert traced == alone
 
 
