@@ -366,8 +366,12 @@ class Hooks:
         """The call starts the job's own profiler, so ours stops first."""
 
         def stop_for_job_profiler(args: Arguments, kwargs: Keywords) -> None:
-            if recorder.active is not None and (boundary_task := recorder.active.boundary_task) is not None:
+            if (active := recorder.active) is None:
+                return
+            if (boundary_task := active.boundary_task) is not None:
                 boundary_task.stop_for_job_profiler()
+            else:
+                active.prepare()  # or a profile of the first step would hold all of our imports
 
         self._around(PROFILER, targets, stop_for_job_profiler, None)
 

@@ -50,7 +50,7 @@ class Recorder(StepCounter):
         # Called as this process turns out to be a loader's worker. What it returns is called as that work ends.
         self.on_loader_worker: Callable[[], Callable[[], None] | None] = lambda: None
         self.startup = Startup()
-        self._prepare = prepare
+        self.prepare = prepare
         self._buffers: dict[EventBuffer, threading.Thread] = {}
 
     def bind(self, subject: object) -> EventBuffer | None:
@@ -61,7 +61,7 @@ class Recorder(StepCounter):
             return None
         if Role.BACKWARD in roles:  # borrowed call by call, since the thread serves whoever runs backward
             return next((each for each in list(self._buffers) if each.suppressed_hooks & IN_BACKWARD), None)
-        self._prepare()
+        self.prepare()
         local.buffers = ThreadBuffers(self._new_buffer)
         local.buffer = buffer = local.buffers.current()
         return buffer

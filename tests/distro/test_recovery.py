@@ -29,6 +29,8 @@ INTERRUPT_AT = """
 
         def count(frame, event, argument):
             nonlocal call
+            if event == "call" and frame.f_lasti >= 0 and sys.version_info < (3, 11):
+                return  # a generator resumes, and an error from here would skip its handlers, as no real signal's can
             if event in ("call", "c_return") and "otel_framework" in frame.f_code.co_filename:
                 call -= 1
                 if call == 0:

@@ -30,8 +30,9 @@ test-newest: newest-env
 	UV="$(UV)" "$(NEWEST)/bin/python" $(PYTEST) tests/fit
 	"$(NEWEST)/bin/python" $(PYTEST) $(CORE)
 
+# That version's flight recorder is off by default.
 test-old-torch: old-torch-env
-	"$(OLD_TORCH)/bin/python" $(PYTEST) -m "torch and not ($(THE_REST))"
+	TORCH_FR_BUFFER_SIZE=2000 "$(OLD_TORCH)/bin/python" $(PYTEST) -m "torch and not ($(THE_REST))"
 
 fuzz: fuzz-env
 	"$(FUZZ)/bin/python" tests/fuzz/run.py --seconds $(FUZZ_SECONDS) --folder "$(FUZZ)/found" $(FUZZ_TARGETS)

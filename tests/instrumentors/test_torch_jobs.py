@@ -32,7 +32,10 @@ def loop(wrap=lambda model: model):
 
 def rank_loop(rank=None, store=None):
     where = {"init_method": f"file://{store}", "rank": rank, "world_size": 2} if store else {}
+    stdout = os.dup(1)
+    os.dup2(2, 1)  # in PyTorch 2.8, each rank prints as it connects
     distributed.init_process_group("gloo", **where)
+    os.dup2(stdout, 1)
     model, rank, got = loop(nn.parallel.DistributedDataParallel), distributed.get_rank(), torch.zeros(1)
     exchange = (distributed.isend, got + 1), (distributed.irecv, got)
     for work in distributed.batch_isend_irecv([distributed.P2POp(*each, 1 - rank) for each in exchange]):

@@ -1,5 +1,6 @@
 """The life of a capture, and the control channel, on a toy framework."""
 
+import importlib.metadata
 import json
 import os
 import signal
@@ -278,9 +279,8 @@ def test_evaluation_is_not_counted_among_the_steps_asked_for(job):
 def test_kineto_leaves_the_jobs_ranges_and_profilers_whole(job):
     result = job.run(
         """
-        import cProfile, sys, threading, torch
+        import cProfile, sys, torch
         from otel_framework import profiler
-        from otel_framework.profiling import capture
         x = torch.ones(4, 4)
         profiler.start("logs")
         for _ in range(2000):
@@ -297,6 +297,22 @@ def test_kineto_leaves_the_jobs_ranges_and_profilers_whole(job):
             profiler.start("logs", profiler.Options(python_tracer_level=1))
             profiler.stop()
             print(sys.getprofile() is before)
+        """,
+        warnings=int(sys.version_info < (3, 12)),  # later, cProfile leaves that hook free
+    )
+    assert result.stdout.split() == ["False", "True"]
+
+
+@pytest.mark.torch
+def test_a_profiler_on_another_thread_takes_over_from_kineto(job):
+    if importlib.metadata.version("torch").startswith("2.8."):
+        pytest.skip("docs/profiling.md states this limit")
+    result = job.run(
+        """
+        import threading, torch
+        from otel_framework import profiler
+        from otel_framework.profiling import capture
+        x = torch.ones(4, 4)
 
         def elsewhere():
             with torch.profiler.profile() as theirs:
@@ -309,16 +325,28 @@ def test_kineto_leaves_the_jobs_ranges_and_profilers_whole(job):
         capture.HANDOVER_SECONDS, started, stepped = 0.1, threading.Event(), threading.Event()
         profiler.start("logs")
         (thread := threading.Thread(target=elsewhere)).start()
-        started.wait()
+        assert started.wait(60)
         train(2)
         stepped.set()
         thread.join()
         train(2)
         print(torch.autograd._profiler_enabled())
-        """,
-        warnings=int(sys.version_info < (3, 12)),  # later, cProfile leaves that hook free
+        """
     )
-    assert result.stdout.split() == ["False", "True", "True", "False"]
+    assert result.stdout.split() == ["True", "False"]
+
+
+@pytest.mark.torch
+def test_the_jobs_profile_of_its_first_call_holds_none_of_our_imports(job):
+    script = """
+        import torch
+        with torch.profiler.profile(with_stack=True) as theirs:
+            torch.nn.Tanh()(torch.ones(1))
+        theirs.export_chrome_trace("theirs.json")
+    """
+    job.run(script)
+    trace = (job.folder / "theirs.json").read_text()
+    assert "nn.Module: Tanh" in trace and "_find_and_load" not in trace
 
 
 @pytest.mark.torch
