@@ -89,7 +89,7 @@ class _Parser:
                 if text == "tuple"
                 else {"slice": slice, "complex": complex}[text](*items)
             )
-        except (TypeError, OverflowError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             raise ValueError(f"invalid {text}: {error}") from None
 
     def _tensor(self, depth: int) -> Tensor:

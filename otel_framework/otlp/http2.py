@@ -4,6 +4,7 @@ import logging
 import socket
 import threading
 import time
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from h2 import events
@@ -40,6 +41,7 @@ def post(peer: socket.socket, headers: dict[str, str], body: bytes, deadline: fl
 
 def _exchange(peer: socket.socket, headers: dict[str, str], body: bytes, deadline: float) -> Reply:
     connection = H2Connection(H2Configuration(header_encoding="latin-1"))
+    _ignore_unknown_frames(connection)
     connection.initiate_connection()
     connection.send_headers(STREAM, [(":method", "POST"), *headers.items()])
     reply, sent, got_first_frame = Reply(), 0, False
@@ -66,6 +68,12 @@ def _exchange(peer: socket.socket, headers: dict[str, str], body: bytes, deadlin
                 return reply
             elif isinstance(event, events.StreamReset | events.ConnectionTerminated):
                 raise ConnectionError("the server aborted the request")
+
+
+def _ignore_unknown_frames(connection: H2Connection) -> None:
+    """As HTTP/2 requires. h2 4.4 raises KeyError for those that only hyperframe 6.2 knows, such as a proxy's ORIGIN."""
+    known = vars(connection).get("_frame_dispatch_table", {})
+    connection._frame_dispatch_table = defaultdict(lambda: lambda frame: ([], []), known)
 
 
 def _sendable_bytes(connection: H2Connection) -> int:

@@ -2,20 +2,22 @@
 
 import re
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
 
 from fuzz import seeds
-from fuzz.targets import NEXT_FILE, RUN_FILES, TARGETS, strict_json
+from fuzz.targets import NEXT_FILE, RUN_FILES, TARGETS, Peer, strict_json
 from otel_framework.calls.parsing import parse
 from otel_framework.distro import launchers
 from otel_framework.memmap import mapfile
-from otel_framework.otlp import endpoint
+from otel_framework.otlp import endpoint, http2
 from otel_framework.report.terminal import BAR_WIDTH
 from otel_framework.settings import SettingError
 
 DIGITS, DEEP = "9" * 4301, "[" * 100_000
+HEADERS = {":scheme": "http", ":authority": "unused", ":path": "/"}
 STEP_TOTALS = "Computing,Communication(Not Overlapped),Free\n"
 
 
@@ -31,7 +33,11 @@ def test_a_target_takes_its_seeds(name, tmp_path):
 
 @pytest.mark.parametrize(
     ("line", "fault"),
-    [(f"f({DIGITS})", "fewer digits at column 3"), ("f(" + 'Tensor([],"a",b=' * 2000, "levels of nesting")],
+    [
+        (f"f({DIGITS})", "fewer digits at column 3"),
+        ("f(" + 'Tensor([],"a",b=' * 2000, "levels of nesting"),
+        ('f(complex("a"))', "invalid complex"),
+    ],
     ids=short,
 )
 def test_a_call_line(line, fault):
@@ -97,6 +103,18 @@ def test_a_damaged_run(job, content, verb):
 def test_a_phase_that_claims_to_outlast_its_steps_gets_a_bar_that_fits(job):
     write_run(job, re.sub(rb'("ml.phase.duration".*?"sum":)[\d.e-]+', rb"\g<1>1e15", seeds.stored_run()))
     assert max(map(len, re.findall("[█#]+", job.cli("summary", ".").stdout))) == BAR_WIDTH
+
+
+def test_a_slow_step_that_claims_to_be_quick(job):
+    slow = {"kind": "train", "number": 7, "seconds": -1, "usual_s": 0.1, "phase": "data", "stack": None}
+    write_run(job, seeds.stored_run(slow_steps=[slow]))
+    assert "Step 7" in job.cli("summary", ".").stdout
+
+
+def test_a_frame_that_a_proxy_adds_to_a_grpc_answer_is_ignored():
+    settings, origin = bytes.fromhex("000000 04 00 00000000"), bytes.fromhex("000000 0c 00 00000000")
+    ok = bytes.fromhex("000001 01 05 00000001 88")
+    assert http2.post(Peer(settings + origin + ok), HEADERS, b"x", time.monotonic() + 60).headers == {":status": "200"}
 
 
 def test_a_setting_that_means_never(job, receiver):

@@ -70,7 +70,8 @@ def _excess(in_a_row: list[list[Seen]]) -> float:
 
 def _finding(in_a_row: list[list[Seen]], ranks: int) -> Finding:
     each = [_worst(seen)[0] for seen in in_a_row]
-    seen = next(seen for seen in in_a_row if 2 * _worst(seen)[0].excess_s >= max(slow.excess_s for slow in each))
+    most = max(slow.excess_s for slow in each)
+    seen = next((seen for seen in in_a_row if 2 * _worst(seen)[0].excess_s >= most), in_a_row[0])
     slow, rank = _worst(seen)
     message = (
         f"{'Step' if slow.kind == TRAIN else 'Evaluation step'} {slow.number:,} took {wording.duration(slow.seconds)}, "
